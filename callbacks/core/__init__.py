@@ -1,0 +1,1 @@
+"""Callbacks, their hooks and the loop that they see."""

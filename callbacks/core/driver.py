@@ -1,0 +1,355 @@
+"""Runs the hooks of one loop's callbacks in order, counts the steps, and feeds the recorder."""
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from ..engine import shutdown
+from ..engine.progress import Progress
+from ..engine.recorder import Recorder
+from ..engine.session import Session
+from ..engine.sources import FIT_LOGS, LEARNING_RATE, LOG_CALL
+from ..rules.config import Config
+from ..rules.keys import bare_name
+from ..rules.problems import Reporter
+from ..rules.ranks import current_rank
+from . import running
+from .evaluation import Evaluation, computed, evaluation_scope
+from .gate import is_overridden
+from .hook_logs import HookLogs
+from .learning_rates import LearningRates
+from .loop import Loop
+
+if TYPE_CHECKING:
+    from .callback import Callback
+
+HOOKS = (
+    "on_train_begin",
+    "on_train_end",
+    "on_epoch_begin",
+    "on_epoch_end",
+    "on_train_batch_begin",
+    "on_train_batch_end",
+    "on_gradients",
+    "on_update",
+    "on_eval_begin",
+    "on_eval_batch_end",
+    "on_eval_end",
+    "on_failure",
+)
+
+Logs = Mapping[str, Any] | None
+
+
+class AbandonedFitError(RuntimeError):
+    """What a fit's run ends with when its callbacks begin another fit before it has ended."""
+
+
+class Driver:
+    """What `CallbackList` and the hosts' adapters share. Its `on_` methods are the hooks.
+
+    A session begins with the first hook that needs one, and ends with the fit or with a lone
+    evaluation. An adapter, which has a later moment for that, calls `open` and `close` itself.
+    """
+
+    def __init__(self, members: Sequence["Callback"], *, alone: bool = False) -> None:
+        # Monitors run before destinations.
+        self.members = sorted(members, key=lambda member: member._outlet is not None)
+        self.progress = Progress()
+        self.loop = Loop(self.progress, self.log)
+        self.host: Any = None
+        self.host_config: Config = {}
+        self.start = (0, 0)  # The step and the epoch at which the next session begins.
+        self.depth = 0  # How many hooks are running.
+        self.is_open = False
+        self.recorder: Recorder | None = None
+        self.listeners: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
+        self._alone = alone
+        self._session: Session | None = None
+        self._reporter = Reporter()
+        self._rates: LearningRates | None = None
+        self._evaluation: Evaluation | None = None
+        self._ends_with_evaluation = False
+        self._finished = False
+
+    def attach(self) -> None:
+        for member in self.members:
+            if (other := member._driver) is not None and other is not self:
+                other.abandon()
+            member._driver = self
+        for name in HOOKS:
+            self.listeners[name] = [
+                getattr(m, name) for m in self.members if is_overridden(m, name)
+            ]
+
+    def abandon(self) -> None:
+        self.close(AbandonedFitError("its callbacks began another fit before it had ended"))
+
+    def open(self, *, training: bool) -> None:
+        started = time.monotonic()
+        if self.is_open:
+            self.abandon()
+        self.attach()
+        progress, loop = self.progress, self.loop
+        progress.step, progress.epoch = self.start
+        progress.training, progress.locations, progress.sweep = training, [], {}
+        self.start, self._finished, loop._stop_requested = (0, 0), False, False
+        if self.host is None:
+            loop.rank, loop.world_size = current_rank()
+        outlets = [m._outlet for m in self.members if m._outlet and m._outlet.mode != "disabled"]
+        self._reporter = Reporter()
+        if outlets and loop.rank == 0:
+            self._session = Session(outlets, progress, loop.model, self.host_config)
+            self.recorder, self._reporter = self._session.recorder, self._session.reporter
+            self._rates = LearningRates(loop.optimizers) if training and loop.optimizers else None
+        self.is_open = True
+        shutdown.close_at_exit(self._close_at_exit)
+        # A callback that another one calls from its hooks must not take over `callbacks.log`.
+        if not (self._alone and running.loops and running.loops[-1].depth):
+            running.loops.append(self)
+        if self._session is not None:
+            self._session.wait_until_open(started)
+        if running.loops[-1] is self:
+            self.log_config(running.take_waiting_config())
+        self._reporter.raise_pending()
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Delivers everything, and lets go of the callbacks."""
+        session, rates = self._session, self._rates
+        self._session = self.recorder = self._rates = self._evaluation = None
+        self.is_open = self._ends_with_evaluation = False
+        shutdown.forget(self._close_at_exit)
+        if self in running.loops:
+            running.loops.remove(self)
+        for member in self.members:
+            if member._driver is self:
+                member._driver = None
+                member._last_position = (self.progress.step, self.progress.epoch)
+        if rates is not None:
+            rates.close()
+        if session is not None:
+            session.close(error, finished=self._finished and error is None)
+        self.progress.training = self.progress.evaluating = False
+        if error is None:
+            self._reporter.raise_pending()
+        self._reporter.warn_pending()
+
+    def log(
+        self, values: Mapping[str, Any], reduce: str, weight: Any, source: Any = LOG_CALL
+    ) -> None:
+        if self._evaluation is not None:
+            values = self._evaluation.without_metrics(values)
+        if self.recorder is not None:
+            self.recorder.log(values, source, reduce, weight)
+            if self._reporter.errors:
+                self._reporter.raise_pending()
+
+    def log_config(self, config: Config) -> None:
+        if self._session is not None and config:
+            self._session.log_config(config)
+
+    def on_train_begin(self, logs: Logs = None) -> None:
+        self.open(training=True)
+        self._fit_hook("on_train_begin", logs=logs)
+
+    def on_train_end(self, logs: Logs = None) -> None:
+        if not (self.is_open and self.progress.training):
+            return
+        try:
+            self.end_training(logs)
+        except BaseException as error:
+            self.close(error)
+            raise
+        self.close()
+
+    def end_training(self, logs: Logs = None) -> None:
+        self._end_open_evaluation()
+        self._fit_hook("on_train_end", logs=logs)
+        self._finished = True
+
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
+        self._resume_training()
+        if self.recorder is not None:
+            self.recorder.place()
+        self.progress.epoch = _epoch_number(epoch)
+        self._fit_hook("on_epoch_begin", epoch, logs=logs)
+
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._resume_training()
+        self.progress.epoch = _epoch_number(epoch)
+        if self.recorder is not None:
+            self.recorder.place()
+            self.recorder.hold()
+        logs = self._tell("on_epoch_end", epoch, logs=computed(self._mapping(logs), self._reporter))
+        if self.recorder is not None:
+            self.recorder.end_epoch(logs)
+        self._reporter.raise_pending()
+
+    def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
+        if not self.progress.training or self._evaluation is not None:
+            self._resume_training()
+        if self.recorder is not None:
+            self.recorder.begin_batch()
+        if self.listeners["on_train_batch_begin"]:
+            self._tell("on_train_batch_begin", step, logs=self._mapping(logs))
+
+    def on_gradients(self) -> None:
+        self._resume_training()
+        self._call("on_gradients")
+
+    def on_update(self) -> None:
+        """`on_train_batch_end` counts the update and tells the callbacks. This would repeat it."""
+
+    def on_train_batch_end(
+        self, step: int, logs: Logs = None, *, updated: bool = True, recorded: Logs = None
+    ) -> None:
+        """`recorded` holds values for the callbacks to see, which the adapter has logged itself."""
+        progress = self.progress
+        if not progress.training or self._evaluation is not None:
+            self._resume_training()
+        if type(logs) is not dict:
+            logs = self._mapping(logs)
+        recorder, listeners = self.recorder, self.listeners
+        if updated:
+            progress.step += 1
+        try:
+            if listeners["on_update"] or listeners["on_train_batch_end"]:
+                if recorder is not None:
+                    recorder.hold()
+                if updated:
+                    self._call("on_update")
+                logs = self._tell("on_train_batch_end", step, logs=logs, also=recorded)
+        finally:  # The step at which a callback raises is the one that its user wants to see.
+            if recorder is not None:
+                if updated and self._rates is not None:
+                    recorder.hold()
+                    recorder.log(self._rates.take(), LEARNING_RATE, "last")
+                recorder.end_train_batch(logs, updated)
+        if self._reporter.errors:
+            self._reporter.raise_pending()
+
+    def on_eval_begin(self, logs: Logs = None, *, announce: bool = True) -> None:
+        """Without `announce`, the values are written but the callbacks hear nothing."""
+        logs = self._mapping(logs)
+        scope = evaluation_scope(logs)
+        self._end_open_evaluation()
+        if not self.is_open:
+            self.open(training=False)
+            self._ends_with_evaluation = True
+        keeps_means = announce and bool(self.listeners["on_eval_end"])
+        self._evaluation = Evaluation(scope.phase, keeps_means, announce)
+        self.progress.evaluating = True
+        if self.recorder is not None:
+            self.recorder.begin_evaluation(scope)
+        if announce:
+            self._tell("on_eval_begin", logs=logs)
+
+    def on_eval_batch_end(self, step: int, logs: Logs = None, *, recorded: Logs = None) -> None:
+        evaluation = self._current_evaluation()
+        logs = self._tell("on_eval_batch_end", step, logs=self._mapping(logs), also=recorded)
+        logs = evaluation.without_metrics(logs)
+        evaluation.add_batch({**logs, **recorded} if recorded else logs)
+        if self.recorder is not None:
+            self.recorder.end_eval_batch(logs)
+        self._reporter.raise_pending()
+
+    def on_eval_end(self, logs: Logs = None) -> None:
+        evaluation = self._current_evaluation()
+        results: Mapping[str, Any]
+        results = computed({**evaluation.metrics, **self._mapping(logs)}, self._reporter)
+        try:
+            if evaluation.announced:
+                given = {bare_name(str(name), evaluation.phase) for name in results}
+                means = {
+                    name: mean
+                    for name, mean in evaluation.means().items()
+                    if bare_name(name, evaluation.phase) not in given
+                }
+                results = self._tell("on_eval_end", logs=results, also=means)
+        finally:
+            if self.recorder is not None:
+                self.recorder.end_evaluation(results)
+            self._evaluation, self.progress.evaluating = None, False
+        if self._ends_with_evaluation:
+            self.close()
+        self._reporter.raise_pending()
+
+    def on_failure(self, error: BaseException) -> None:
+        try:
+            if any(member._driver is self for member in self.members):
+                self._call("on_failure", error)
+        finally:
+            self.close(error)
+
+    def _close_at_exit(self, error: BaseException | None) -> None:
+        if error is None:
+            self.close()
+        else:
+            self.on_failure(error)
+
+    def _resume_training(self) -> None:
+        """Makes up for an `on_eval_end` or an `on_train_begin` that the loop left out."""
+        self._end_open_evaluation()
+        if not self.progress.training:
+            self.on_train_begin()
+
+    def _end_open_evaluation(self) -> None:
+        if self._evaluation is not None:
+            self.on_eval_end()
+
+    def _current_evaluation(self) -> Evaluation:
+        if self._evaluation is None:
+            self.on_eval_begin()
+        assert self._evaluation is not None
+        return self._evaluation
+
+    def _fit_hook(self, name: str, *args: Any, logs: Logs) -> None:
+        if self.recorder is not None:
+            self.recorder.place()
+            self.recorder.hold()
+        logs = self._tell(name, *args, logs=self._mapping(logs))
+        if self.recorder is not None:
+            if logs and name == "on_train_end":
+                self.recorder.log(computed(logs, self._reporter), FIT_LOGS)
+            self.recorder.place_at_finished_step()
+        self._reporter.raise_pending()
+
+    def _tell(
+        self, name: str, *args: Any, logs: Mapping[str, Any], also: Logs = None
+    ) -> Mapping[str, Any]:
+        """Calls a hook with its own copy of the logs. Returns them, with what the hooks put in."""
+        if not self.listeners[name]:
+            return logs
+        # A hand-written loop's own callbacks expect the names that it chose.
+        phase = self._evaluation.phase if self._evaluation else "train"
+        shown = HookLogs(logs, also or {}, None if self.host is None else phase)
+        self._call(name, *args, shown.logs)
+        return shown.to_record()
+
+    def _call(self, name: str, *args: Any) -> None:
+        self.depth += 1
+        try:
+            for hook in self.listeners[name]:
+                hook(*args)
+        finally:
+            self.depth -= 1
+
+    def _mapping(self, logs: object) -> Mapping[str, Any]:
+        if logs is None or isinstance(logs, Mapping):
+            return logs or {}
+        self._reporter.report(
+            "logs",
+            f"A hook's logs were a {type(logs).__name__}, and were not logged. "
+            'Pass a dict, such as {"loss": loss}.',
+        )
+        return {}
+
+
+def _epoch_number(epoch: Any) -> int:
+    try:
+        return int(epoch)
+    except (TypeError, ValueError):
+        raise TypeError(
+            f"An epoch hook takes the epoch's number first, and got {epoch!r}. "
+            "Call it as on_epoch_end(epoch, logs)."
+        ) from None

@@ -1,0 +1,67 @@
+"""What a callback sees of the running loop, the same in every host."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from ..engine.progress import Progress
+from ..rules.keys import REDUCTIONS
+
+Logger = Callable[[Mapping[str, Any], str, Any], None]
+
+
+class Loop:
+    """A callback's `self.loop`.
+
+    Attributes:
+        model: The model being trained or evaluated, or None where the loop did not say.
+        optimizers: Its optimizers.
+        rank: This process's global rank.
+        world_size: The number of processes.
+    """
+
+    def __init__(self, progress: Progress, logger: Logger | None = None) -> None:
+        self.model: Any = None
+        self.optimizers: Sequence[Any] = ()
+        self.rank = 0
+        self.world_size = 1
+        self._progress = progress
+        self._logger = logger
+        self._stop_requested = False
+        self._on_stop: Callable[[], None] | None = None
+
+    @property
+    def step(self) -> int:
+        """The number of optimizer updates completed."""
+        return self._progress.step
+
+    @property
+    def epoch(self) -> int:
+        """The current epoch, from 0."""
+        return self._progress.epoch
+
+    @property
+    def stop_requested(self) -> bool:
+        """Whether a callback has asked to stop. A hand-written loop checks this."""
+        return self._stop_requested
+
+    def log(self, values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) -> None:
+        """Logs values, as `callbacks.log` does."""
+        check_log_arguments(values, reduce)
+        if self._logger is not None:
+            self._logger(values, reduce, weight)
+
+    def request_stop(self) -> None:
+        """Asks the host to end the fit, in good order, as soon as it can."""
+        self._stop_requested = True
+        if self._on_stop is not None:
+            self._on_stop()
+
+
+def check_log_arguments(values: object, reduce: str) -> None:
+    if reduce not in REDUCTIONS:
+        raise ValueError(f"reduce={reduce!r} is not known. Use one of {', '.join(REDUCTIONS)}.")
+    if type(values) is not dict and not isinstance(values, Mapping):
+        raise TypeError(
+            f"log() takes a dict, and got a {type(values).__name__}. "
+            'Give each value a name, as in log({"loss": loss}).'
+        )

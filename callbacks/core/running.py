@@ -1,0 +1,77 @@
+"""`log` and `log_config`, which reach the running loop from anywhere."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any, Protocol
+
+from ..rules.config import Config, flatten_config
+from .loop import check_log_arguments
+
+
+class RunningLoop(Protocol):
+    depth: int
+
+    def log(self, values: Mapping[str, Any], reduce: str, weight: Any) -> None: ...
+
+    def log_config(self, config: Config) -> None: ...
+
+
+# The innermost is last.
+loops: list[RunningLoop] = []
+_waiting_config: Config = {}
+_hidden_from_compiler: Callable[..., None] | None = None
+
+
+def log(values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) -> None:
+    """Logs values to the running loop. With no loop running it does nothing.
+
+    Args:
+        values: Names, with numbers or tensors of one value. No tensor is read here.
+        reduce: How several values of one key become one point, across micro-batches and windows:
+            `"mean"`, `"sum"`, `"min"`, `"max"` or `"last"`.
+        weight: The values' weight in a mean, as a number or a tensor. By default it is the
+            batch's `batch_size`, where that is known.
+
+    Example:
+        callbacks.log({"tokens": mask.sum()}, reduce="sum")
+    """
+    _uncompiled_log()(values, reduce, weight)
+
+
+def log_config(config: object, /) -> None:
+    """Adds hyperparameters to the running loop's run, or with no loop running to the next one.
+
+    Args:
+        config: A mapping, a dataclass or an `argparse.Namespace`. Nested ones flatten with `/`.
+    """
+    flat = flatten_config(config)
+    if loops:
+        loops[-1].log_config(flat)
+    else:
+        _waiting_config.update(flat)
+
+
+def take_waiting_config() -> Config:
+    config = dict(_waiting_config)
+    _waiting_config.clear()
+    return config
+
+
+def _log(values: Mapping[str, Any], reduce: str, weight: Any) -> None:
+    check_log_arguments(values, reduce)
+    if loops:
+        loops[-1].log(values, reduce, weight)
+
+
+def _uncompiled_log() -> Callable[..., None]:
+    global _hidden_from_compiler
+    if _hidden_from_compiler is None:
+        if "torch._dynamo" not in sys.modules:  # Nothing compiles, and its import takes seconds.
+            return _log
+        _hidden_from_compiler = sys.modules["torch"].compiler.disable(_log)
+    return _hidden_from_compiler
+
+
+if hasattr(os, "register_at_fork"):  # A data worker has no background threads to log through.
+    os.register_at_fork(after_in_child=loops.clear)

@@ -1,0 +1,1 @@
+"""The callbacks that users set up. They hold options; `writers/` does the writing."""

@@ -1,0 +1,135 @@
+"""The keywords and the life cycle that all destinations share."""
+
+import math
+import numbers
+import os
+from collections.abc import Iterable
+from types import TracebackType
+from typing import Any, TypeVar
+
+from ..core.callback import Callback
+from ..core.running import take_waiting_config
+from ..engine.outlet import Options, Outlet
+from ..engine.shutdown import failure_in
+from ..engine.writer import Backend
+from ..rules.config import flatten_config
+from ..rules.keys import KeyFilter
+from ..rules.modes import effective_mode
+from ..rules.triggers import Trigger
+
+Patterns = str | Iterable[str] | None
+_Self = TypeVar("_Self", bound="Destination")
+
+
+class Destination(Callback):
+    """A callback that writes a run somewhere.
+
+    `with destination:` holds one run open across a fit, a test and your own uploads.
+
+    Args:
+        every: The window: a number of steps, or a duration such as `"30s"`. Its point reduces all
+            its steps, and a mean has `min/<key>` and `max/<key>` beside it.
+        include: Glob patterns. Only keys that match one are written.
+        exclude: Glob patterns. Keys that match one are not written.
+        config: Hyperparameters: a mapping, a dataclass or an `argparse.Namespace`.
+        mode: `"online"`, `"offline"` or `"disabled"`. The most restrictive of this and
+            `CALLBACKS_MODE` wins.
+        continue_run: False always starts a new run. A name continues that run, where no
+            checkpoint says which.
+        strict: Raise `LoggingError` in the training thread, in place of each warning.
+        close_timeout: The most seconds that the end of a fit waits for delivery.
+    """
+
+    _outlet: Outlet
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        every: int | str | None,
+        include: Patterns,
+        exclude: Patterns,
+        config: object,
+        mode: str | None,
+        continue_run: str | bool | None,
+        strict: bool,
+        close_timeout: float,
+    ) -> None:
+        super().__init__()
+        if every is not None:
+            Trigger.parse(every)
+        effective_mode(mode, backend.mode())
+        _check_continue_run(continue_run)
+        _check_close_timeout(close_timeout)
+        if not isinstance(strict, bool):
+            raise TypeError(f"strict={strict!r} is not True or False.")
+        flat_config = {} if config is None else flatten_config(config)
+        keys = KeyFilter(include, exclude)
+        options = Options(
+            every, keys, flat_config, mode, continue_run, strict, float(close_timeout)
+        )
+        self._outlet = Outlet(backend, options)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._outlet.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._outlet.load_state_dict(state_dict)
+
+    def __enter__(self: _Self) -> _Self:
+        self._outlet.holds += 1
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        outlet, driver, failure = self._outlet, self._driver, failure_in(error)
+        outlet.holds -= 1
+        if outlet.holds:
+            return
+        if driver is None:
+            if outlet.channel is not None:
+                outlet.channel.put_config(take_waiting_config())
+            outlet.close(failure)
+        elif failure is not None and driver.host is None:
+            driver.on_failure(failure)
+        # Otherwise a fit is still running, and its end finishes the run.
+
+
+def checked_text(argument: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{argument}={value!r} is not text. Pass a str, or leave it out.")
+    if value is not None and not value.strip():
+        raise ValueError(f"{argument}={value!r} is empty. Pass some text, or leave it out.")
+    return value
+
+
+def checked_folder(argument: str, value: str | os.PathLike[str]) -> str:
+    """Returns an absolute path, so that a later change of directory does not move the run."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{argument}={value!r} is not a path. Pass a str or a pathlib.Path.")
+    path = os.fspath(value)
+    if "://" in path or "\0" in path:
+        raise ValueError(f"{argument}={path!r} is not a local path. Pass a folder on this machine.")
+    path = os.path.abspath(os.path.expanduser(path))
+    if os.path.isfile(path):
+        raise ValueError(f"{argument}={path!r} is a file. Pass a folder.")
+    return path
+
+
+def _check_continue_run(value: object) -> None:
+    if not (value is None or value is False or (isinstance(value, str) and value.strip())):
+        raise ValueError(
+            f"continue_run={value!r} names no run. Pass a run's name, False to always start anew, "
+            "or None to continue whenever the fit does."
+        )
+
+
+def _check_close_timeout(seconds: Any) -> None:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"close_timeout={seconds!r} is not a number of seconds, such as 60.")
+    if not 0 < float(seconds) < math.inf:
+        raise ValueError(f"close_timeout={seconds!r} must be above zero and finite, such as 60.")

@@ -1,0 +1,231 @@
+"""One open run in one backend: its own thread, a bounded backlog, and retries."""
+
+import threading
+import time
+from collections import deque
+
+from ..rules.config import Config
+from ..rules.keys import KeyFilter
+from ..rules.problems import describe
+from .points import NO_POINTS, Points, join
+from .rescue import save_undelivered
+from .rows import Rows, rows_of
+from .windows import widen
+from .writer import Writer
+
+MAX_BACKLOG = 1_000_000
+STALL_SECONDS = 30.0
+_POINTS_PER_WRITE = 50_000
+_FIRST_RETRY, _SLOWEST_RETRY = 0.1, 10.0
+# A backend that still fails at the end gets a few quick tries, not the whole `close_timeout`.
+_TRIES_AT_THE_END = 5
+
+
+class Channel:
+    """Whatever its writer does, no other thread is held up by it beyond a stated timeout."""
+
+    def __init__(self, label: str, writer: Writer, keys: KeyFilter) -> None:
+        self.label = label
+        self.writer = writer
+        self.context = writer.context
+        # Set once opening has been tried, whether or not it worked.
+        self.tried_to_open = threading.Event()
+        self.is_open = False
+        self._keys = keys
+        self._changed = threading.Condition()
+        self._backlog: deque[Points] = deque()
+        self._backlog_size = 0
+        self._in_flight: Rows | None = None
+        self._config: Config | None = None
+        self._widened: tuple[int, int] | None = None
+        self._busy_since: float | None = None
+        self._last_error: Exception | None = None
+        self._draining = self._closing = self._abandoned = self._closed = False
+        self._tries_left = 0
+        self._outcome: BaseException | None = None
+        self._thread = threading.Thread(target=self._serve, name=f"callbacks-{label}", daemon=True)
+        self._thread.start()
+
+    def put(self, points: Points) -> None:
+        with self._changed:
+            self._backlog.append(points)
+            self._backlog_size += len(points)
+            if self._backlog_size <= MAX_BACKLOG:
+                self._changed.notify_all()
+                return
+            backlog, self._backlog, self._backlog_size = self._backlog, deque(), 0
+        # Outside the lock, which the training thread may want. Only this thread adds points.
+        self._widen(join(*backlog))
+
+    def put_config(self, config: Config) -> None:
+        with self._changed:
+            self._config = {**(self._config or {}), **config}
+            self._changed.notify_all()
+
+    def report_stall(self) -> None:
+        since = self._busy_since
+        if since is not None and self.is_open and time.monotonic() - since > STALL_SECONDS:
+            self.context.reporter.report(
+                "fault",
+                f"{self.label} has not answered for {STALL_SECONDS:.0f} s. Training goes on, and "
+                "its values are kept until it does. Check its disk or its network.",
+            )
+
+    def begin_drain(self, *, close: bool, error: BaseException | None = None) -> None:
+        with self._changed:
+            self._draining, self._closing, self._outcome = True, close, error
+            self._tries_left = _TRIES_AT_THE_END
+            self._changed.notify_all()
+
+    def wait_for_drain(self, deadline: float) -> None:
+        """Waits until all is delivered. A channel that is closing then reports what was not."""
+        try:
+            with self._changed:
+                self._changed.wait_for(lambda: not self._draining, deadline - time.monotonic())
+            if self._closed:
+                self._thread.join(1.0)
+        finally:
+            if self._closing:
+                self._give_up()
+
+    def _serve(self) -> None:
+        pause = _FIRST_RETRY
+        while not self._closed:
+            try:
+                self._work()
+            except Exception as error:
+                self._busy_since = None
+                self._note_failure(error)
+                if self._abandoned:
+                    return
+                self._pause(pause)
+                pause = min(pause * 2, _SLOWEST_RETRY)
+            else:
+                pause = _FIRST_RETRY
+
+    def _work(self) -> None:
+        with self._changed:
+            self._changed.wait_for(self._has_work, self.writer.refresh_interval)
+            draining = self._draining and not self._backlog
+            if self._in_flight is None and self._backlog:
+                self._in_flight = rows_of(self._next_points(), self._keys)
+        self._busy_since = time.monotonic()
+        if not self.is_open:
+            self._open()
+        self._deliver()
+        if self._abandoned or (draining and self._closing):
+            self.writer.close(self._outcome)
+            self._closed = True
+        else:
+            self.writer.refresh()
+        self._busy_since = self._last_error = None
+        if draining:
+            self._end_drain()
+
+    def _has_work(self) -> bool:
+        waiting = self._backlog or self._in_flight is not None or self._config is not None
+        return bool(waiting or self._draining or self._abandoned or not self.is_open)
+
+    def _open(self) -> None:
+        self.writer.open()
+        self.is_open = True
+        self.tried_to_open.set()
+
+    def _deliver(self) -> None:
+        run = self.context.run
+        if (added := self._config) is not None:
+            run.config = {**run.config, **added, **self.context.progress.sweep}
+            self.writer.write_config(run.config)
+            with self._changed:
+                if self._config is added:
+                    self._config = None
+        if (rows := self._in_flight) is not None:
+            self.writer.write(rows)
+            self._in_flight = None
+
+    def _next_points(self) -> Points:
+        taken, size = [], 0
+        while self._backlog and size < _POINTS_PER_WRITE:
+            taken.append(self._backlog.popleft())
+            size += len(taken[-1])
+        self._backlog_size -= size
+        return join(*taken)
+
+    def _note_failure(self, error: Exception) -> None:
+        self._last_error = error
+        self.context.reporter.report(
+            "fault",
+            f"Writing to {self.label} failed ({describe(error)}). Its values are kept and "
+            "retried, and the other destinations are not affected.",
+            error,
+        )
+        self.tried_to_open.set()
+
+    def _pause(self, seconds: float) -> None:
+        with self._changed:
+            if not self._draining:
+                self._changed.wait_for(lambda: self._draining or self._abandoned, seconds)
+                return
+            self._tries_left -= 1
+        if self._tries_left > 0:
+            time.sleep(_FIRST_RETRY)
+        else:
+            self._end_drain()
+
+    def _end_drain(self) -> None:
+        with self._changed:
+            self._draining = False
+            self._changed.notify_all()
+
+    def _widen(self, backlog: Points) -> None:
+        first, last = int(backlog["step"].min()), int(backlog["step"].max())
+        self._widened = (self._widened[0] if self._widened else first, last)
+        widened = widen(backlog, MAX_BACKLOG // 2)
+        with self._changed:
+            self._backlog.append(widened)
+            self._backlog_size += len(widened)
+            self._changed.notify_all()
+        self.context.reporter.report(
+            "backlog",
+            f"{self.label} is more than {MAX_BACKLOG:,} values behind, so from step {first} on its "
+            "windows are wider; min/ and max/ keep the extremes. A larger every= avoids this.",
+        )
+
+    def _give_up(self) -> None:
+        with self._changed:
+            self._abandoned = True
+            in_flight, backlog = self._in_flight, join(NO_POINTS, *self._backlog)
+            self._in_flight, self._backlog = None, deque()
+            self._changed.notify_all()
+        missing = [] if in_flight is None else [in_flight]
+        if len(backlog):
+            missing.append(rows_of(backlog, self._keys))
+        if self._widened:
+            self.context.reporter.report(
+                "widened",
+                "{} got steps {} to {} in wider windows, since it could not keep up.".format(
+                    self.label, *self._widened
+                ),
+            )
+        if missing or not self._closed:
+            self.context.reporter.report("undelivered", self._loss(missing), self._last_error)
+
+    def _loss(self, missing: list[Rows]) -> str:
+        if self._last_error is None:
+            timeout = self.context.close_timeout
+            message = f"{self.label} did not finish within close_timeout={timeout:g} s."
+        else:
+            message = f"{self.label} still failed at the end ({describe(self._last_error)})."
+        if missing:
+            message += f" Steps {missing[0].steps[0]} to {missing[-1].steps[-1]} were not delivered"
+            try:
+                path = save_undelivered(missing, self.label, self.context.run.name)
+            except OSError as error:
+                message += f", and could not be saved either ({describe(error)})."
+            else:
+                message += f". They are saved in {path}; docs/failures.md shows how to send them."
+        location = self.writer.location
+        if location is not None:
+            message += f" What it took is in {location.where}"
+            message += f"; run: {location.command}" if location.command else "."
+        return message

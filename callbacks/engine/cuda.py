@@ -1,0 +1,93 @@
+"""All that is particular to CUDA: marking a snapshot, and copying blocks without a wait."""
+
+import contextlib
+import ctypes
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+_RELAXED_CAPTURE_MODE = 2
+_background = threading.local()
+
+
+class Marked(NamedTuple):
+    """A snapshot, the stream that makes it, and the event that says it is made."""
+
+    tensor: Any
+    stream: Any
+    made: Any
+
+
+class Copy(NamedTuple):
+    """A block on its way to pinned memory."""
+
+    pinned: Any
+    done: Any
+
+    def wait(self) -> Any:
+        _spare_captures()
+        self.done.synchronize()
+        return self.pinned
+
+
+def capturing() -> bool:
+    """Whether the current stream records a CUDA graph, so that its tensors hold no values."""
+    torch = sys.modules.get("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return False
+    return bool(torch.cuda.is_current_stream_capturing())
+
+
+def mark(tensor: Any) -> Marked:
+    import torch
+
+    stream = torch.cuda.current_stream(tensor.device)
+    return Marked(tensor, stream, stream.record_event())
+
+
+def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
+    """Queues one gather and one copy for snapshots of one device and dtype."""
+    import torch
+
+    device = snapshots[0].tensor.device
+    stream = _own_stream(device) if in_background else torch.cuda.current_stream(device)
+    with torch.cuda.stream(stream):
+        for snapshot in snapshots:
+            if snapshot.stream != stream:
+                stream.wait_event(snapshot.made)
+                # Or the allocator could hand its memory out again before this stream reads it.
+                snapshot.tensor.record_stream(stream)
+        block = torch.cat([snapshot.tensor for snapshot in snapshots])
+        # torch's pinned allocator reuses a buffer only once it is freed and its copy is done.
+        pinned = torch.empty(block.shape, dtype=block.dtype, device="cpu", pin_memory=True)
+        pinned.copy_(block, non_blocking=True)
+        done = torch.cuda.Event(blocking=True)  # The waiting thread sleeps, and does not spin.
+        done.record(stream)
+    return Copy(pinned, done)
+
+
+def _own_stream(device: Any) -> Any:
+    import torch
+
+    _spare_captures()
+    # Or leaving the stream's context would start CUDA on device 0.
+    torch.cuda.set_device(device)
+    streams = vars(_background).setdefault("streams", {})
+    if device not in streams:
+        # Streams come from pools, one for each priority, and captures use the default one.
+        streams[device] = torch.cuda.Stream(device, priority=-1)
+    return streams[device]
+
+
+def _spare_captures() -> None:
+    """Lets this thread wait and allocate while another one captures a graph.
+
+    By default such a call invalidates any capture in the process. torch has no call for this.
+    """
+    if vars(_background).get("relaxed"):
+        return
+    _background.relaxed = True
+    with contextlib.suppress(OSError, AttributeError):  # ROCm has no such library.
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))

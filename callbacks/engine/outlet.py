@@ -1,0 +1,216 @@
+"""A destination's life across fits: its options, the run it wrote last, and the one it has open."""
+
+import contextlib
+import copy
+import os
+import time
+import weakref
+from dataclasses import dataclass
+from typing import Any
+
+from ..rules.config import Config
+from ..rules.keys import KeyFilter
+from ..rules.modes import Mode, effective_mode
+from ..rules.problems import Reporter, warn
+from . import shutdown
+from .channel import Channel
+from .progress import Progress
+from .runs import Run
+from .writer import Backend, Context
+
+STATE_VERSION = 1
+# Training starts within 10 s, whatever a backend does.
+OPEN_SECONDS = 9.5
+
+
+@dataclass(frozen=True)
+class Options:
+    every: int | str | None
+    keys: KeyFilter
+    config: Config
+    mode: str | None
+    continue_run: str | bool | None
+    strict: bool
+    close_timeout: float
+
+
+class Outlet:
+    def __init__(self, backend: Backend, options: Options) -> None:
+        self.backend = backend
+        self.options = options
+        self.run: Run | None = None
+        self.holds = 0
+        self._restored: Run | None = None
+        self._model: weakref.ref[Any] | None = None
+        self._channel: Channel | None = None
+        self._channel_pid = 0
+        self._error: BaseException | None = None
+
+    def idle_copy(self) -> "Outlet":
+        """A copy has the same options and knows the same run, but has nothing open."""
+        idle = Outlet(self.backend, self.options)
+        idle.run, idle._restored = copy.deepcopy((self.run, self._restored))
+        return idle
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self.idle_copy())
+
+    @property
+    def mode(self) -> Mode:
+        return effective_mode(self.options.mode, self.backend.mode())
+
+    @property
+    def channel(self) -> Channel | None:
+        # A forked child inherits the object, but not its thread.
+        return self._channel if self._channel_pid == os.getpid() else None
+
+    def state_dict(self) -> dict[str, Any]:
+        run = self._restored or self.run
+        if run is None:
+            return {}
+        return {
+            "version": STATE_VERSION,
+            "id": run.id,
+            "name": run.name,
+            "backend_id": run.backend_id,
+        }
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state:
+            check_version(state, STATE_VERSION)
+            self._restored = Run(state["id"], state["name"], backend_id=state["backend_id"])
+
+    def run_to_continue(self, training: bool, step: int, model: Any) -> Run | None:
+        """The earlier run that a fit from `step`, or an evaluation of `model`, belongs to."""
+        restored, self._restored = self._restored, None
+        wish = self.options.continue_run
+        if not training and self.channel is not None:
+            return self.run
+        if training and wish is False:
+            return None
+        if restored is not None and wish is not False and (step > 0 or not training):
+            return self._recorded(restored)
+        if self.run is not None and (step > 0 if training else self._saw(model)):
+            return self.run
+        return self._named(wish) if isinstance(wish, str) else None
+
+    def new_run(self, like: Run) -> Run:
+        wish = self.options.continue_run
+        return Run(like.id, self.backend.name or (wish if isinstance(wish, str) else like.name))
+
+    def start(self, run: Run, progress: Progress, model: Any = None) -> Channel:
+        """Opens `run`, unless it is open already at a step that `progress` can go on from."""
+        channel = self.channel
+        if channel is not None and (run is not self.run or progress.step < run.step):
+            self.close()
+            channel = None
+        self.run = run
+        if model is not None:
+            with contextlib.suppress(TypeError):
+                self._model = weakref.ref(model)
+        if progress.training:
+            run.trained, run.finished, run.failed, self._error = True, False, False, None
+        if channel is None:
+            channel = self._open(run, progress)
+        channel.context.progress = progress
+        return channel
+
+    def open_on_demand(self) -> Channel:
+        """Opens the last run again, or else the one that the next fit will write."""
+        channel = self.channel
+        if channel is None:
+            wish = self.options.continue_run
+            run = self._recorded(self._restored) if self._restored else self.run
+            run = run or (self._named(wish) if isinstance(wish, str) else self.new_run(Run.new()))
+            channel = self.start(run, Progress(run.step, run.epoch))
+            channel.put_config(self.options.config)
+        return channel
+
+    def note_end(self, progress: Progress, error: BaseException | None, finished: bool) -> None:
+        assert self.run is not None
+        self.run.step, self.run.epoch = progress.step, progress.epoch
+        self.run.finished |= finished
+        self._error = error or self._error
+
+    def begin_release(self) -> None:
+        """Starts to deliver everything, and to finish the run unless a `with` block holds it."""
+        if (channel := self.channel) is not None:
+            channel.context.run.failed |= self._error is not None
+            channel.begin_drain(close=not self.holds, error=self._error)
+
+    def wait_for_release(self, started: float) -> None:
+        if (channel := self.channel) is None:
+            return
+        if not self.holds:
+            self._channel = self._error = None
+            shutdown.forget(self._close_at_exit)
+        channel.wait_for_drain(started + self.options.close_timeout)
+        self._save_record(channel.context.run)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Finishes the open run, held or not."""
+        if (channel := self.channel) is None:
+            return
+        holds, self.holds, self._error = self.holds, 0, error or self._error
+        try:
+            self.begin_release()
+            self.wait_for_release(time.monotonic())
+        finally:
+            self.holds = holds
+        if error is None:
+            channel.context.reporter.raise_pending()
+        channel.context.reporter.warn_pending()
+
+    def _open(self, run: Run, progress: Progress) -> Channel:
+        options = self.options
+        context = Context(
+            run,
+            progress,
+            self.mode,
+            options.close_timeout,
+            Reporter(options.strict),
+            first_step=progress.step if progress.training else None,
+        )
+        writer = self.backend.writer(context)
+        writer.prepare()
+        channel = Channel(self.backend.label, writer, options.keys)
+        self._channel, self._channel_pid = channel, os.getpid()
+        shutdown.close_at_exit(self._close_at_exit)
+        return channel
+
+    def _close_at_exit(self, error: BaseException | None) -> None:
+        self.close(error)
+
+    def _saw(self, model: Any) -> bool:
+        return model is None or self._model is None or self._model() is model
+
+    def _recorded(self, identity: Run) -> Run:
+        """What is known of a run beyond its identity: how far it came, and how it ended."""
+        if self.run is not None and (self.run.id, self.run.name) == (identity.id, identity.name):
+            return self.run
+        recorded = self._find(identity.name)
+        return recorded if recorded is not None and recorded.id == identity.id else identity
+
+    def _named(self, name: str) -> Run:
+        return self._find(name) or Run.named(name)
+
+    def _find(self, name: str) -> Run | None:
+        ledger = self.backend.ledger()
+        return None if ledger is None else ledger.find(name)
+
+    def _save_record(self, run: Run) -> None:
+        recorded, ledger = self._find(run.name), self.backend.ledger()
+        if ledger is not None and recorded is not None and recorded.id == run.id:
+            try:
+                ledger.save(run)
+            except OSError as error:
+                warn(f"The record of run {run.name!r} could not be updated ({error}).")
+
+
+def check_version(state: dict[str, Any], newest: int) -> None:
+    version = state.get("version")
+    if not isinstance(version, int) or version > newest:
+        raise ValueError(
+            f"This saved state has format version {version!r}, and this release reads up to "
+            f"{newest}. Pass what state_dict() returned, or upgrade fit-callbacks."
+        )

@@ -1,0 +1,26 @@
+"""The little that the training thread and the writers both see of a fit."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ..rules.config import Config
+
+
+class Location(NamedTuple):
+    """Where a backend keeps a run, and the command that opens or uploads it."""
+
+    label: str
+    where: str
+    command: str | None = None
+
+
+@dataclass
+class Progress:
+    step: int = 0
+    epoch: int = 0
+    total_steps: int | None = None
+    training: bool = False
+    evaluating: bool = False
+    locations: list[Location] = field(default_factory=list)
+    # Values that a sweep chose. They win over any other hyperparameter, in every destination.
+    sweep: Config = field(default_factory=dict)

@@ -1,0 +1,223 @@
+"""The training thread's side: puts each snapshot at its step, and queues it in blocks."""
+
+import itertools
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from ..rules.keys import Scope, curve_key, is_evaluation_key
+from ..rules.problems import Reporter
+from . import cuda
+from .blocks import Block, Entry, pack
+from .points import FIRST_EVALUATION
+from .progress import Progress
+from .scalars import NotAScalarError, as_scalar, flattened, is_tensor
+from .snapshot import Part, Snapshotter, weight_part
+from .sources import BATCH_LOGS, EPOCH_LOGS, EVALUATION_LOGS, Claims, Source
+
+BLOCK_ENTRIES = 256
+MAX_BLOCKS = 4096
+_BLOCKS_THAT_WAKE = 8
+_MAX_UNPLACED = 4096
+
+_TRAINING = Scope()
+_WHOLE_EPOCH = Scope(whole_epoch=True)
+_evaluation_groups = itertools.count(FIRST_EVALUATION)
+
+# A number, or the snapshot of a tensor.
+Weight = float | Part
+
+
+class Batch(NamedTuple):
+    """All that was queued, and which of it is complete."""
+
+    blocks: list[Block]
+    finished_step: int
+    finished_at: float
+    open_evaluation: int | None
+
+
+class Recorder:
+    """Takes values as they are logged. No method waits for a device, a disk or a network.
+
+    A value logged inside a batch is held until the batch ends, which gives it its step and weight.
+    """
+
+    def __init__(self, progress: Progress, reporter: Reporter) -> None:
+        self.wake = threading.Event()
+        self._progress = progress
+        self._reporter = reporter
+        self._claims = Claims(reporter)
+        self._snapshotters: dict[tuple[Scope, Source, str], Snapshotter] = {}
+        self._scope = _TRAINING
+        self._batch_logs = self._snapshotter(_TRAINING, BATCH_LOGS, "mean")
+        self._unplaced: deque[tuple[list[Part], Weight | None]] = deque()
+        self._in_batch = False
+        self._between_batches = False
+        self._evaluated_step: int | None = None
+        self.batches_without_update = 0
+
+        self._lock = threading.Lock()  # Never held across a wait.
+        self._entries: list[Entry] = []
+        self._blocks: deque[Block] = deque()
+        self._finished = (progress.step, 0.0)
+        self._evaluation: int | None = None
+
+    def log(
+        self, values: Mapping[Any, Any], source: Source, reduce: str = "mean", weight: Any = None
+    ) -> None:
+        self._keep(self._snapshotter(self._scope, source, reduce), values, weight)
+        if self._between_batches or len(self._unplaced) > _MAX_UNPLACED:
+            self.place()
+
+    def log_after_batch(self, values: Mapping[Any, Any], source: Source, reduce: str) -> None:
+        """Adds to the batch that ended last, also when the next one has begun."""
+        parts, _ = self._snapshotter(self._scope, source, reduce).take(values)
+        self._queue(self._next_step() if self.batches_without_update else None, parts, 1.0)
+
+    def place(self) -> None:
+        """Puts what was logged outside any batch at the current step."""
+        accumulating = self.batches_without_update or self._in_batch
+        self._place(self._next_step() if accumulating else None, 1.0)
+
+    def place_at_finished_step(self) -> None:
+        """Puts what an epoch's or the fit's hooks logged at the number of updates completed."""
+        self._place(None, 1.0)
+
+    def begin_batch(self) -> None:
+        self._in_batch = self._between_batches = False
+        if self._unplaced:
+            self.place()
+        self._in_batch = True
+
+    def hold(self) -> None:
+        """From here on, whatever is logged waits for the end of the current batch or epoch."""
+        self._between_batches = False
+
+    def end_train_batch(self, logs: Mapping[Any, Any] | None, updated: bool) -> None:
+        """`progress.step` already counts this batch's update."""
+        parts, size = self._batch_logs.take(logs) if logs else ([], None)
+        weight = size if type(size) is int else self._weight(size, 1.0)
+        step = self._progress.step if updated else self._next_step()
+        if self._unplaced:
+            self._place(step, weight)
+        self._queue(step, parts, weight, finishes=updated)
+        self.batches_without_update = 0 if updated else self.batches_without_update + 1
+        # Only a loop that announces its batches lets us know that it is between two.
+        self._between_batches, self._in_batch = self._in_batch, False
+
+    def end_epoch(self, logs: Mapping[Any, Any] | None) -> None:
+        if logs and self._evaluated_step == self._progress.step:
+            logs = {name: v for name, v in flattened(logs) if not self._repeats_evaluation(name)}
+        if logs:
+            self._keep(self._snapshotter(_WHOLE_EPOCH, EPOCH_LOGS, "mean"), logs, None)
+        self.place_at_finished_step()
+
+    def begin_evaluation(self, scope: Scope) -> None:
+        self._in_batch = self._between_batches = False
+        self.place()
+        self._scope = scope
+        with self._lock:
+            self._evaluation = next(_evaluation_groups)
+
+    def end_eval_batch(self, logs: Mapping[Any, Any] | None) -> None:
+        snapshotter = self._snapshotter(self._scope, BATCH_LOGS, "mean")
+        parts, size = snapshotter.take(logs) if logs else ([], None)
+        weight = self._weight(size, 1.0)
+        self._place(None, weight)
+        self._queue(None, parts, weight)
+
+    def end_evaluation(self, logs: Mapping[Any, Any] | None) -> None:
+        if logs:
+            self._keep(self._snapshotter(self._scope, EVALUATION_LOGS, "mean"), logs, None)
+        self._place(None, 1.0)
+        self._scope = _TRAINING
+        self._evaluated_step = self._progress.step
+        with self._lock:
+            self._evaluation = None
+        self.wake.set()
+
+    def take(self) -> Batch:
+        """Hands all that is queued to the background side, the unfinished block included."""
+        with self._lock:
+            blocks, self._blocks = list(self._blocks), deque()
+            entries, self._entries = self._entries, []
+            batch = Batch(blocks, *self._finished, self._evaluation)
+        if entries:
+            blocks.append(pack(entries, in_background=True))
+        return batch
+
+    def _repeats_evaluation(self, name: str) -> bool:
+        key = curve_key(name, _WHOLE_EPOCH)
+        return is_evaluation_key(key) and self._claims.knows(key)
+
+    def _next_step(self) -> int:
+        return self._progress.step + 1
+
+    def _snapshotter(self, scope: Scope, source: Source, reduce: str) -> Snapshotter:
+        snapshotter = self._snapshotters.get((scope, source, reduce))
+        if snapshotter is None:
+            snapshotter = Snapshotter(scope, source, reduce, self._claims, self._reporter)
+            self._snapshotters[scope, source, reduce] = snapshotter
+        return snapshotter
+
+    def _keep(self, snapshotter: Snapshotter, values: Mapping[Any, Any], weight: Any) -> None:
+        parts, size = snapshotter.take(values)
+        if parts:
+            self._unplaced.append((parts, self._weight(size if weight is None else weight, None)))
+
+    def _weight(self, given: Any, default: Any) -> Any:
+        try:
+            weight = as_scalar(given)
+            if is_tensor(weight):
+                return default if weight.is_cuda and cuda.capturing() else weight_part(weight)
+        except NotAScalarError:
+            self._reporter.report(
+                "weight",
+                f"A weight or batch_size was a {type(given).__name__} that is not one number, and "
+                "was ignored. Pass a number or a tensor of one value.",
+            )
+            return default
+        return default if weight is None else weight
+
+    def _place(self, step: int | None, batch_weight: Weight) -> None:
+        while self._unplaced:
+            try:
+                parts, weight = self._unplaced.popleft()
+            except IndexError:  # Another thread that logs was quicker.
+                return
+            self._queue(step, parts, batch_weight if weight is None else weight)
+
+    def _queue(
+        self, step: int | None, parts: list[Part], weight: Weight, finishes: bool = False
+    ) -> None:
+        """`step` is None for the number of updates completed, which an evaluation always is at."""
+        if isinstance(weight, tuple):
+            parts, weight = [*parts, weight], 1.0
+        now = time.time()
+        progress = self._progress
+        with self._lock:
+            group = self._evaluation
+            if step is None or group is not None:
+                step = progress.step
+            self._entries.append(((group or step, step, progress.epoch, now, weight), parts))
+            if finishes:
+                self._finished = (step, now)
+            if len(self._entries) >= BLOCK_ENTRIES and not cuda.capturing():
+                self._seal()
+
+    def _seal(self) -> None:
+        if len(self._blocks) >= MAX_BLOCKS:
+            self._blocks.popleft()
+            self._reporter.report(
+                "overflow",
+                f"{MAX_BLOCKS * BLOCK_ENTRIES:,} logging calls are waiting to be read from the "
+                f"device, so the oldest are being dropped, from step {self._progress.step} on. "
+                "Look for a hung stream.",
+            )
+        self._blocks.append(pack(self._entries, in_background=False))
+        self._entries = []
+        if len(self._blocks) >= _BLOCKS_THAT_WAKE:
+            self.wake.set()

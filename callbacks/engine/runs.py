@@ -1,0 +1,105 @@
+"""A run's identity, and the small file that lets a later process continue it."""
+
+import hashlib
+import itertools
+import json
+import re
+import secrets
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from ..rules.config import Config
+
+RECORD_VERSION = 1
+RECORD_FILE = "run.json"
+
+_DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
+
+
+@dataclass
+class Run:
+    id: str
+    name: str
+    step: int = 0
+    epoch: int = 0
+    trained: bool = False
+    finished: bool = False  # Its last fit reached `on_train_end`.
+    failed: bool = False
+    config: Config = field(default_factory=dict)
+    # What a writer needs to reopen the run, as JSON values.
+    notes: dict[str, Any] = field(default_factory=dict)
+    # The backend's own id, where the user or a sweep chose it.
+    backend_id: str | None = None
+
+    @classmethod
+    def new(cls) -> "Run":
+        run_id = secrets.token_hex(4)  # Not `random`: users seed that.
+        return cls(run_id, f"{time.strftime('%Y%m%d-%H%M%S')}-{run_id}")
+
+    @classmethod
+    def named(cls, name: str) -> "Run":
+        """The run that `name` means on a machine that has no record of it."""
+        default = _DEFAULT_NAME.fullmatch(name)
+        return cls(default[1] if default else hashlib.sha256(name.encode()).hexdigest()[:16], name)
+
+
+class Ledger:
+    """Keeps one record for each run, in the run's folder."""
+
+    def __init__(self, folder_of: Callable[[str], Path]) -> None:
+        self.folder_of = folder_of
+
+    def find(self, name: str) -> Run | None:
+        try:
+            record = json.loads((self.folder_of(name) / RECORD_FILE).read_text("utf-8"))
+            if record["version"] != RECORD_VERSION:
+                return None
+            return Run(**{part.name: record[part.name] for part in fields(Run)})
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+
+    def claim(self, run: Run, is_taken: Callable[[Path], bool] = lambda folder: False) -> Path:
+        """Returns the run's folder. If another run has its name, `run.name` gets a suffix."""
+        for attempt in itertools.count(1):
+            name = run.name if attempt == 1 else f"{run.name}-{attempt}"
+            folder = self.folder_of(name)
+            recorded = self.find(name)
+            if (recorded and recorded.id == run.id) or (not is_taken(folder) and _reserve(folder)):
+                break
+        run.name = name
+        try:
+            self.save(run)
+        except OSError:
+            if recorded is None:  # Or each retry would find its own empty record in the way.
+                (folder / RECORD_FILE).unlink(missing_ok=True)
+            raise
+        return folder
+
+    def save(self, run: Run) -> None:
+        record = {"version": RECORD_VERSION, **asdict(run)}
+        replace_file(self.folder_of(run.name) / RECORD_FILE, json.dumps(record, indent=1).encode())
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Writes a whole file, so that a reader or a crash never meets half of it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft = path.with_name(f".draft-{secrets.token_hex(4)}")
+    try:
+        draft.write_bytes(content)
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _reserve(folder: Path) -> bool:
+    if folder.is_file():
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        (folder / RECORD_FILE).touch(exist_ok=False)  # Atomic, for jobs that start together.
+    except FileExistsError:
+        return False
+    return True

@@ -1,0 +1,60 @@
+"""Windows: several steps become one point, which stands for all of them."""
+
+import numpy as np
+
+from ..rules.triggers import Trigger
+from .points import KEEPS_OWN_STEP, NO_POINTS, Points, in_step_order, join, split
+from .reduction import merge_steps
+
+# A finished step, and its time.
+Tick = tuple[int, float]
+
+
+class Windows:
+    """Closes a window at each step at which the trigger fires."""
+
+    def __init__(self, trigger: Trigger, step: int) -> None:
+        self._trigger = trigger
+        self._open = NO_POINTS
+        self._last_step = self._last_end = step
+
+    def add(self, points: Points, ticks: list[Tick], now: float, last: bool) -> Points:
+        """Returns the points that are ready to be written."""
+        # The previous end comes first, for values that arrive after their window has closed.
+        ends = [self._last_end]
+        fires = self._trigger.fires
+        ends += [step for step, when in ticks if fires(step, when)]
+        if ticks:
+            self._last_step = ticks[-1][0]
+        if self._last_step > ends[-1] and (last or (not ticks and fires(self._last_step, now))):
+            ends.append(self._last_step)
+        self._last_end = ends[-1]
+        if not len(points) and len(ends) == 1:
+            return NO_POINTS
+
+        results, steps = split(points, KEEPS_OWN_STEP[points["key"]])
+        steps = join(self._open, steps)
+        merged = merge_steps(steps, np.searchsorted(ends, steps["step"]))
+        closed, self._open = split(merged, merged["step"] <= self._last_end)
+        if (several := closed["steps"] > 1).any():
+            closed = closed.copy()
+            at_end = np.take(ends, np.searchsorted(ends, closed["step"][several]))
+            closed["step"][several] = closed["group"][several] = at_end
+        return in_step_order(join(closed, results))
+
+
+def widen(points: Points, limit: int) -> Points:
+    """Merges neighbouring steps until at most `limit` points are left, or one for each key."""
+    results, steps = split(points, KEEPS_OWN_STEP[points["key"]])
+    steps = _widen(steps, max(limit - len(results), limit // 2))
+    return in_step_order(join(steps, _widen(results, limit - len(steps))))
+
+
+def _widen(points: Points, limit: int) -> Points:
+    if len(points) <= limit:
+        return points
+    width, last_step = 1, int(points["step"].max())
+    while len(points) > limit and width <= last_step:
+        width *= 2
+        points = merge_steps(points, (points["step"] + width - 1) // width)
+    return points

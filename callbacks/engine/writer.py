@@ -1,0 +1,82 @@
+"""What a backend has to provide. It knows nothing of threads, windows or retries."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+
+from ..rules.config import Config
+from ..rules.modes import Mode
+from ..rules.problems import Reporter
+from ..rules.triggers import StepTrigger, Trigger
+from .progress import Location, Progress
+from .rows import Rows
+from .runs import Ledger, Run
+from .totals import Total
+
+
+@dataclass
+class Context:
+    """What a writer knows of the run that it writes."""
+
+    run: Run
+    progress: Progress
+    mode: Mode
+    close_timeout: float
+    reporter: Reporter
+    # The step from which training (re)starts, or None for a run opened for anything else.
+    first_step: int | None
+    totals: dict[str, Total] = field(default_factory=dict)
+
+
+class Writer(ABC):
+    """Writes one run. After `prepare`, each method is called on one background thread.
+
+    A method that raises is called again with the same arguments, and must not write twice.
+    """
+
+    wants_totals = False
+    # Seconds between calls of `refresh`.
+    refresh_interval: float | None = None
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.location: Location | None = None
+
+    def prepare(self) -> None:  # noqa: B027
+        """Runs on the caller's thread, for what needs the user, such as a login."""
+
+    def default_trigger(self) -> Trigger:
+        return StepTrigger(1)
+
+    @abstractmethod
+    def open(self) -> None: ...
+
+    def write_config(self, config: Config) -> None:  # noqa: B027
+        """Gets all of the run's hyperparameters, whenever they change."""
+
+    @abstractmethod
+    def write(self, rows: Rows) -> None: ...
+
+    def refresh(self) -> None:  # noqa: B027
+        """Also called when a fit ends while the run stays open."""
+
+    @abstractmethod
+    def close(self, error: BaseException | None) -> None: ...
+
+
+class Backend(ABC):
+    """A destination's own arguments. It can be pickled, and imports its library only to write."""
+
+    label: str
+    name: str | None = None
+    # Its closing words tell of the other destinations, so it closes after them.
+    closes_last = False
+
+    def mode(self) -> Mode:
+        """The mode that the backend's own environment variable asks for."""
+        return "online"
+
+    def ledger(self) -> Ledger | None:
+        return None
+
+    @abstractmethod
+    def writer(self, context: Context) -> Writer: ...

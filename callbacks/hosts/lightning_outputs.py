@@ -1,0 +1,62 @@
+"""The logs in what a Lightning step returns."""
+
+import dataclasses
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from ..rules.keys import BATCH_SIZE
+
+_MAX_DEPTH = 8
+
+
+def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
+    """Takes numbers and 0-d tensors, and passes over the rest: it often holds predictions."""
+    if type(outputs) is dict or isinstance(outputs, Mapping):
+        logs = _scalars(outputs, 0)
+        if isinstance(loss := outputs.get("loss"), Tensor) and loss.ndim and loss.numel() == 1:
+            logs["loss"] = loss
+    else:
+        logs = _scalars({"loss": outputs}, _MAX_DEPTH)
+    if BATCH_SIZE not in logs and (size := _batch_size(batch, 0)) is not None:
+        logs[BATCH_SIZE] = size
+    return logs
+
+
+def _scalars(outputs: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+    logs: dict[str, Any] = {}
+    for name, value in outputs.items():
+        if type(value) is Tensor or isinstance(value, Tensor):
+            if not value.ndim:
+                logs[name] = value
+        elif isinstance(value, numbers.Real | np.bool_):
+            logs[name] = value
+        elif isinstance(value, np.ndarray):
+            if not value.ndim and value.dtype.kind in "biuf":
+                logs[name] = value
+        elif isinstance(value, Mapping) and depth < _MAX_DEPTH:
+            logs |= {f"{name}/{k}": v for k, v in _scalars(value, depth + 1).items()}
+    return logs
+
+
+def _batch_size(batch: Any, depth: int) -> int | None:
+    """The length of the batch's first tensor."""
+    if isinstance(batch, Tensor | np.ndarray):
+        return len(batch) if batch.ndim else None
+    if isinstance(graphs := getattr(batch, "num_graphs", None), int):  # PyTorch Geometric
+        return graphs
+    if isinstance(batch, list | tuple):
+        parts: Any = batch
+    elif isinstance(batch, Mapping):
+        parts = batch.values()
+    elif dataclasses.is_dataclass(batch):
+        parts = (getattr(batch, field.name) for field in dataclasses.fields(batch))
+    else:
+        return None
+    for part in parts if depth < _MAX_DEPTH else ():
+        if (size := _batch_size(part, depth + 1)) is not None:
+            return size
+    return None

@@ -1,0 +1,298 @@
+"""`Model`: `fit` and `evaluate` for a plain `torch.nn.Module`."""
+
+import contextlib
+import functools
+import logging
+import os
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from ..core.callback import Callback, Logs
+from ..core.gate import host_of
+from ..core.members import as_members
+from ..destinations.stdout import StdoutCallback
+from ..engine.scalars import is_tensor, scalars_of
+from ..rules.ranks import current_rank
+
+
+class Model:
+    """Gives a `torch.nn.Module` the `model.fit` of Keras and Paddle. Lightning runs the loop.
+
+    Args:
+        net: The module to train. It is called with all but the last item of each batch.
+
+    Example:
+        model = Model(net)
+        model.prepare(optimizer, nn.CrossEntropyLoss(), metrics=accuracy)
+        model.fit(train_dataset, eval_dataset, batch_size=64, epochs=5, callbacks=suite)
+    """
+
+    def __init__(self, net: Any) -> None:
+        import torch
+
+        if not isinstance(net, torch.nn.Module):
+            raise TypeError(f"Model takes a torch.nn.Module, and got a {type(net).__name__}.")
+        self.net = net
+        self._optimizer: Any = None
+        self._loss: Callable[..., Any] | None = None
+        self._metrics: dict[str, Any] = {}
+
+    def prepare(
+        self, optimizer: Any = None, loss: Callable[..., Any] | None = None, metrics: Any = None
+    ) -> None:
+        """Sets what `fit` and `evaluate` use.
+
+        Args:
+            optimizer: A torch optimizer over the net's parameters. `evaluate` needs none.
+            loss: A function `(outputs, targets)` that returns the batch's mean loss.
+            metrics: Functions `(outputs, targets)` or torchmetrics objects: one, a list, or a dict
+                that names them.
+        """
+        if optimizer is not None and not hasattr(optimizer, "param_groups"):
+            raise TypeError(
+                f"optimizer={optimizer!r} is not a torch optimizer. "
+                "Pass one such as torch.optim.Adam(net.parameters())."
+            )
+        if loss is not None:
+            _check_callable("loss", loss)
+        self._optimizer, self._loss, self._metrics = optimizer, loss, _named_metrics(metrics)
+
+    def fit(
+        self,
+        train_data: Any,
+        eval_data: Any = None,
+        batch_size: int = 32,
+        epochs: int = 1,
+        callbacks: Any = None,
+        *,
+        shuffle: bool = True,
+        num_workers: int = 0,
+        ckpt_path: str | os.PathLike[str] | None = None,
+        **trainer_options: Any,
+    ) -> None:
+        """Trains the net, and evaluates it after each epoch.
+
+        Args:
+            train_data: A dataset of `(*inputs, target)`, or a loader of such batches.
+            eval_data: The same, or a dict that names several.
+            batch_size: For datasets. A loader keeps its own, as it keeps its order and workers.
+            epochs: The number of passes over `train_data`.
+            callbacks: One callback or a list. Lightning's own may be among them.
+                The default is a `StdoutCallback`; an empty list prints nothing.
+            shuffle: Whether to shuffle a training dataset in each epoch.
+            num_workers: The number of processes that load a dataset.
+            ckpt_path: A Lightning checkpoint to resume from.
+            **trainer_options: For `lightning.Trainer`, such as `precision`, `accelerator`,
+                `accumulate_grad_batches`, `gradient_clip_val` or `max_steps`.
+        """
+        if self._optimizer is None or self._loss is None:
+            raise RuntimeError(
+                "fit() needs an optimizer and a loss. Call prepare(optimizer, loss)."
+            )
+        _check_positive("epochs", epochs)
+        if "max_epochs" in trainer_options:
+            raise TypeError("fit() takes the number of epochs as epochs=, not as max_epochs=.")
+        train_loader = _loader("train_data", train_data, batch_size, num_workers, shuffle)
+        eval_loaders = (
+            None if eval_data is None else _eval_loaders(eval_data, batch_size, num_workers)
+        )
+        settings = {
+            "batch_size": getattr(train_loader, "batch_size", None),
+            "epochs": epochs,
+            "loss": _name_of(self._loss),
+            "optimizer": {
+                "name": type(self._optimizer).__name__,
+                **_optimizer_settings(self._optimizer),
+            },
+            **{k: v for k, v in trainer_options.items() if isinstance(v, str | int | float)},
+        }
+        options = {"max_epochs": epochs, **trainer_options}
+        if eval_loaders is None:
+            options["limit_val_batches"] = 0
+        with self._trainer(callbacks, [], settings, options) as (trainer, module):
+            # Lightning keeps the mode that it finds. A part frozen in eval mode stays so.
+            if not self.net.training:
+                self.net.train()
+            trainer.fit(module, train_loader, eval_loaders, ckpt_path=ckpt_path)
+
+    def evaluate(
+        self,
+        eval_data: Any,
+        batch_size: int = 32,
+        callbacks: Any = None,
+        *,
+        phase: str = "eval",
+        num_workers: int = 0,
+        **trainer_options: Any,
+    ) -> dict[str, float]:
+        """Returns the loss and the metrics over all of `eval_data`, and logs them.
+
+        With the callbacks of an earlier `fit`, the values join that run at its last step.
+        `phase="test"` writes them as `test/<name>`. The other arguments are those of `fit`.
+        """
+        if self._loss is None and not self._metrics:
+            raise RuntimeError("evaluate() needs a loss or a metric. Call prepare(loss=...) first.")
+        if phase not in ("eval", "test"):
+            raise ValueError(f'phase={phase!r} is not known. Use "eval" or "test".')
+        loaders, results = _eval_loaders(eval_data, batch_size, num_workers), _Results()
+        with self._trainer(callbacks, [results], {}, trainer_options) as (trainer, module):
+            (trainer.test if phase == "test" else trainer.validate)(module, loaders, verbose=False)
+        scalars = scalars_of(results.values, lambda name, why: None)
+        return {name: value.item() if is_tensor(value) else value for name, value in scalars}
+
+    @contextlib.contextmanager
+    def _trainer(
+        self,
+        callbacks: Any,
+        ours: list[Callback],
+        settings: dict[str, Any],
+        options: dict[str, Any],
+    ) -> Iterator[tuple[Any, Any]]:
+        import lightning.pytorch as lightning
+
+        from .model_module import Supervised
+
+        given = [StdoutCallback()] if callbacks is None else callbacks
+        given = (
+            list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+        )
+        theirs = [callback for callback in given if host_of(callback) is not None]
+
+        def has(kind: type) -> bool:
+            return any(isinstance(callback, kind) for callback in theirs)
+
+        several_processes = "strategy" in options or current_rank()[1] > 1
+        defaults: dict[str, Any] = {
+            "devices": "auto" if several_processes else 1,
+            "logger": False,
+            "num_sanity_val_steps": 0,
+            "enable_model_summary": False,
+            "enable_progress_bar": has(lightning.callbacks.ProgressBar),
+            "enable_checkpointing": has(lightning.callbacks.Checkpoint),
+        }
+        module = Supervised(
+            self.net, self._optimizer, self._loss, self._metrics, settings, bool(theirs)
+        )
+        everyone: list[Any] = [*as_members(given), *ours, *theirs]
+        with _quiet_lightning():
+            try:
+                yield lightning.Trainer(callbacks=everyone, **(defaults | options)), module
+            except SystemExit as stop:
+                # Lightning turns Ctrl-C into an exit, which would also end a prompt's session.
+                if isinstance(stop.__context__, KeyboardInterrupt):
+                    raise stop.__context__ from None
+                raise
+
+
+class _Results(Callback):
+    def __init__(self) -> None:
+        self.values: dict[str, Any] = {}
+        self._prefix = ""
+
+    def on_eval_begin(self, logs: Logs | None = None) -> None:
+        self._prefix = f"{logs['name']}/" if logs and "name" in logs else ""
+
+    def on_eval_end(self, logs: Logs | None = None) -> None:
+        self.values |= {self._prefix + name: value for name, value in (logs or {}).items()}
+
+
+@contextlib.contextmanager
+def _quiet_lightning() -> Iterator[None]:
+    """Hides advice about a Trainer that the user never made."""
+    logger = logging.getLogger("lightning.pytorch.utilities.rank_zero")
+    loggers = {
+        log: log.level
+        for log in (logger, logging.getLogger("lightning.fabric.utilities.rank_zero"))
+    }
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec)")
+        try:
+            for log in loggers:
+                log.setLevel(logging.WARNING)
+            yield
+        finally:
+            for log, level in loggers.items():
+                log.setLevel(level)
+
+
+def _loader(argument: str, data: Any, batch_size: int, num_workers: int, shuffle: bool) -> Any:
+    from torch.utils.data import DataLoader, IterableDataset
+
+    _check_positive("batch_size", batch_size)
+    if isinstance(data, IterableDataset):
+        return DataLoader(data, batch_size, num_workers=num_workers)
+    if isinstance(data, Mapping | str) or not (
+        isinstance(data, Iterable) or hasattr(data, "__getitem__")
+    ):
+        raise TypeError(f"{argument} is a {type(data).__name__}. Pass a dataset or a loader.")
+    if isinstance(data, tuple) and all(hasattr(part, "shape") for part in data):
+        raise TypeError(f"{argument} is a tuple of arrays. Pass TensorDataset(inputs, targets).")
+    if not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
+        return data
+    if len(data) == 0:
+        raise ValueError(f"{argument} is empty. Pass a dataset with at least one example.")
+    return DataLoader(data, batch_size, shuffle=shuffle, num_workers=num_workers)
+
+
+def _eval_loaders(data: Any, batch_size: int, num_workers: int) -> Any:
+    if not isinstance(data, Mapping):
+        return _loader("eval_data", data, batch_size, num_workers, shuffle=False)
+    return {
+        name: _loader(f"eval_data[{name!r}]", part, batch_size, num_workers, shuffle=False)
+        for name, part in data.items()
+    }
+
+
+def _named_metrics(metrics: Any) -> dict[str, Any]:
+    if metrics is None:
+        return {}
+    if hasattr(metrics, "items"):  # A dict, or a torchmetrics MetricCollection.
+        pairs = [(str(name), metric) for name, metric in metrics.items()]
+    else:
+        pairs = [
+            (_name_of(m), m) for m in (metrics if isinstance(metrics, list | tuple) else [metrics])
+        ]
+    named: dict[str, Any] = {}
+    for name, metric in pairs:
+        _check_callable("A metric", metric)
+        if name in (*named, "loss", "batch_size"):
+            raise ValueError(
+                f"The metric name {name!r} is taken. Name the metrics in a dict, as in "
+                'metrics={"top1": ..., "top5": ...}.'
+            )
+        named[name] = metric
+    return named
+
+
+def _name_of(function: Any) -> str:
+    while isinstance(function, functools.partial):
+        function = function.func
+    name = getattr(function, "__name__", type(function).__name__)
+    snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
+    return "metric" if name == "<lambda>" else snake_case
+
+
+def _optimizer_settings(optimizer: Any) -> dict[str, Any]:
+    """Those of its first group that are not switched off."""
+    group = optimizer.param_groups[0]
+    return {
+        k: group[k]
+        for k in getattr(optimizer, "defaults", ())
+        if group.get(k) is not None and group[k] is not False
+    }
+
+
+def _check_callable(what: str, value: Any) -> None:
+    if isinstance(value, type):
+        raise TypeError(
+            f"{what} is the class {value.__name__}. Pass an instance: {value.__name__}()."
+        )
+    if not callable(value):
+        raise TypeError(f"{what} must be a function of (outputs, targets), and is {value!r}.")
+
+
+def _check_positive(argument: str, value: Any) -> None:
+    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
+        raise ValueError(f"{argument}={value!r} is not a whole number above zero.")

@@ -1,0 +1,1 @@
+"""The rules that every part shares: keys, triggers, modes, hyperparameters and warnings."""

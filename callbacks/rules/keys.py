@@ -1,0 +1,100 @@
+"""How a name in a logs dict becomes the key of a curve."""
+
+import fnmatch
+import re
+from collections.abc import Iterable
+from typing import NamedTuple
+
+REDUCTIONS = ("mean", "sum", "min", "max", "last")
+BATCH_SIZE = "batch_size"
+LOWEST, HIGHEST = "min/", "max/"
+
+_PHASE_WORD = re.compile(r"(train|validation|valid|val|eval|test)[_/](.+)", re.DOTALL)
+
+
+class Scope(NamedTuple):
+    """Where the loop is when a value is logged."""
+
+    phase: str = "train"
+    dataset: str | None = None
+    whole_epoch: bool = False
+
+
+def split_phase(name: str) -> tuple[str | None, str]:
+    """Returns the phase that a name's leading word selects, if any, and the rest."""
+    match = _PHASE_WORD.fullmatch(name)
+    if match is None:
+        return None, name
+    word, rest = match.groups()
+    return word if word in ("train", "test") else "eval", rest
+
+
+def bare_name(name: str, phase: str) -> str:
+    """Drops a leading word that only repeats the current phase."""
+    selected, rest = split_phase(name)
+    return rest if selected == phase else name
+
+
+def curve_key(name: str, scope: Scope) -> str:
+    """Returns the key that every backend shows for `name`."""
+    selected, rest = split_phase(name)
+    phase = selected or scope.phase
+    if phase == "train":
+        key = rest if selected is None and "/" in rest else f"train/{rest}"
+        if scope.whole_epoch and not key.endswith("_epoch"):
+            key += "_epoch"
+    elif scope.dataset is None or rest.startswith(f"{scope.dataset}/"):
+        key = f"{phase}/{rest}"
+    else:
+        key = f"{phase}/{scope.dataset}/{rest}"
+    return encodable(key)
+
+
+def is_evaluation_key(key: str) -> bool:
+    return key.startswith(("eval/", "test/"))
+
+
+def keeps_own_step(key: str) -> bool:
+    """Whether the key's values are results, which no window may merge."""
+    return is_evaluation_key(key) or key.endswith("_epoch")
+
+
+def encodable(text: str, encoding: str = "utf-8") -> str:
+    """Escapes what the encoding cannot hold, such as the lone surrogates of a file name."""
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+class KeyFilter:
+    """A destination's `include` and `exclude` patterns."""
+
+    def __init__(
+        self, include: str | Iterable[str] | None, exclude: str | Iterable[str] | None
+    ) -> None:
+        self._include = None if include is None else _patterns("include", include)
+        self._exclude = () if exclude is None else _patterns("exclude", exclude)
+
+    @property
+    def passes_all(self) -> bool:
+        return self._include is None and not self._exclude
+
+    def passes(self, key: str) -> bool:
+        return (self._include is None or _matches(key, self._include)) and not self.excludes(key)
+
+    def excludes(self, key: str) -> bool:
+        return _matches(key, self._exclude)
+
+
+def _matches(key: str, patterns: tuple[str, ...]) -> bool:
+    return any(key == pattern or fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
+
+
+def _patterns(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    patterns = (
+        tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
+    )
+    if not all(isinstance(pattern, str) for pattern in patterns):
+        raise TypeError(
+            f"{argument}={given!r} is not a glob pattern or a list of them. "
+            f'Pass text, such as {argument}=["train/*"].'
+        )
+    return patterns

@@ -1,0 +1,61 @@
+"""How logging tells the user that something went wrong."""
+
+import contextlib
+import sys
+import warnings
+from collections import deque
+from collections.abc import Hashable
+
+
+class LoggingWarning(UserWarning):
+    """A value could not be logged, or a backend failed. Training goes on."""
+
+
+class LoggingError(RuntimeError):
+    """Raised in the training thread in place of a `LoggingWarning`, under `strict=True`."""
+
+
+def warn(message: str) -> None:
+    """Shows a warning from any thread, and never raises."""
+    try:
+        # No registry: a second fit in this process must hear of the same problem again.
+        warnings.warn_explicit(message, LoggingWarning, "callbacks", 0, module="callbacks")
+    except Exception:  # A filter made it an error, or stderr is closed.
+        with contextlib.suppress(Exception):
+            print(f"LoggingWarning: {message}", file=sys.stderr)
+
+
+class Reporter:
+    """Reports each problem once: as a warning, or when strict as an error kept for later."""
+
+    def __init__(self, strict: bool = False, errors: deque[LoggingError] | None = None) -> None:
+        self.strict = strict
+        self.errors: deque[LoggingError] = deque() if errors is None else errors
+        self._reported: set[Hashable] = set()
+
+    def report(self, topic: Hashable, message: str, cause: BaseException | None = None) -> None:
+        if topic in self._reported:
+            return
+        self._reported.add(topic)
+        if self.strict:
+            error = LoggingError(message)
+            error.__cause__ = cause
+            self.errors.append(error)
+        else:
+            warn(message)
+
+    def raise_pending(self) -> None:
+        """Raises the first kept error, in the calling thread. Any others become warnings."""
+        if self.errors:
+            first = self.errors.popleft()
+            self.warn_pending()
+            raise first
+
+    def warn_pending(self) -> None:
+        while self.errors:
+            warn(str(self.errors.popleft()))
+
+
+def describe(error: BaseException) -> str:
+    text = str(error).strip().rstrip(".")
+    return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -1,0 +1,25 @@
+"""Which of a job's processes this one is."""
+
+import os
+import sys
+
+
+def current_rank() -> tuple[int, int]:
+    """Returns the global rank and the world size as they are now, never as at import."""
+    distributed = sys.modules.get("torch.distributed")
+    if distributed is not None and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    rank = _number("RANK")
+    return rank, max(_number("WORLD_SIZE"), rank + 1)
+
+
+def may_be_rank_zero() -> bool:
+    """The answer before a host has set its processes up, when only the launcher knows."""
+    return current_rank()[0] == 0 and not any(
+        _number(name) for name in ("LOCAL_RANK", "NODE_RANK", "SLURM_PROCID")
+    )
+
+
+def _number(variable: str) -> int:
+    text = os.environ.get(variable, "").strip()
+    return int(text) if text.isdecimal() else 0

@@ -1,0 +1,63 @@
+"""The meaning of `every=`: a number of steps, or a duration."""
+
+import numbers
+import re
+from abc import ABC, abstractmethod
+
+_DURATION = re.compile(r"\s*(\d+(?:\.\d*)?|\.\d+)\s*(ms|s|m|min|h)\s*")
+_SECONDS = {"ms": 0.001, "s": 1.0, "m": 60.0, "min": 60.0, "h": 3600.0}
+
+
+class Trigger(ABC):
+    """Decides at which steps something is due. The time is passed in, so tests never sleep."""
+
+    @abstractmethod
+    def fires(self, step: int, now: float) -> bool:
+        """Called for each step in order, and again for the last step while no other comes."""
+
+    @staticmethod
+    def parse(every: int | str) -> "Trigger":
+        expected = 'a number of steps, such as every=50, or a duration, such as every="30s"'
+        if isinstance(every, str):
+            match = _DURATION.fullmatch(every)
+            if match is None or float(match[1]) == 0:
+                raise ValueError(
+                    f"every={every!r} is not a duration above zero in ms, s, m or h. "
+                    f"Pass {expected}."
+                )
+            return TimeTrigger(float(match[1]) * _SECONDS[match[2]])
+        if isinstance(every, bool) or not isinstance(every, numbers.Integral):
+            raise TypeError(f"every={every!r} is a {type(every).__name__}. Pass {expected}.")
+        if every < 1:
+            raise ValueError(f"every={every} is below 1. Pass {expected}.")
+        return StepTrigger(int(every))
+
+
+class StepTrigger(Trigger):
+    """Fires at multiples of `steps`, so a resumed run keeps the same windows."""
+
+    def __init__(self, steps: int) -> None:
+        self.steps = steps
+
+    def fires(self, step: int, now: float) -> bool:
+        return step % self.steps == 0
+
+
+class TimeTrigger(Trigger):
+    """Fires once `seconds` have passed since it last fired, or since its first step."""
+
+    def __init__(self, seconds: float) -> None:
+        self.seconds = seconds
+        self._since: float | None = None
+
+    def fires(self, step: int, now: float) -> bool:
+        if self._since is None:
+            self._since = now
+        # abs(): a wall clock that is set back must not hold a window open for that long.
+        if abs(now - self._since) < self.seconds:
+            return False
+        self._since = now
+        return True
+
+    def restart(self, now: float) -> None:
+        self._since = now

@@ -1,0 +1,1 @@
+"""One folder for each backend. Importing one loads no backend library."""

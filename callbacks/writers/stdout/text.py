@@ -1,0 +1,102 @@
+"""Numbers, rows and the closing summary as plain text."""
+
+import math
+from collections.abc import Iterable
+
+from ...engine.progress import Location
+from ...engine.rows import Row
+from ...engine.totals import Total
+from ...rules.keys import HIGHEST, LOWEST, is_evaluation_key
+
+_SUMMARY_KEYS = 40
+
+
+def printable(text: str) -> str:
+    """Shows control characters, so that a user's text cannot break a line or move the cursor."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def number(value: float) -> str:
+    if isinstance(value, int):
+        return str(value)
+    return f"{value:.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 10:
+        return f"{seconds:.1f}s"
+    minutes, rest = divmod(round(seconds), 60)
+    hours, minutes = divmod(minutes, 60)
+    return (
+        f"{hours}h{minutes:02d}m" if hours else f"{minutes}m{rest:02d}s" if minutes else f"{rest}s"
+    )
+
+
+def position(step: int, total: int | None, epoch: int) -> str:
+    return f"step {step}{f'/{total}' if total else ''}  epoch {epoch}"
+
+
+def speed(rate: float | None, step: int, total: int | None) -> str:
+    if not rate or not math.isfinite(rate):
+        return ""
+    text = (
+        f"{rate:.0f} steps/s"
+        if rate >= 100
+        else f"{rate:.3g} steps/s"
+        if rate >= 1
+        else f"{1 / rate:.3g} s/step"
+    )
+    return f"{text}  {duration((total - step) / rate)} left" if total and step < total else text
+
+
+def losses_first(keys: Iterable[str]) -> list[str]:
+    return sorted(keys, key=lambda key: (is_evaluation_key(key), not key.endswith("/loss")))
+
+
+def with_ranges(values: dict[str, float]) -> dict[str, tuple[float, float | None, float | None]]:
+    """Puts each window's min and max with its mean."""
+    return {
+        key: (values[key], values.get(LOWEST + key), values.get(HIGHEST + key))
+        for key in losses_first(values)
+        if not (key.startswith((LOWEST, HIGHEST)) and key.partition("/")[2] in values)
+    }
+
+
+def row_line(row: Row, total: int | None, pace: str = "") -> str:
+    cells = []
+    for key, (value, low, high) in with_ranges(row.values).items():
+        cell = f"{printable(key)}={number(value)}"
+        if (low, high) not in ((None, None), (value, value)):
+            ends = ("" if end is None else number(end) for end in (low, high))
+            cell += f" [{', '.join(ends)}]"
+        cells.append(cell)
+    parts = (position(row.step, total, row.epoch), "  ".join(cells), pace)
+    return " | ".join(part for part in parts if part)
+
+
+def totals_table(totals: dict[str, Total]) -> list[str]:
+    if not totals:
+        return []
+    # Results come first, so that a long list cannot crowd them out.
+    keys = sorted(losses_first(totals), key=lambda key: not is_evaluation_key(key))[:_SUMMARY_KEYS]
+    cells = [("", "last", "min", "max")]
+    cells += [(printable(key), *map(number, totals[key])) for key in losses_first(keys)]  # type: ignore[misc]
+    widths = [max(len(row[column]) for row in cells) for column in range(4)]
+    lines = [
+        "  ".join(["", row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])])
+        for row in cells
+    ]
+    if len(totals) > len(keys):
+        lines.append(f"  and {len(totals) - len(keys)} more keys")
+    return lines
+
+
+def location_lines(locations: list[Location]) -> list[str]:
+    lines = []
+    for label, where, command in locations:
+        lines.append(printable(f"{label}: {where}"))
+        if command:
+            lines.append(printable(f"  {command}"))
+    return lines

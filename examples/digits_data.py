@@ -1,0 +1,35 @@
+"""The data and the net that the examples share.
+
+The data is scikit-learn's copy of the UCI Optical Recognition of Handwritten Digits set, by
+E. Alpaydin and C. Kaynak: 1,797 pictures of 8 by 8 pixels.
+"""
+
+import torch
+from sklearn.datasets import load_digits
+from torch import nn
+from torch.utils.data import Dataset, TensorDataset, random_split
+
+
+def load_splits() -> list[Dataset]:
+    """Returns the training set and the evaluation set."""
+    digits = load_digits()
+    images = torch.tensor(digits.images, dtype=torch.float32).unsqueeze(1) / 16
+    dataset = TensorDataset(images, torch.tensor(digits.target))
+    return list(random_split(dataset, [0.8, 0.2], torch.Generator().manual_seed(0)))
+
+
+def conv_net() -> nn.Module:
+    torch.manual_seed(0)
+    return nn.Sequential(
+        nn.Conv2d(1, 16, 3, padding=1),
+        nn.ReLU(),
+        nn.Conv2d(16, 32, 3, padding=1),
+        nn.ReLU(),
+        nn.MaxPool2d(2),
+        nn.Flatten(),
+        nn.Linear(32 * 4 * 4, 10),
+    )
+
+
+def accuracy(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    return (outputs.argmax(dim=1) == targets).float().mean()
