@@ -30,6 +30,8 @@ def receive(callback: Callback, name: str, args: tuple[Any, ...], kwargs: dict[s
     trainer, driver = args[0], callback._driver
     adapter = None if driver is None else driver.host
     if not isinstance(adapter, Adapter) or adapter.trainer is not trainer:
+        if name != "setup" and not hasattr(Adapter, name):
+            return
         adapter = Adapter(trainer)
         if name not in _HOOKS_OUTSIDE_A_RUN:
             adapter.attach()

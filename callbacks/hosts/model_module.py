@@ -125,6 +125,14 @@ def _described(value: Any) -> str:
 
 
 def _fresh(metric: Metric) -> Metric:
-    metric = copy.deepcopy(metric)
+    # A metric that has been used may hold tensors with a graph, which cannot be copied.
+    detached = {
+        id(tensor): tensor.detach().clone()
+        for part in metric.modules()
+        for value in vars(part).values()
+        for tensor in (value if isinstance(value, list | tuple) else [value])
+        if isinstance(tensor, torch.Tensor) and not tensor.is_leaf
+    }
+    metric = copy.deepcopy(metric, detached)
     metric.reset()
     return metric

@@ -1,0 +1,88 @@
+import os
+import socket
+import sys
+import tempfile
+import warnings
+
+import pytest
+import torch
+from hypothesis import settings
+
+import callbacks
+from callbacks.core import running
+from callbacks.engine import shutdown
+from tests.support.wandb_server import WandbServer
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+torch.set_num_threads(1)
+
+
+@pytest.fixture(scope="session")
+def refusing_url():
+    """A port that is ours, and on which nothing listens."""
+    with socket.socket() as reserved:
+        reserved.bind(("127.0.0.1", 0))
+        yield f"http://127.0.0.1:{reserved.getsockname()[1]}"
+
+
+@pytest.fixture(autouse=True)
+def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
+    """Each test has its own folder and home, no account, no telemetry and no server."""
+    for name in list(os.environ):
+        if name.startswith(("WANDB_", "CALLBACKS_", "SLURM_")) or name.lower().endswith("_proxy"):
+            monkeypatch.delenv(name)
+    home = tmp_path_factory.mktemp("home")
+    for name, value in {
+        "HOME": home,
+        "NETRC": home / ".netrc",
+        "OMP_NUM_THREADS": 1,
+        "WANDB_BASE_URL": refusing_url,
+        "WANDB_ERROR_REPORTING": "false",
+        "WANDB_X_DISABLE_STATS": "true",
+        "WANDB_X_DISABLE_MACHINE_INFO": "true",
+        "WANDB_CONSOLE": "off",
+    }.items():
+        monkeypatch.setenv(name, str(value))
+    monkeypatch.setattr(tempfile, "tempdir", str(home))
+    monkeypatch.chdir(tmp_path)
+    environment = dict(os.environ)
+    yield
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        shutdown._close_all()
+    running.take_waiting_config()
+    if "wandb" in sys.modules:
+        sys.modules["wandb"].teardown()  # It reads the environment once.
+    os.environ.clear()
+    os.environ.update(environment)
+
+
+@pytest.fixture(autouse=True)
+def warned():
+    """The LoggingWarnings so far, from any thread. A test fails if it never looks at them."""
+
+    class Warned:
+        seen = 0
+
+        def __call__(self):
+            found = [str(w.message) for w in caught if w.category is callbacks.LoggingWarning]
+            fresh, self.seen = found[self.seen :], len(found)
+            return fresh
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        take = Warned()
+        yield take
+        assert take() == []
+
+
+@pytest.fixture
+def wandb_server(monkeypatch):
+    with WandbServer() as server:
+        monkeypatch.setenv("WANDB_BASE_URL", server.url)
+        monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+        yield server
+        server.status = 200
+        if "wandb" in sys.modules:
+            sys.modules["wandb"].teardown()

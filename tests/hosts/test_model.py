@@ -1,0 +1,149 @@
+import lightning.pytorch as pl
+import pytest
+import torch
+import torchmetrics
+from torch.utils.data import TensorDataset
+
+import callbacks
+from tests.support.loops import HookLog, Memory
+
+INPUTS = torch.randn(50, 4, generator=torch.Generator().manual_seed(0))
+TARGETS = (INPUTS[:, 0] + INPUTS[:, 1] ** 2 > 1).long()
+DATA = TensorDataset(INPUTS, TARGETS)
+
+
+def accuracy(outputs, targets):
+    return (outputs.argmax(1) == targets).float().mean()
+
+
+def prepared(metrics=None, lr=0.1):
+    torch.manual_seed(0)
+    model = callbacks.Model(torch.nn.Linear(4, 2))
+    model.prepare(torch.optim.SGD(model.net.parameters(), lr), torch.nn.CrossEntropyLoss(), metrics)
+    return model
+
+
+def test_fit_takes_datasets_and_one_callback_and_trains():
+    model, memory = prepared(accuracy), Memory()
+    model.fit(DATA, DATA, batch_size=16, epochs=5, callbacks=memory)
+    assert [step for step, _ in memory.curves["eval/accuracy"]] == [4, 8, 12, 16, 20]
+    assert memory.curves["eval/loss"][-1][1] < memory.curves["eval/loss"][0][1]
+    wanted = {"batch_size": 16, "epochs": 5, "optimizer/name": "SGD", "optimizer/lr": 0.1}
+    assert wanted.items() <= memory.config.items()
+
+
+def test_evaluate_returns_the_means_over_all_examples():
+    model = prepared([accuracy])
+    outputs = model.net(INPUTS)
+    loss = torch.nn.functional.cross_entropy(outputs, TARGETS)
+    expected = {"loss": loss.item(), "accuracy": accuracy(outputs, TARGETS).item()}
+    assert model.evaluate(DATA, batch_size=16, callbacks=[]) == pytest.approx(expected)
+
+
+def test_a_torchmetrics_object_is_computed_over_each_whole_set():
+    metric = torchmetrics.AUROC("multiclass", num_classes=2)
+    model, memory = prepared({"auc": metric}, lr=0.0), Memory()
+    sets = {"head": TensorDataset(*DATA[:30]), "all": DATA}
+    model.fit(DATA, sets, batch_size=25, epochs=2, callbacks=memory, shuffle=False)
+
+    def auc(part):
+        return pytest.approx(metric(model.net(INPUTS[part]), TARGETS[part]).item())
+
+    assert memory.curves["eval/head/auc"] == [(2, auc(slice(30))), (4, auc(slice(30)))]
+    whole = [(2, auc(slice(50))), (4, auc(slice(50)))]
+    assert memory.curves["eval/all/auc"] == memory.curves["train/auc_epoch"] == whole
+    assert memory.curves["train/auc"][1] == (2, auc(slice(25, 50)))
+    assert model.evaluate(sets, callbacks=[])["head/auc"] == auc(slice(30))
+
+
+def test_a_metric_collection_keeps_its_names():
+    collection = torchmetrics.MetricCollection(
+        {"f1": torchmetrics.F1Score("multiclass", num_classes=2)}
+    )
+    assert prepared(collection).evaluate(DATA, callbacks=[]).keys() == {"loss", "f1"}
+
+
+def test_a_metric_that_is_no_number_gives_a_warning(warned):
+    memory = Memory()
+    prepared({"errors": lambda outputs, targets: outputs[:, 0]}).fit(DATA, callbacks=memory)
+    assert memory.curves.keys() == {"train/loss", "train/lr"}
+    assert ["'errors' was not logged" in message for message in warned()] == [True]
+
+
+def test_the_test_phase_has_its_own_keys():
+    model, memory, log = prepared(accuracy), Memory(), HookLog()
+    model.fit(DATA, batch_size=25, callbacks=memory)
+    results = model.evaluate(DATA, callbacks=[memory, log], phase="test")
+    assert memory.curves["test/loss"] == [(2, pytest.approx(results["loss"]))]
+    assert log.arguments("eval_begin") == [
+        ({"phase": "test", "steps": 2, "metrics": ["loss", "accuracy"]},)
+    ]
+
+
+def test_trainer_options_reach_lightning():
+    model, memory = prepared(), Memory()
+    before = torch.nn.utils.parameters_to_vector(model.net.parameters())
+    options = {"gradient_clip_val": 0.01, "accumulate_grad_batches": 5, "precision": "bf16-mixed"}
+    model.fit(DATA, batch_size=10, callbacks=memory, **options)
+    change = torch.nn.utils.parameters_to_vector(model.net.parameters()) - before
+    assert change.norm().item() == pytest.approx(0.1 * 0.01, rel=1e-2)
+    assert len(memory.curves["train/loss"]) == 1
+    assert memory.config["precision"] == "bf16-mixed"
+
+
+def test_lightnings_own_callbacks_can_stop_save_and_resume():
+    memory = Memory()
+    stopper = pl.callbacks.EarlyStopping("eval/loss", patience=1)
+    saver = pl.callbacks.ModelCheckpoint("saved", "last")
+    prepared(lr=0.0).fit(DATA, DATA, batch_size=25, epochs=9, callbacks=[memory, stopper, saver])
+    prepared().fit(DATA, batch_size=25, epochs=3, callbacks=memory, ckpt_path="saved/last.ckpt")
+    assert [step for step, _ in memory.curves["train/loss"]] == [1, 2, 3, 4, 5, 6]
+
+
+def test_the_default_prints_progress_and_nothing_of_lightnings(capfd, tmp_path):
+    prepared().fit(DATA)
+    out, err = capfd.readouterr()
+    assert "finished at step 2" in out
+    assert err == ""
+    assert list(tmp_path.iterdir()) == []
+
+
+def test_ctrl_c_stays_a_keyboard_interrupt():
+    class Interrupts(callbacks.Callback):
+        def on_update(self):
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        prepared().fit(DATA, callbacks=Interrupts())
+
+
+def test_a_net_left_in_eval_mode_is_trained_in_training_mode():
+    model, modes = prepared(), []
+    model.net.eval().register_forward_hook(lambda net, *_: modes.append(net.training))
+    model.fit(DATA, DATA, batch_size=50, epochs=2, callbacks=[])
+    assert modes == [True, False, True, False]
+
+
+@pytest.mark.parametrize(
+    ("call", "error", "words"),
+    [
+        (lambda: callbacks.Model(len), TypeError, "torch.nn.Module"),
+        (lambda: callbacks.Model(torch.nn.Identity()).fit(DATA), RuntimeError, "prepare"),
+        (lambda: callbacks.Model(torch.nn.Identity()).evaluate(DATA), RuntimeError, "prepare"),
+        (lambda: prepared().prepare("adam", accuracy), TypeError, "torch optimizer"),
+        (lambda: prepared().prepare(None, torch.nn.MSELoss), TypeError, r"MSELoss\(\)"),
+        (lambda: prepared("accuracy"), TypeError, "function of"),
+        (lambda: prepared([accuracy, accuracy]), ValueError, "in a dict"),
+        (lambda: prepared().fit(DATA, epochs=0), ValueError, "epochs=0"),
+        (lambda: prepared().fit(DATA, max_epochs=2), TypeError, "epochs="),
+        (lambda: prepared().fit(DATA, batch_size=0.5), ValueError, "batch_size"),
+        (lambda: prepared().fit([]), ValueError, "empty"),
+        (lambda: prepared().fit((INPUTS, TARGETS)), TypeError, "TensorDataset"),
+        (lambda: prepared().fit([{"x": INPUTS[0]}]), TypeError, r"\(inputs, targets\)"),
+        (lambda: prepared().fit(DATA, callbacks=[print]), TypeError, "not a callback"),
+        (lambda: prepared().evaluate(DATA, phase="val"), ValueError, "phase"),
+    ],
+)
+def test_bad_input_names_the_cause(call, error, words):
+    with pytest.raises(error, match=words):
+        call()

@@ -1,0 +1,80 @@
+"""Reads the `.wandb` files that the real client writes."""
+
+import json
+import struct
+from collections import defaultdict
+from pathlib import Path
+
+from wandb.proto.wandb_internal_pb2 import Record
+
+# The file is a LevelDB log: blocks of 32 KiB, holding chunks that each have a 7-byte header.
+BLOCK, HEADER = 32 * 1024, 7
+WHOLE, LAST_PART = 1, 4
+
+
+def records(path):
+    data, at, payload = path.read_bytes(), HEADER, b""
+    while at + HEADER <= len(data):
+        if -at % BLOCK and -at % BLOCK < HEADER:
+            at += -at % BLOCK
+            continue
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        payload += data[at + HEADER : at + HEADER + size]
+        at += HEADER + size
+        if kind in (WHOLE, LAST_PART) and at <= len(data):
+            yield Record.FromString(payload)
+            payload = b""
+
+
+def _values(items):
+    return {".".join(i.nested_key) or i.key: json.loads(i.value_json) for i in items}
+
+
+class OfflineRun:
+    """One run, from all the folders that hold a part of it."""
+
+    def __init__(self, paths):
+        self.paths = paths
+        self.history, self.metrics, self.config, self.summary = [], [], {}, {}
+        self.exit_code = None
+        for record in (record for path in paths for record in records(path)):
+            kind = record.WhichOneof("record_type")
+            if kind == "run":
+                self.info = record.run
+                self.config |= _values(record.run.config.update)
+            elif kind == "config":
+                self.config |= _values(record.config.update)
+            elif kind == "history":
+                self.history.append(_values(record.history.item))
+                self.summary |= self.history[-1]
+            elif kind == "summary":
+                self.summary |= _values(record.summary.update)
+            elif kind == "metric":
+                self.metrics.append(record.metric)
+            elif kind == "exit":
+                self.exit_code = record.exit.exit_code
+        self.config.pop("_wandb", None)
+        self.id, self.name = self.info.run_id, self.info.display_name
+
+    @property
+    def curves(self):
+        curves = defaultdict(list)
+        for row in self.history:
+            for key in row:
+                if "/" in key:
+                    curves[key].append((row["step"], row[key]))
+        return dict(curves)
+
+
+def wandb_runs(folder="."):
+    """In the order in which they began."""
+    by_id = defaultdict(list)
+    paths = {path.resolve() for path in Path(folder).glob("wandb/*run-*/*.wandb")}
+    for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
+        by_id[path.name].append(path)
+    return [OfflineRun(paths) for paths in by_id.values()]
+
+
+def wandb_run(folder="."):
+    (run,) = wandb_runs(folder)
+    return run
