@@ -3,6 +3,7 @@ import socket
 import sys
 import tempfile
 import warnings
+from pathlib import Path
 
 import pytest
 import torch
@@ -37,6 +38,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         "HOME": home,
         "NETRC": home / ".netrc",
         "OMP_NUM_THREADS": 1,
+        "PYTHONPATH": Path(__file__).parents[1],
         "WANDB_BASE_URL": refusing_url,
         "WANDB_ERROR_REPORTING": "false",
         "WANDB_X_DISABLE_STATS": "true",

@@ -6,6 +6,7 @@ from ..engine.outlet import Outlet
 from ..engine.progress import Progress
 from . import gate
 from .driver import HOOKS, Driver
+from .lone import LoneDriver
 from .loop import Loop
 
 Logs = dict[str, Any]
@@ -95,7 +96,7 @@ class Callback:
         return state
 
     def _drive_alone(self) -> Driver:
-        return Driver([self], alone=True)
+        return LoneDriver(self)
 
     if not TYPE_CHECKING:  # Type checkers should still catch a misspelt attribute.
 

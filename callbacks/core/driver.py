@@ -52,7 +52,7 @@ class Driver:
     evaluation. An adapter, which has a later moment for that, calls `open` and `close` itself.
     """
 
-    def __init__(self, members: Sequence["Callback"], *, alone: bool = False) -> None:
+    def __init__(self, members: Sequence["Callback"]) -> None:
         # Monitors run before destinations.
         self.members = sorted(members, key=lambda member: member._outlet is not None)
         self.progress = Progress()
@@ -64,7 +64,7 @@ class Driver:
         self.is_open = False
         self.recorder: Recorder | None = None
         self.listeners: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
-        self._alone = alone
+        self.beside: Sequence[running.RunningLoop] = ()  # Others that `callbacks.log` reaches.
         self._session: Session | None = None
         self._reporter = Reporter()
         self._rates: LearningRates | None = None
@@ -104,13 +104,9 @@ class Driver:
             self._rates = LearningRates(loop.optimizers) if training and loop.optimizers else None
         self.is_open = True
         shutdown.close_at_exit(self._close_at_exit)
-        # A callback that another one calls from its hooks must not take over `callbacks.log`.
-        if not (self._alone and running.loops and running.loops[-1].depth):
-            running.loops.append(self)
         if self._session is not None:
             self._session.wait_until_open(started)
-        if running.loops[-1] is self:
-            self.log_config(running.take_waiting_config())
+        self._start_running()
         self._reporter.raise_pending()
 
     def close(self, error: BaseException | None = None) -> None:
@@ -280,6 +276,10 @@ class Driver:
                 self._call("on_failure", error)
         finally:
             self.close(error)
+
+    def _start_running(self) -> None:
+        running.loops.append(self)
+        self.log_config(running.take_waiting_config())
 
     def _close_at_exit(self, error: BaseException | None) -> None:
         if error is None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..engine.progress import Progress
 from ..rules.keys import REDUCTIONS
+from .uncompiled import uncompiled
 
 Logger = Callable[[Mapping[str, Any], str, Any], None]
 
@@ -44,6 +45,7 @@ class Loop:
         """Whether a callback has asked to stop. A hand-written loop checks this."""
         return self._stop_requested
 
+    @uncompiled
     def log(self, values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) -> None:
         """Logs values, as `callbacks.log` does."""
         check_log_arguments(values, reduce)

@@ -1,16 +1,17 @@
 """`log` and `log_config`, which reach the running loop from anywhere."""
 
 import os
-import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 from ..rules.config import Config, flatten_config
 from .loop import check_log_arguments
+from .uncompiled import uncompiled
 
 
 class RunningLoop(Protocol):
     depth: int
+    beside: Sequence["RunningLoop"]
 
     def log(self, values: Mapping[str, Any], reduce: str, weight: Any) -> None: ...
 
@@ -20,9 +21,9 @@ class RunningLoop(Protocol):
 # The innermost is last.
 loops: list[RunningLoop] = []
 _waiting_config: Config = {}
-_hidden_from_compiler: Callable[..., None] | None = None
 
 
+@uncompiled
 def log(values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) -> None:
     """Logs values to the running loop. With no loop running it does nothing.
 
@@ -36,7 +37,9 @@ def log(values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) 
     Example:
         callbacks.log({"tokens": mask.sum()}, reduce="sum")
     """
-    _uncompiled_log()(values, reduce, weight)
+    check_log_arguments(values, reduce)
+    for loop in _reached():
+        loop.log(values, reduce, weight)
 
 
 def log_config(config: object, /) -> None:
@@ -46,9 +49,9 @@ def log_config(config: object, /) -> None:
         config: A mapping, a dataclass or an `argparse.Namespace`. Nested ones flatten with `/`.
     """
     flat = flatten_config(config)
-    if loops:
-        loops[-1].log_config(flat)
-    else:
+    for loop in _reached():
+        loop.log_config(flat)
+    if not loops:
         _waiting_config.update(flat)
 
 
@@ -58,19 +61,10 @@ def take_waiting_config() -> Config:
     return config
 
 
-def _log(values: Mapping[str, Any], reduce: str, weight: Any) -> None:
-    check_log_arguments(values, reduce)
-    if loops:
-        loops[-1].log(values, reduce, weight)
-
-
-def _uncompiled_log() -> Callable[..., None]:
-    global _hidden_from_compiler
-    if _hidden_from_compiler is None:
-        if "torch._dynamo" not in sys.modules:  # Nothing compiles, and its import takes seconds.
-            return _log
-        _hidden_from_compiler = sys.modules["torch"].compiler.disable(_log)
-    return _hidden_from_compiler
+def _reached() -> Sequence[RunningLoop]:
+    for innermost in loops[-1:]:  # A slice, since another thread may be ending the loop.
+        return (*innermost.beside, innermost)
+    return ()
 
 
 if hasattr(os, "register_at_fork"):  # A data worker has no background threads to log through.

@@ -22,5 +22,7 @@ class Progress:
     training: bool = False
     evaluating: bool = False
     locations: list[Location] = field(default_factory=list)
+    # The name that the run ended up with in the first destination that keeps it.
+    kept_name: str | None = None
     # Values that a sweep chose. They win over any other hyperparameter, in every destination.
     sweep: Config = field(default_factory=dict)

@@ -1,5 +1,6 @@
 """What counts as a scalar, decided without reading any tensor's value."""
 
+import decimal
 import numbers
 import sys
 from collections.abc import Callable, Iterator, Mapping
@@ -48,7 +49,7 @@ def as_scalar(value: Any) -> Any:
         value = value.item()
     if isinstance(value, numbers.Integral) and -(2**63) <= int(value) < 2**63:
         return int(value)
-    if isinstance(value, numbers.Real):
+    if isinstance(value, numbers.Real | decimal.Decimal):
         return _float(value)
     if isinstance(value, list | tuple):
         raise _many(f"a {type(value).__name__} of {len(value)} items")
@@ -77,7 +78,7 @@ def scalars_of(
                 yield name, scalar
 
 
-def _float(value: numbers.Real) -> float:
+def _float(value: numbers.Real | decimal.Decimal) -> float:
     try:
         return float(value)
     except OverflowError:

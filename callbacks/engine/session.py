@@ -70,7 +70,9 @@ class Session:
             outlet.note_end(self._progress, error, finished)
         self._progress.training = self._progress.evaluating = False
         self._release([o for o in self._outlets if not o.backend.closes_last], started)
-        self._progress.locations += [c.writer.location for c in self._channels if c.writer.location]
+        kept = [channel for channel in self._channels if channel.writer.location]
+        self._progress.locations = [c.writer.location for c in kept if c.writer.location]
+        self._progress.kept_name = kept[0].context.run.name if kept else None
         # Another backend may have used up the time, and the summary needs only a moment.
         last = [outlet for outlet in self._outlets if outlet.backend.closes_last]
         self._release(last, max(started, time.monotonic() + 1 - timeout))

@@ -51,11 +51,15 @@ def run_script(source, *arguments, check=True, **options):
 
 
 class Memory(Destination):
-    """Keeps exact values. `before_write(rows)` and `before_close()` may raise or block."""
+    """Keeps exact values. Each `before_` function may raise or block."""
 
-    def __init__(self, before_write=None, before_close=None, **options):
+    def __init__(self, before_write=None, before_open=None, before_close=None, **options):
         self.rows, self.config, self.threads = [], {}, set()
-        self.before_write, self.before_close = before_write, before_close
+        self.before_write, self.before_open, self.before_close = (
+            before_write,
+            before_open,
+            before_close,
+        )
         defaults = dict.fromkeys(("every", "include", "exclude", "config", "mode", "continue_run"))
         options = {**defaults, "strict": False, "close_timeout": 60, **options}
         super().__init__(_MemoryBackend(self), **options)
@@ -85,7 +89,8 @@ class _MemoryWriter(Writer):
         self.memory = memory
 
     def open(self):
-        pass
+        if self.memory.before_open:
+            self.memory.before_open()
 
     def write_config(self, config):
         self.memory.config = config

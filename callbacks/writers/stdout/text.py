@@ -6,9 +6,11 @@ from collections.abc import Iterable
 from ...engine.progress import Location
 from ...engine.rows import Row
 from ...engine.totals import Total
+from ...rules.config import Config
 from ...rules.keys import HIGHEST, LOWEST, is_evaluation_key
 
 _SUMMARY_KEYS = 40
+_LONGEST_SETTING = 60
 
 
 def printable(text: str) -> str:
@@ -41,13 +43,10 @@ def position(step: int, total: int | None, epoch: int) -> str:
 def speed(rate: float | None, step: int, total: int | None) -> str:
     if not rate or not math.isfinite(rate):
         return ""
-    text = (
-        f"{rate:.0f} steps/s"
-        if rate >= 100
-        else f"{rate:.3g} steps/s"
-        if rate >= 1
-        else f"{1 / rate:.3g} s/step"
-    )
+    if rate < 1:
+        text = f"{1 / rate:.3g} s/step"
+    else:
+        text = f"{rate:.0f} steps/s" if rate >= 100 else f"{rate:.3g} steps/s"
     return f"{text}  {duration((total - step) / rate)} left" if total and step < total else text
 
 
@@ -74,6 +73,17 @@ def row_line(row: Row, total: int | None, pace: str = "") -> str:
         cells.append(cell)
     parts = (position(row.step, total, row.epoch), "  ".join(cells), pace)
     return " | ".join(part for part in parts if part)
+
+
+def config_line(config: Config) -> str:
+    cells = [f"{key}={_shortened(str(value))}" for key, value in config.items()]
+    if len(cells) > _SUMMARY_KEYS:
+        cells[_SUMMARY_KEYS:] = [f"and {len(cells) - _SUMMARY_KEYS} more"]
+    return printable(f"config | {'  '.join(cells)}")
+
+
+def _shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_SETTING else f"{text[:_LONGEST_SETTING]}..."
 
 
 def totals_table(totals: dict[str, Total]) -> list[str]:

@@ -37,9 +37,8 @@ class Trend:
 
     def line(self, levels: str) -> str:
         means = [total / count for total, count in self._cells]
-        finite = [mean / 2 for mean in means if math.isfinite(mean)] or [
-            0.0
-        ]  # Halves cannot overflow.
+        # Halves, so that the span cannot overflow.
+        finite = [mean / 2 for mean in means if math.isfinite(mean)] or [0.0]
         low, span = min(finite), max(finite) - min(finite) or 1.0
         return "".join(
             levels[round((mean / 2 - low) / span * (len(levels) - 1))]

@@ -8,6 +8,7 @@ from typing import TextIO
 
 from ...engine.rows import Rows
 from ...engine.writer import Context, Writer
+from ...rules.config import Config
 from ...rules.keys import is_evaluation_key, keeps_own_step
 from ...rules.problems import describe
 from ...rules.triggers import TimeTrigger, Trigger
@@ -51,6 +52,7 @@ class StdoutWriter(Writer):
         self._last_frame = 0.0
         self._recent: deque[tuple[float, int]] = deque()
         self._printed: object = None
+        self._config = {key: str(value) for key, value in context.run.config.items()}
 
     def prepare(self) -> None:
         if self._stream in (None, sys.stdout) and in_notebook():
@@ -66,6 +68,13 @@ class StdoutWriter(Writer):
 
     def open(self) -> None:
         pass
+
+    def write_config(self, config: Config) -> None:
+        changed = {key: str(v) for key, v in config.items() if self._config.get(key) != str(v)}
+        if changed:
+            self._screen.print([text.config_line(changed)])
+            self._config |= changed
+        self._screen.flush()
 
     def write(self, rows: Rows) -> None:
         if self._printed is not rows:
@@ -88,7 +97,7 @@ class StdoutWriter(Writer):
             verb = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
         else:
             verb = "finished" if self.context.first_step is None or run.finished else "ended"
-        headline = f"Run {run.name} {verb} at step {run.step}"
+        headline = f"Run {progress.kept_name or run.name} {verb} at step {run.step}"
         headline += f" after {text.duration(time.monotonic() - self._opened)}"
         if verb == "failed" and error is not None:
             headline += f" ({describe(error).splitlines()[0][:200]})"

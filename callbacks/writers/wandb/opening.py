@@ -21,6 +21,7 @@ from .arguments import SETTING_OF, settings_of
 
 _CONNECT_SECONDS = 4.0
 _LONGEST_INIT = 30.0
+_TRIES_TO_FREE_AN_ID = 20
 
 _our_runs: weakref.WeakSet[Any] = weakref.WeakSet()
 # `wandb.init` looks at the active run, so two callbacks must not call it at once.
@@ -62,15 +63,32 @@ def start_run(context: Context, arguments: dict[str, Any]) -> tuple[Any, str | N
     with _init_lock:
         wandb.setup()
         shutdown.go_first()  # W&B has just registered its teardown, and ours must run before it.
-        why_offline = None
-        if context.mode == "online" and _may_go_online(arguments):
-            why_offline = _obstacle(arguments)
-            if why_offline is None:
-                try:
-                    return _init(context, arguments, offline=False), None
-                except wandb.Error as error:
-                    why_offline = f"W&B did not start the run ({describe(error)})"
-        return _init(context, arguments, offline=True), why_offline
+        if context.mode != "online" or not _may_go_online(arguments):
+            return _init(context, arguments, offline=True), None
+        if (obstacle := _obstacle(arguments)) is not None:
+            return _init(context, arguments, offline=True), obstacle
+        try:
+            return _init(context, arguments, offline=False), None
+        except wandb.Error as error:
+            obstacle = f"W&B did not start the run ({describe(error)})"
+        return _init_after_failure(context, arguments), obstacle
+
+
+def forget(run: Any) -> None:
+    """Call it once `run` is finished, so that its id is free again."""
+    _our_runs.discard(run)
+
+
+def _init_after_failure(context: Context, arguments: dict[str, Any]) -> Any:
+    """A failed `wandb.init` leaves its id in use, and only a private call frees it."""
+    run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
+    with contextlib.suppress(Exception):
+        wandb.setup().assert_service().inform_finish(run_id=run_id)
+    for _ in range(_TRIES_TO_FREE_AN_ID):
+        with contextlib.suppress(Exception):
+            return _init(context, arguments, offline=True)
+        time.sleep(0.1)
+    return _init(context, arguments, offline=True)
 
 
 def _init(context: Context, arguments: dict[str, Any], offline: bool) -> Any:
@@ -108,13 +126,19 @@ def _identity(context: Context, arguments: dict[str, Any], offline: bool) -> dic
         options.pop("resume_from", None)
     if "resume_from" in options:
         return options
-    has_id = options.get("id") or given.get("run_id") or environment.run_id
     finds_own_id = options.get("resume") in (True, "auto") and run.backend_id is None
-    if not (has_id or finds_own_id):
-        options["id"] = run.backend_id or run.id
+    if not (_given_id(arguments) or finds_own_id):
+        # Two callbacks in one fit have one identity, and W&B takes each id once.
+        twins = sum(other.id.partition("-")[0] == run.id for other in _our_runs)
+        options["id"] = run.backend_id or (f"{run.id}-{twins + 1}" if twins else run.id)
     if reopens and not offline and "fork_from" not in options:
         options["resume"] = "allow" if run.backend_id else options.get("resume", "allow")
     return options
+
+
+def _given_id(arguments: dict[str, Any]) -> Any:
+    given = arguments.get("id") or settings_of(arguments).get("run_id")
+    return given or wandb.setup().settings.run_id
 
 
 def _may_go_online(arguments: dict[str, Any]) -> bool:

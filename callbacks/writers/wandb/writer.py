@@ -103,6 +103,7 @@ class WandbWriter(Writer):
             )
         else:
             self._locate(synced=not self.wandb_run.offline)
+        opening.forget(self.wandb_run)
 
     def _start(self) -> None:
         record = self.context.run

@@ -1,0 +1,1 @@
+"""What logging costs, beside its peers. Run `python -m benchmarks --help`."""

@@ -1,0 +1,90 @@
+"""The fast path on a real GPU."""
+
+import contextlib
+
+import pytest
+import torch
+
+import callbacks
+from tests.support.loops import HookLog, Memory, evaluate, eventually
+
+pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+
+STEPS = 1000
+RAMP = [(step, step) for step in range(1, STEPS + 1)]
+
+
+@contextlib.contextmanager
+def no_sync():
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        yield
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+def keep_busy():
+    """Queues about 0.2 ms of work, so that the device runs behind the loop."""
+    torch.cuda._sleep(400_000)
+
+
+def test_overwritten_tensors_of_any_dtype_are_logged_with_no_sync():
+    memory = Memory()
+    total, count = torch.zeros((), device="cuda"), torch.zeros((), dtype=torch.long, device="cuda")
+    with callbacks.CallbackList([memory, HookLog()]) as hooks, no_sync():
+        for index in range(STEPS):
+            keep_busy()
+            logs = {"loss": total.add_(1), "count": count.add_(1), "host": torch.tensor(index + 1)}
+            hooks.on_train_batch_end(index, {**logs, "half": total.bfloat16(), "batch_size": count})
+        evaluate(hooks, [{"loss": total, "batch_size": count}])
+    for name in ("loss", "count", "host"):
+        assert memory.curves[f"train/{name}"] == RAMP
+    assert memory.curves["train/half"][:256] == RAMP[:256]
+    assert memory.curves["eval/loss"] == [(STEPS, STEPS)]
+
+
+@pytest.mark.parametrize("device", range(min(torch.cuda.device_count(), 2)))
+def test_values_made_on_a_side_stream(device):
+    memory, stream = Memory(), torch.cuda.Stream(device)
+    with callbacks.CallbackList(memory) as hooks:
+        for index in range(STEPS):
+            with torch.cuda.stream(stream):
+                keep_busy()
+                callbacks.log({"side": torch.full((), index + 1.0, device=device)})
+            hooks.on_train_batch_end(index)
+    assert memory.curves["train/side"] == RAMP
+
+
+def test_the_background_side_does_not_break_a_capture_and_replays_are_logged(warned):
+    memory, total, graph = Memory(), torch.zeros((), device="cuda"), torch.cuda.CUDAGraph()
+    with callbacks.CallbackList(memory) as hooks:
+        hooks.on_train_batch_end(0, {"loss": total.add_(1)})
+        with torch.cuda.graph(graph):
+            callbacks.log({"captured": total.add_(1)})
+            eventually(lambda: memory.rows)
+        for index in range(1, STEPS):
+            graph.replay()
+            hooks.on_train_batch_end(index, {"loss": total})
+    assert memory.curves == {"train/loss": RAMP}
+    assert ["being captured" in message for message in warned()] == [True]
+
+
+def test_device_memory_stays_flat():
+    memory, loss, used = Memory(), torch.ones((), device="cuda"), []
+    with callbacks.CallbackList(memory) as hooks:
+        for _ in range(3):
+            for index in range(5000):
+                hooks.on_train_batch_end(index, {"loss": loss})
+            eventually(lambda: len(memory.rows) == hooks.loop.step)
+            used.append(torch.cuda.memory_allocated())
+    assert used[2] - used[0] < 256 * 1024
+
+
+def test_model_fit_trains_on_the_gpu_in_mixed_precision():
+    data = torch.utils.data.TensorDataset(torch.randn(64, 4), torch.randn(64, 1))
+    model, memory, log = callbacks.Model(torch.nn.Linear(4, 1)), Memory(), HookLog()
+    model.prepare(torch.optim.SGD(model.net.parameters(), 0.01), torch.nn.MSELoss())
+    model.fit(data, batch_size=8, callbacks=[memory, log], precision="16-mixed")
+    losses = [logs["loss"] for _, logs in log.arguments("batch_end")]
+    assert all(loss.is_cuda for loss in losses)
+    assert memory.curves["train/loss"] == [(n, loss.item()) for n, loss in enumerate(losses, 1)]

@@ -1,0 +1,114 @@
+"""The real client, against a server on loopback."""
+
+import io
+import re
+import shlex
+import socket
+import subprocess
+import sys
+
+import pytest
+import wandb
+
+import callbacks
+from tests.support.loops import evaluate, fit_with_losses, run_script
+from tests.support.wandb_files import wandb_run
+
+CURVE = [(1, 3), (2, 1), (3, 2)]
+
+
+def fit(*suite):
+    return fit_with_losses([3, 1, 2], suite)
+
+
+def sync(message):
+    command = shlex.split(re.search("wandb sync .*", message)[0])
+    subprocess.run([sys.executable, "-m", *command], check=True, timeout=120)
+
+
+def test_a_run_reaches_the_server_and_its_address_is_printed(wandb_server):
+    stream = io.StringIO()
+    fit(callbacks.WandbCallback("digits", config={"lr": 1}), callbacks.StdoutCallback(stream))
+    run = wandb_server.run
+    assert (run.curve("train/loss"), run.config, run.exit_code) == (CURVE, {"lr": 1}, 0)
+    assert [run.summary[f"{prefix}train/loss"] for prefix in ("", "min/", "max/")] == [2, 1, 3]
+    assert f"/team/digits/runs/{run.fields['name']}" in stream.getvalue()
+
+
+def test_a_later_test_and_a_continued_fit_join_the_run_on_the_server(wandb_server):
+    callback = callbacks.WandbCallback()
+    hooks = fit(callback)
+    evaluate(hooks, result={"loss": 7}, phase="test")
+    fit_with_losses([4], callback, step=3)
+    assert wandb_server.run.curve("test/loss") == [(3, 7)]
+    assert wandb_server.run.curve("train/loss") == [*CURVE, (4, 4)]
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_offline_sends_nothing(wandb_server, monkeypatch, by_variable):
+    if by_variable:
+        monkeypatch.setenv("CALLBACKS_MODE", "offline")
+    fit(callbacks.WandbCallback(mode="online" if by_variable else "offline"))
+    assert wandb_run().curves["train/loss"] == CURVE
+    assert wandb_server.requests == 0
+
+
+def test_an_offline_destination_never_adopts_an_online_run(wandb_server, warned):
+    with wandb.init() as theirs:
+        fit(callbacks.WandbCallback(mode="offline", dir="ours"))
+        assert wandb.run is theirs
+    assert wandb_server.run.history == []
+    assert wandb_run("ours").curves["train/loss"] == CURVE
+    assert ["offline run of its own" in message for message in warned()] == [True]
+
+
+def test_a_refused_login_keeps_the_run_offline_and_the_printed_command_uploads_it(
+    wandb_server, warned
+):
+    wandb_server.status = 401
+    fit(callbacks.WandbCallback("digits"))
+    (message,) = warned()
+    assert "kept offline" in message
+
+    wandb_server.status = 200
+    sync(message)
+    assert wandb_server.run.curve("train/loss") == CURVE
+
+
+def test_with_no_server_the_run_is_kept_offline(monkeypatch, warned):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    fit(callbacks.WandbCallback())
+    assert wandb_run().curves["train/loss"] == CURVE
+    assert ["cannot be reached" in m and "wandb sync" in m for m in warned()] == [True]
+
+
+def test_a_server_that_never_answers_holds_up_neither_training_nor_the_exit(monkeypatch):
+    monkeypatch.setenv("WANDB_API_KEY", "0" * 40)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        monkeypatch.setenv("WANDB_BASE_URL", f"http://127.0.0.1:{silent.getsockname()[1]}")
+        done = run_script(
+            """
+            import sys, callbacks
+
+            callback = callbacks.WandbCallback(settings={"init_timeout": 15})
+            with callbacks.CallbackList(callback) as hooks:
+                for loss in (3, 1, 2):
+                    hooks.on_train_batch_end(0, {"loss": loss})
+                print("trained", file=sys.stderr)
+            """
+        )
+    assert re.search("slow to open.*trained.*kept offline", done.stderr, re.DOTALL)
+    assert wandb_run().curves["train/loss"] == CURVE
+
+
+def test_an_outage_at_the_end_is_bounded_and_the_printed_command_mends_it(wandb_server, warned):
+    with callbacks.CallbackList(callbacks.WandbCallback(close_timeout=5)) as hooks:
+        wandb_server.status = 503
+        for step, loss in CURVE:
+            hooks.on_train_batch_end(step, {"loss": loss})
+    (message,) = warned()
+    wandb.teardown()
+
+    wandb_server.status = 200
+    sync(message)
+    assert wandb_server.run.curve("train/loss") == CURVE
