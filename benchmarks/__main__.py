@@ -5,13 +5,14 @@ import logging
 import os
 import platform
 import statistics
+import sys
 import warnings
 from importlib.metadata import version
 
 import torch
 
 from . import hand_written, lightning_step
-from .measure import Comparison, Suite, microseconds_a_step
+from .measure import Suite, Timing, added, run
 
 SUITES = {"loop": hand_written.SUITE, "lightning": lightning_step.SUITE}
 
@@ -20,7 +21,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
     parser.add_argument("--only", choices=SUITES, help="run one suite")
     parser.add_argument("--steps", type=int, default=10_000, help="steps in each fit")
-    parser.add_argument("--rounds", type=int, default=5, help="fits for each way")
+    parser.add_argument("--rounds", type=int, default=3, help="fits for each way")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
 
@@ -33,34 +34,28 @@ def main() -> None:
         f"{n} {version(n)}" for n in ("torch", "lightning", "wandb", "tensorboard")
     )
     print(
-        f"{device}, {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}"
+        f"{device}, {platform.machine()}, {os.cpu_count()} cores, Python {sys.version.split()[0]}"
     )
     print(f"{libraries}; {args.steps:,} steps, {args.rounds} rounds")
     for name in [args.only] if args.only else SUITES:
         suite = SUITES[name]
-        report(suite, microseconds_a_step(suite, args.steps, args.rounds, args.device))
+        report(suite, run(suite, args.steps, args.rounds, args.device))
 
 
-def report(suite: Suite, times: dict[str, list[float]]) -> None:
+def report(suite: Suite, timings: dict[str, list[Timing]]) -> None:
     print(f"\n{suite.title}\n\n| Way | µs a step: median | lowest | highest |\n|---|--:|--:|--:|")
-    for way, found in times.items():
-        print(
-            f"| {way} | {statistics.median(found):,.1f} | {min(found):,.1f} | {max(found):,.1f} |"
-        )
-    print("\n| Added time | Peer, µs | Ours, µs | Ratio | Target |\n|---|--:|--:|--:|--:|")
-    for comparison in suite.comparisons:
-        print(comparison_line(comparison, times))
+    for way, rounds in timings.items():
+        times = [timing.microseconds_a_step for timing in rounds]
+        cells = (f"{pick(times):,.1f}" for pick in (statistics.median, min, max))
+        print(f"| {way} | {' | '.join(cells)} |")
 
-
-def comparison_line(comparison: Comparison, times: dict[str, list[float]]) -> str:
-    def added(way: str) -> float:
-        # Round by round, since a machine's speed drifts.
-        pairs = zip(times[way], times[comparison.baseline], strict=True)
-        return statistics.median(total - baseline for total, baseline in pairs)
-
-    peer, ours = added(comparison.peer), added(comparison.ours)
-    ratio = f"{peer / ours:.1f}" if ours > 0 else "ours is within the noise"
-    return f"| {comparison.title} | {peer:,.1f} | {ours:,.1f} | {ratio} | {comparison.target} |"
+    print("\n| Time added | Peer, µs | Ours, µs | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    for title, baseline, *ways, target in suite.comparisons:
+        for steadied in (False, True) if timings[baseline][0].gauge else (False,):
+            peer, ours = (added(timings[way], timings[baseline], steadied) for way in ways)
+            ratio = f"{peer / ours:.1f}" if ours > 0 else "lost in noise"
+            label = f"{title}, steadied" if steadied else title
+            print(f"| {label} | {peer:,.1f} | {ours:,.1f} | {ratio} | {target} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -12,18 +13,25 @@ from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 import callbacks
 
-from .measure import KEYS, Comparison, Suite
+from .measure import KEYS, Comparison, Gauge, Suite
 
 
 class Module(lightning.LightningModule):
     def __init__(self, uses_self_log: bool) -> None:
         super().__init__()
         self.uses_self_log = uses_self_log
+        self.step_seconds = 0.0
         self.net = torch.nn.Sequential(
-            torch.nn.Linear(128, 256), torch.nn.ReLU(), torch.nn.Linear(256, len(KEYS) - 1)
+            torch.nn.Linear(32, 32), torch.nn.ReLU(), torch.nn.Linear(32, len(KEYS) - 1)
         )
 
     def training_step(self, batch: torch.Tensor, batch_idx: int) -> Any:
+        started = time.thread_time()
+        outputs = self._step(batch)
+        self.step_seconds += time.thread_time() - started
+        return outputs
+
+    def _step(self, batch: torch.Tensor) -> Any:
         errors = (self.net(batch) - 1).square().mean(dim=0)
         logs = dict(zip(KEYS, (errors.mean(), *errors.detach().unbind()), strict=True))
         if not self.uses_self_log:
@@ -51,8 +59,9 @@ def loggers() -> dict[str, Any]:
 
 def fit(
     uses_self_log: bool, logging: Callable[[], dict[str, Any]], steps: int, device: str
-) -> None:
+) -> Gauge:
     torch.manual_seed(0)
+    module = Module(uses_self_log)
     trainer = lightning.Trainer(
         accelerator=device,
         devices=1,
@@ -62,8 +71,9 @@ def fit(
         enable_progress_bar=False,
         **logging(),
     )
-    trainer.fit(Module(uses_self_log), itertools.repeat(torch.randn(64, 128, device=device), steps))
+    trainer.fit(module, itertools.repeat(torch.randn(32, 32, device=device), steps))
     wandb.finish()  # WandbLogger leaves its drain to the end of the process.
+    return Gauge("self.log" if uses_self_log else "returned", module.step_seconds)
 
 
 SUITE = Suite(

@@ -3,6 +3,7 @@
 import contextlib
 import gc
 import os
+import statistics
 import sys
 import tempfile
 import time
@@ -13,8 +14,21 @@ import torch
 
 KEYS = ["loss", *(f"metric_{index}" for index in range(19))]
 
+
+class Gauge(NamedTuple):
+    """The CPU time of a piece of work that several ways share. It tells the machine's speed."""
+
+    work: str
+    seconds: float
+
+
+class Timing(NamedTuple):
+    microseconds_a_step: float
+    gauge: Gauge | None
+
+
 # Takes the number of steps and the device, and returns once all is written.
-Way = Callable[[int, str], None]
+Way = Callable[[int, str], Gauge | None]
 
 
 class Comparison(NamedTuple):
@@ -33,20 +47,28 @@ class Suite(NamedTuple):
     comparisons: list[Comparison]
 
 
-def microseconds_a_step(
-    suite: Suite, steps: int, rounds: int, device: str
-) -> dict[str, list[float]]:
-    times: dict[str, list[float]] = {name: [] for name in suite.ways}
+def run(suite: Suite, steps: int, rounds: int, device: str) -> dict[str, list[Timing]]:
+    timings: dict[str, list[Timing]] = {name: [] for name in suite.ways}
     for way in suite.ways.values():
-        _seconds(way, 20, device)  # Imports, and W&B's service process, are paid once a process.
+        _time(way, 20, device)  # Imports, and W&B's service process, are paid once a process.
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
-        for name in list(times)[:: -1 if number % 2 else 1]:
-            times[name].append(_seconds(suite.ways[name], steps, device) / steps * 1e6)
-    return times
+        for name in list(timings)[:: -1 if number % 2 else 1]:
+            timings[name].append(_time(suite.ways[name], steps, device))
+    return timings
 
 
-def _seconds(way: Way, steps: int, device: str) -> float:
+def added(way: list[Timing], baseline: list[Timing], steadied: bool) -> float:
+    """The median over the rounds. Steadied, a fit's time is scaled to its baseline's speed."""
+    differences = []
+    for (total, gauge), (base, base_gauge) in zip(way, baseline, strict=True):
+        if steadied and gauge and base_gauge and gauge.work == base_gauge.work:
+            total *= base_gauge.seconds / gauge.seconds
+        differences.append(total - base)
+    return statistics.median(differences)
+
+
+def _time(way: Way, steps: int, device: str) -> Timing:
     home = os.getcwd()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -57,9 +79,9 @@ def _seconds(way: Way, steps: int, device: str) -> float:
         try:
             gc.collect()
             started = time.perf_counter()
-            way(steps, device)
+            gauge = way(steps, device)
             if device == "cuda":
                 torch.cuda.synchronize()
-            return time.perf_counter() - started
+            return Timing((time.perf_counter() - started) / steps * 1e6, gauge)
         finally:
             os.chdir(home)

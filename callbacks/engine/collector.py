@@ -14,7 +14,7 @@ from .recorder import Batch, Recorder
 from .reduction import merge_groups
 from .windows import Tick
 
-INTERVAL = 0.5
+INTERVAL = 1.0
 # How long the newest step stays open for what is logged just after its batch has ended.
 _GRACE = 0.25
 

@@ -11,7 +11,7 @@ from tests.support.loops import Memory, evaluate, fit_with_losses
 
 
 class LateDevice:
-    """Its copies hold NaN until someone has waited for them, and nobody gets through before `go`."""
+    """Its copies hold NaN until someone has waited for them, which lasts until `go`."""
 
     def __init__(self):
         self.go, self.waiting_threads = threading.Event(), set()
