@@ -16,7 +16,10 @@ TASKS = {
     "example": ("example", [["examples/digits.py"]]),
     "tests": ("test", [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
     "benchmark": ("example", [["-m", "benchmarks"]]),
-    "lint": ("lint", [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]]),
+    "lint": (
+        "lint",
+        [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]],
+    ),
 }
 
 
