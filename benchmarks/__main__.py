@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 import torch
 
-from . import hand_written, lightning_step
+from . import datatables, hand_written, lightning_step, media
 from .measure import Suite, Timing, added, run
 
 SUITES = {"loop": hand_written.SUITE, "lightning": lightning_step.SUITE}
@@ -19,8 +19,11 @@ SUITES = {"loop": hand_written.SUITE, "lightning": lightning_step.SUITE}
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", choices=SUITES, help="run one suite")
+    parser.add_argument("--only", choices=[*SUITES, "media", "datatables"], help="run one suite")
     parser.add_argument("--steps", type=int, default=10_000, help="steps in each fit")
+    parser.add_argument(
+        "--table-steps", type=int, default=1_000_000, help="steps to store and load"
+    )
     parser.add_argument("--rounds", type=int, default=3, help="fits for each way")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     args = parser.parse_args()
@@ -37,9 +40,13 @@ def main() -> None:
         f"{device}, {platform.machine()}, {os.cpu_count()} cores, Python {sys.version.split()[0]}"
     )
     print(f"{libraries}; {args.steps:,} steps, {args.rounds} rounds")
-    for name in [args.only] if args.only else SUITES:
-        suite = SUITES[name]
-        report(suite, run(suite, args.steps, args.rounds, args.device))
+    for name, suite in SUITES.items():
+        if args.only in (None, name):
+            report(suite, run(suite, args.steps, args.rounds, args.device))
+    if args.only in (None, "media"):
+        media.report(args.rounds, args.device)
+    if args.only in (None, "datatables"):
+        datatables.report(args.table_steps, args.rounds)
 
 
 def report(suite: Suite, timings: dict[str, list[Timing]]) -> None:

@@ -7,7 +7,7 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import torch
@@ -68,7 +68,9 @@ def added(way: list[Timing], baseline: list[Timing], steadied: bool) -> float:
     return statistics.median(differences)
 
 
-def _time(way: Way, steps: int, device: str) -> Timing:
+@contextlib.contextmanager
+def scratch_folder() -> Iterator[None]:
+    """The working directory of one run, and the place of its stdout."""
     home = os.getcwd()
     with (
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder,
@@ -76,12 +78,17 @@ def _time(way: Way, steps: int, device: str) -> Timing:
         contextlib.redirect_stdout(stdout),
     ):
         os.chdir(folder)
+        gc.collect()
         try:
-            gc.collect()
-            started = time.perf_counter()
-            gauge = way(steps, device)
-            if device == "cuda":
-                torch.cuda.synchronize()
-            return Timing((time.perf_counter() - started) / steps * 1e6, gauge)
+            yield
         finally:
             os.chdir(home)
+
+
+def _time(way: Way, steps: int, device: str) -> Timing:
+    with scratch_folder():
+        started = time.perf_counter()
+        gauge = way(steps, device)
+        if device == "cuda":
+            torch.cuda.synchronize()
+        return Timing((time.perf_counter() - started) / steps * 1e6, gauge)

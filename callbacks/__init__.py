@@ -4,24 +4,66 @@ from .core.callback import Callback
 from .core.callback_list import CallbackList
 from .core.loop import Loop
 from .core.running import log, log_config
+from .destinations.backend_callback import BackendCallback, RunInfo
+from .destinations.datatable import DatatableCallback
+from .destinations.mlflow import MLflowCallback
 from .destinations.stdout import StdoutCallback
 from .destinations.tensorboard import TensorBoardCallback
 from .destinations.wandb import WandbCallback
+from .direct.build_writer import WriterInitArgs, build_writer
+from .direct.metric_writer import MetricWriter
+from .direct.stats import StatInitArgs, global_stats
+from .engine.items import Item
+from .engine.rows import Row
 from .hosts.model import Model
 from .rules.problems import LoggingError, LoggingWarning
+from .tables.stored_run import StoredRun, read_run
+from .values.array import Array
+from .values.audio import Audio
+from .values.embedding import Embedding
+from .values.histogram import Histogram
+from .values.image import Image
+from .values.point_cloud import PointCloud
+from .values.pr_curve import PRCurve
+from .values.table import Table
+from .values.text import Text
+from .values.video import Video
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Array",
+    "Audio",
+    "BackendCallback",
     "Callback",
     "CallbackList",
+    "DatatableCallback",
+    "Embedding",
+    "Histogram",
+    "Image",
+    "Item",
     "LoggingError",
     "LoggingWarning",
     "Loop",
+    "MLflowCallback",
+    "MetricWriter",
     "Model",
+    "PRCurve",
+    "PointCloud",
+    "Row",
+    "RunInfo",
+    "StatInitArgs",
     "StdoutCallback",
+    "StoredRun",
+    "Table",
     "TensorBoardCallback",
+    "Text",
+    "Video",
     "WandbCallback",
+    "WriterInitArgs",
+    "build_writer",
+    "global_stats",
     "log",
     "log_config",
+    "read_run",
 ]

@@ -18,6 +18,7 @@ def main() -> None:
     suite = [
         callbacks.WandbCallback(project="digits", mode="online" if args.online else "offline"),
         callbacks.TensorBoardCallback("runs"),
+        callbacks.DatatableCallback("runs"),
         callbacks.StdoutCallback(),
     ]
 

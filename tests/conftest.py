@@ -17,6 +17,9 @@ from tests.support.wandb_server import WandbServer
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("seeded")
 torch.set_num_threads(1)
+os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # It reads this at import.
+
+OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "CALLBACKS_", "SLURM_")
 
 
 @pytest.fixture(scope="session")
@@ -31,11 +34,14 @@ def refusing_url():
 def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
     """Each test has its own folder and home, no account, no telemetry and no server."""
     for name in list(os.environ):
-        if name.startswith(("WANDB_", "CALLBACKS_", "SLURM_")) or name.lower().endswith("_proxy"):
+        if name.startswith(OUTSIDE_SETTINGS) or name.lower().endswith("_proxy"):
             monkeypatch.delenv(name)
     home = tmp_path_factory.mktemp("home")
     for name, value in {
         "HOME": home,
+        "MLFLOW_ALLOW_FILE_STORE": "true",
+        "MLFLOW_DISABLE_TELEMETRY": "true",
+        "MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri(),
         "NETRC": home / ".netrc",
         "OMP_NUM_THREADS": 1,
         "PYTHONPATH": Path(__file__).parents[1],

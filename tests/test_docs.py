@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+import callbacks
+from callbacks.values.kinds import KINDS
 from tests.support.hosts import assert_same_curves
-from tests.support.loops import Memory, fit_with_losses, run_script
+from tests.support.loops import run_script
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.wandb_files import wandb_run, wandb_runs
 
@@ -49,18 +51,18 @@ def test_the_readmes_snippets_write_two_runs():
 def test_the_docs_snippets_run_with_the_readmes_names():
     setup = snippets(PAGES[0])[0].partition("model.fit")[0]
     setup += "loader = torch.utils.data.DataLoader(train_data, batch_size=32)\n"
-    pages = [snippets(page) for page in PAGES[1:] if page.name != "failures.md"]
+    pages = [snippets(page) for page in PAGES[1:]]
     done = run_script("\n".join(setup + "\n".join(page) for page in pages))
     assert len(run_folders()) > 3
     assert "LoggingWarning" not in done.stderr
 
 
-def test_undelivered_rows_can_be_sent_as_the_docs_show(warned, monkeypatch):
-    monkeypatch.setenv("WANDB_MODE", "offline")
-    fit_with_losses([3, 1], Memory(lambda rows: 1 / 0, continue_run="lost"))
-    path = re.search(r"\S+\.jsonl", warned()[-1])[0]
-    exec(snippets(ROOT / "docs/failures.md")[0], {"path": path})
-    assert read_scalars("runs/lost") == wandb_run().curves == {"train/loss": [(1, 3), (2, 1)]}
+def test_the_example_of_typed_values_logs_every_kind_in_each_epoch():
+    command = [sys.executable, ROOT / "examples/every_kind.py"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    logged = {(item.step, item.value.kind) for item in callbacks.read_run("runs").items()}
+    assert logged == {(step, kind) for step in (45, 90, 135) for kind in KINDS}
+    assert "LoggingWarning" not in done.stderr
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

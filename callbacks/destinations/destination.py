@@ -4,12 +4,13 @@ import math
 import numbers
 import os
 from collections.abc import Iterable
+from pathlib import PurePath
 from types import TracebackType
-from typing import Any, TypeVar
+from typing import Any, TypedDict, TypeVar
 
 from ..core.callback import Callback
 from ..core.running import take_waiting_config
-from ..engine.outlet import Options, Outlet
+from ..engine.outlet import Outlet, Settings
 from ..engine.shutdown import failure_in
 from ..engine.writer import Backend
 from ..rules.config import flatten_config
@@ -19,6 +20,19 @@ from ..rules.triggers import Trigger
 
 Patterns = str | Iterable[str] | None
 _Self = TypeVar("_Self", bound="Destination")
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every destination, for type checkers."""
+
+    every: int | str | None
+    include: Patterns
+    exclude: Patterns
+    config: object
+    mode: str | None
+    continue_run: str | bool | None
+    strict: bool
+    close_timeout: float
 
 
 class Destination(Callback):
@@ -46,14 +60,14 @@ class Destination(Callback):
         self,
         backend: Backend,
         *,
-        every: int | str | None,
-        include: Patterns,
-        exclude: Patterns,
-        config: object,
-        mode: str | None,
-        continue_run: str | bool | None,
-        strict: bool,
-        close_timeout: float,
+        every: int | str | None = None,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        config: object = None,
+        mode: str | None = None,
+        continue_run: str | bool | None = None,
+        strict: bool = False,
+        close_timeout: float = 60,
     ) -> None:
         super().__init__()
         if every is not None:
@@ -65,10 +79,10 @@ class Destination(Callback):
             raise TypeError(f"strict={strict!r} is not True or False.")
         flat_config = {} if config is None else flatten_config(config)
         keys = KeyFilter(include, exclude)
-        options = Options(
+        settings = Settings(
             every, keys, flat_config, mode, continue_run, strict, float(close_timeout)
         )
-        self._outlet = Outlet(backend, options)
+        self._outlet = Outlet(backend, settings)
 
     def state_dict(self) -> dict[str, Any]:
         return self._outlet.state_dict()
@@ -118,6 +132,17 @@ def checked_folder(argument: str, value: str | os.PathLike[str]) -> str:
     if os.path.isfile(path):
         raise ValueError(f"{argument}={path!r} is a file. Pass a folder.")
     return path
+
+
+def check_inside(folder_argument: str, **names: object) -> None:
+    for argument, name in names.items():
+        if isinstance(name, str):
+            path = PurePath(name)
+            if path.anchor or not path.parts or ".." in path.parts or "\0" in name:
+                raise ValueError(
+                    f"{argument}={name!r} is not a folder inside {folder_argument}. "
+                    f"Pass a plain name, and choose the place with {folder_argument}."
+                )
 
 
 def _check_continue_run(value: object) -> None:

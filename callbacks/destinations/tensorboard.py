@@ -1,10 +1,9 @@
 """`TensorBoardCallback`."""
 
 import os
-from pathlib import PurePath
 
 from ..writers.tensorboard import TensorBoardBackend
-from .destination import Destination, Patterns, checked_folder, checked_text
+from .destination import Destination, Patterns, check_inside, checked_folder, checked_text
 
 
 class TensorBoardCallback(Destination):
@@ -35,8 +34,7 @@ class TensorBoardCallback(Destination):
         strict: bool = False,
         close_timeout: float = 60,
     ) -> None:
-        _check_inside("name", checked_text("name", name))
-        _check_inside("continue_run", continue_run)
+        check_inside("log_dir", name=checked_text("name", name), continue_run=continue_run)
         super().__init__(
             TensorBoardBackend(checked_folder("log_dir", log_dir), name),
             every=every,
@@ -48,13 +46,3 @@ class TensorBoardCallback(Destination):
             strict=strict,
             close_timeout=close_timeout,
         )
-
-
-def _check_inside(argument: str, name: object) -> None:
-    if isinstance(name, str):
-        path = PurePath(name)
-        if path.anchor or not path.parts or ".." in path.parts or "\0" in name:
-            raise ValueError(
-                f"{argument}={name!r} is not a folder inside log_dir. "
-                "Pass a plain name, and choose the place with log_dir."
-            )

@@ -9,8 +9,9 @@ from numpy.typing import NDArray
 
 from ..rules.problems import Reporter, describe
 from . import cuda
+from .items import Pending
 from .points import KEYS, NO_POINTS, POINT, Integers, Points
-from .snapshot import Part
+from .snapshot import TYPED, Part
 from .sources import PRIORITY_BITS, WEIGHT_SLOT
 
 # Where one call's values belong: group, step, epoch, time and weight.
@@ -31,13 +32,18 @@ class _Load(NamedTuple):
 class Block(NamedTuple):
     stamps: list[Stamp]
     loads: list[_Load]
+    items: list[Pending]
 
 
 def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
     """Joins each lane's snapshots into one tensor, and starts its copy if it is on a GPU."""
     loads: dict[str, _Load] = {}
-    for index, (_, parts) in enumerate(entries):
+    items = []
+    for index, (stamp, parts) in enumerate(entries):
         for lane, data in parts:
+            if lane is TYPED:
+                items.append(Pending(*stamp[:4], data))
+                continue
             load = loads.get(lane.name)
             if load is None:
                 load = loads[lane.name] = _Load(lane.name, [], [], [])
@@ -47,6 +53,7 @@ def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
     return Block(
         [stamp for stamp, _ in entries],
         [load._replace(values=_gather(load.values, in_background)) for load in loads.values()],
+        items,
     )
 
 

@@ -7,8 +7,9 @@ from collections import deque
 from ..rules.config import Config
 from ..rules.keys import KeyFilter
 from ..rules.problems import describe
+from .items import ItemBacklog, Pending
 from .points import NO_POINTS, Points, join
-from .rescue import save_undelivered
+from .rescue import rescue
 from .rows import Rows, rows_of
 from .windows import widen
 from .writer import Writer
@@ -36,6 +37,8 @@ class Channel:
         self._backlog: deque[Points] = deque()
         self._backlog_size = 0
         self._in_flight: Rows | None = None
+        self._items = ItemBacklog()
+        self._item_in_flight: Pending | None = None
         self._config: Config | None = None
         self._widened: tuple[int, int] | None = None
         self._busy_since: float | None = None
@@ -45,6 +48,11 @@ class Channel:
         self._outcome: BaseException | None = None
         self._thread = threading.Thread(target=self._serve, name=f"callbacks-{label}", daemon=True)
         self._thread.start()
+
+    @property
+    def is_idle(self) -> bool:
+        with self._changed:
+            return not self._has_work()
 
     def put(self, points: Points) -> None:
         with self._changed:
@@ -56,6 +64,17 @@ class Channel:
             backlog, self._backlog, self._backlog_size = self._backlog, deque(), 0
         # Outside the lock, which the training thread may want. Only this thread adds points.
         self._widen(join(*backlog))
+
+    def put_item(self, pending: Pending) -> None:
+        with self._changed:
+            self._items.add(pending)
+            self._changed.notify_all()
+        if self._items.dropped:
+            self.context.reporter.report(
+                "item backlog",
+                f"{self.label} cannot keep up with the media and arrays, so from step "
+                f"{self._items.dropped_steps[0]} on its oldest are dropped. Log them less often.",
+            )
 
     def put_config(self, config: Config) -> None:
         with self._changed:
@@ -106,7 +125,9 @@ class Channel:
     def _work(self) -> None:
         with self._changed:
             self._changed.wait_for(self._has_work, self.writer.refresh_interval)
-            draining = self._draining and not self._backlog
+            draining = self._draining and not (self._backlog or self._items)
+            if self._item_in_flight is None and self._items:
+                self._item_in_flight = self._items.pop()
             if self._in_flight is None and self._backlog:
                 self._in_flight = rows_of(self._next_points(), self._keys)
         self._busy_since = time.monotonic()
@@ -123,7 +144,8 @@ class Channel:
             self._end_drain()
 
     def _has_work(self) -> bool:
-        waiting = self._backlog or self._in_flight is not None or self._config is not None
+        held = (self._in_flight, self._item_in_flight, self._config)
+        waiting = self._backlog or self._items or any(work is not None for work in held)
         return bool(waiting or self._draining or self._abandoned or not self.is_open)
 
     def _open(self) -> None:
@@ -142,6 +164,22 @@ class Channel:
         if (rows := self._in_flight) is not None:
             self.writer.write(rows)
             self._in_flight = None
+        if (pending := self._item_in_flight) is not None:
+            self._write_item(pending)
+            self._item_in_flight = None
+
+    def _write_item(self, pending: Pending) -> None:
+        try:
+            if (item := pending.item()) is not None:
+                self.writer.write_item(item)
+        except (ValueError, TypeError) as error:
+            key = pending.capture.key
+            self.context.reporter.report(
+                ("refused", key),
+                f"{self.label} refused {key!r} at step {pending.step} ({describe(error)}), and "
+                "does not have it. The other destinations are not affected.",
+                error,
+            )
 
     def _next_points(self) -> Points:
         taken, size = [], 0
@@ -195,7 +233,8 @@ class Channel:
         with self._changed:
             self._abandoned = True
             in_flight, backlog = self._in_flight, join(NO_POINTS, *self._backlog)
-            self._in_flight, self._backlog = None, deque()
+            items = [*filter(None, [self._item_in_flight]), *self._items.pop_all()]
+            self._in_flight, self._item_in_flight, self._backlog = None, None, deque()
             self._changed.notify_all()
         missing = [] if in_flight is None else [in_flight]
         if len(backlog):
@@ -207,25 +246,26 @@ class Channel:
                     self.label, *self._widened
                 ),
             )
-        if missing or not self._closed:
-            self.context.reporter.report("undelivered", self._loss(missing), self._last_error)
+        if self._items.dropped:
+            self.context.reporter.report(
+                "dropped",
+                "{} lacks {:,} typed values from steps {} to {}, since it fell behind.".format(
+                    self.label, self._items.dropped, *self._items.dropped_steps
+                ),
+            )
+        if missing or items or not self._closed:
+            message = self._loss(missing, items)
+            self.context.reporter.report("undelivered", message, self._last_error)
 
-    def _loss(self, missing: list[Rows]) -> str:
+    def _loss(self, missing: list[Rows], items: list[Pending]) -> str:
         if self._last_error is None:
             timeout = self.context.close_timeout
             message = f"{self.label} did not finish within close_timeout={timeout:g} s."
         else:
             message = f"{self.label} still failed at the end ({describe(self._last_error)})."
-        if missing:
-            message += f" Steps {missing[0].steps[0]} to {missing[-1].steps[-1]} were not delivered"
-            try:
-                path = save_undelivered(missing, self.label, self.context.run.name)
-            except OSError as error:
-                message += f", and could not be saved either ({describe(error)})."
-            else:
-                message += f". They are saved in {path}; docs/failures.md shows how to send them."
-        location = self.writer.location
-        if location is not None:
+        if (location := self.writer.location) is not None:
             message += f" What it took is in {location.where}"
-            message += f"; run: {location.command}" if location.command else "."
+            message += f" ({location.command})." if location.command else "."
+        if missing or items:
+            message += f" {rescue(missing, items, self.context.run, self.writer.replay_target)}"
         return message

@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections import deque
 from collections.abc import Sequence
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from ..rules.problems import Reporter, describe
 from .blocks import GROUP, TIME, fetch
 from .feed import Feed
+from .items import Pending
 from .points import FIRST_EVALUATION, NO_POINTS, Points, in_step_order, join, split
 from .recorder import Batch, Recorder
 from .reduction import merge_groups
@@ -29,9 +31,17 @@ class Collector:
         self._unfinished = NO_POINTS
         self._step_times: dict[int, float] = {}
         self._last_tick = step
+        self._group_of_key: dict[str, int] = {}
+        self._flushes: deque[threading.Event] = deque()
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="callbacks-collector", daemon=True)
         self._thread.start()
+
+    def flush(self, timeout: float) -> None:
+        """Hands on all that is queued, and closes the open windows."""
+        self._flushes.append(done := threading.Event())
+        self._recorder.wake.set()
+        done.wait(timeout)
 
     def finish(self, timeout: float) -> bool:
         """Hands on all that is left. False if the device did not give its values in time."""
@@ -46,11 +56,16 @@ class Collector:
             self._recorder.wake.wait(INTERVAL)
             self._recorder.wake.clear()
             last = self._stopping
+            flushes = [self._flushes.popleft() for _ in range(len(self._flushes))]
             try:
-                points, ticks = self._collect(self._recorder.take(), last)
+                batch, everything = self._recorder.take(), last or bool(flushes)
+                items = self._items(batch)
+                for feed in self._feeds:
+                    feed.add_items(items)
+                points, ticks = self._collect(batch, everything)
                 # Other ranks' points join here: each carries its key, group, weight and reduction.
                 for feed in self._feeds:
-                    feed.add(points, ticks, last)
+                    feed.add(points, ticks, everything)
             except Exception as error:
                 self._reporter.report(
                     "collector",
@@ -58,6 +73,24 @@ class Collector:
                     f"package ({describe(error)}). Training goes on. Please report this.",
                     error,
                 )
+            for done in flushes:
+                done.set()
+
+    def _items(self, batch: Batch) -> list[Pending]:
+        """One for each key and step, since TensorBoard would hide all others."""
+        items = []
+        for pending in (pending for block in batch.blocks for pending in block.items):
+            key = pending.capture.key
+            if self._group_of_key.get(key) != pending.group:
+                self._group_of_key[key] = pending.group
+                items.append(pending)
+            else:
+                self._reporter.report(
+                    ("twice", key),
+                    f"{key!r} was logged more than once at step {pending.step}, and only the first "
+                    "is written. Log it for one batch only, or give each one its own key.",
+                )
+        return items
 
     def _collect(self, batch: Batch, last: bool) -> tuple[Points, list[Tick]]:
         points = self._unfinished
@@ -71,7 +104,7 @@ class Collector:
         groups = points["group"]
         # An evaluation that a failure cut short stays open: a part's mean is not its result.
         evaluated = (groups >= FIRST_EVALUATION) & (groups != (batch.open_evaluation or 0))
-        just_finished = 0 <= time.time() - batch.finished_at < _GRACE
+        just_finished = time.monotonic() - batch.finished_at < _GRACE
         through = batch.finished_step - (just_finished and not last and not evaluated.any())
         finished, self._unfinished = split(points, evaluated | (groups <= through))
         return in_step_order(finished), self._ticks(through)

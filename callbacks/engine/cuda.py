@@ -7,6 +7,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+DURING_CAPTURE = (
+    "a CUDA graph is being captured, so it has no value yet. "
+    "Log the graph's output tensor after each replay."
+)
 _RELAXED_CAPTURE_MODE = 2
 _background = threading.local()
 
@@ -58,12 +62,18 @@ def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
                 stream.wait_event(snapshot.made)
                 # Or the allocator could hand its memory out again before this stream reads it.
                 snapshot.tensor.record_stream(stream)
-        block = torch.cat([snapshot.tensor for snapshot in snapshots])
-        # torch's pinned allocator reuses a buffer only once it is freed and its copy is done.
-        pinned = torch.empty(block.shape, dtype=block.dtype, device="cpu", pin_memory=True)
-        pinned.copy_(block, non_blocking=True)
-        done = torch.cuda.Event(blocking=True)  # The waiting thread sleeps, and does not spin.
-        done.record(stream)
+        return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
+
+
+def copy_to_host(tensor: Any) -> Copy:
+    """Queues the copy on the current stream, so that it sees the values as they are now."""
+    import torch
+
+    # torch's pinned allocator reuses a buffer only once it is freed and its copy is done.
+    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+    pinned.copy_(tensor, non_blocking=True)
+    done = torch.cuda.Event(blocking=True)  # The waiting thread sleeps, and does not spin.
+    done.record(torch.cuda.current_stream(tensor.device))
     return Copy(pinned, done)
 
 

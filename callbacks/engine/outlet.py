@@ -24,7 +24,7 @@ OPEN_SECONDS = 9.5
 
 
 @dataclass(frozen=True)
-class Options:
+class Settings:
     every: int | str | None
     keys: KeyFilter
     config: Config
@@ -35,7 +35,7 @@ class Options:
 
 
 class Outlet:
-    def __init__(self, backend: Backend, options: Options) -> None:
+    def __init__(self, backend: Backend, options: Settings) -> None:
         self.backend = backend
         self.options = options
         self.run: Run | None = None

@@ -19,6 +19,7 @@ class Progress:
     step: int = 0
     epoch: int = 0
     total_steps: int | None = None
+    has_epochs: bool = True
     training: bool = False
     evaluating: bool = False
     locations: list[Location] = field(default_factory=list)

@@ -7,23 +7,26 @@ from collections import deque
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from ..rules import clock
 from ..rules.keys import Scope, curve_key, is_evaluation_key
-from ..rules.problems import Reporter
+from ..rules.problems import BadValueError, Reporter
 from . import cuda
 from .blocks import Block, Entry, pack
 from .points import FIRST_EVALUATION
 from .progress import Progress
-from .scalars import NotAScalarError, as_scalar, flattened, is_tensor
-from .snapshot import Part, Snapshotter, weight_part
-from .sources import BATCH_LOGS, EPOCH_LOGS, EVALUATION_LOGS, Claims, Source
+from .scalars import as_scalar, flattened, is_tensor
+from .snapshot import TYPED, Part, Snapshotter, weight_part
+from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, Claims, Source
 
 BLOCK_ENTRIES = 256
 MAX_BLOCKS = 4096
 _BLOCKS_THAT_WAKE = 8
+_BYTES_THAT_WAKE = 2**20
 _MAX_UNPLACED = 4096
 
 _TRAINING = Scope()
 _WHOLE_EPOCH = Scope(whole_epoch=True)
+_AS_GIVEN = Scope(as_given=True)
 _evaluation_groups = itertools.count(FIRST_EVALUATION)
 
 # A number, or the snapshot of a tensor.
@@ -35,7 +38,7 @@ class Batch(NamedTuple):
 
     blocks: list[Block]
     finished_step: int
-    finished_at: float
+    finished_at: float  # By the monotonic clock.
     open_evaluation: int | None
 
 
@@ -139,6 +142,22 @@ class Recorder:
             self._evaluation = None
         self.wake.set()
 
+    def snapshot(self, values: Mapping[Any, Any], reduce: str) -> list[Part]:
+        """For `write_at`. Names are keys as they are."""
+        return self._snapshotter(_AS_GIVEN, DIRECT, reduce).take(values)[0]
+
+    def write_at(self, step: int, epoch: int, when: float, parts: list[Part]) -> None:
+        """Queues one finished row, at a step that the caller chose."""
+        progress = self._progress
+        with self._lock:
+            self._entries.append(((next(_evaluation_groups), step, epoch, when, 1.0), parts))
+            if step > progress.step:  # Windows go by the highest step so far.
+                self._entries.append(((step, step, epoch, when, 1.0), []))
+                progress.step, progress.epoch, self._finished = step, epoch, (step, 0.0)
+            if len(self._entries) >= BLOCK_ENTRIES:
+                self._seal()
+        self._wake_for_large_values(parts)
+
     def take(self) -> Batch:
         """Hands all that is queued to the background side, the unfinished block included."""
         with self._lock:
@@ -173,7 +192,7 @@ class Recorder:
             weight = as_scalar(given)
             if is_tensor(weight):
                 return default if weight.is_cuda and cuda.capturing() else weight_part(weight)
-        except NotAScalarError:
+        except BadValueError:
             self._reporter.report(
                 "weight",
                 f"A weight or batch_size was a {type(given).__name__} that is not one number, and "
@@ -195,8 +214,8 @@ class Recorder:
     ) -> None:
         """`step` is None for the number of updates completed, which an evaluation always is at."""
         if isinstance(weight, tuple):
-            parts, weight = [*parts, weight], 1.0
-        now = time.time()
+            parts, weight = [weight, *parts], 1.0
+        now = clock.now()
         progress = self._progress
         with self._lock:
             group = self._evaluation
@@ -204,11 +223,19 @@ class Recorder:
                 step = progress.step
             self._entries.append(((group or step, step, progress.epoch, now, weight), parts))
             if finishes:
-                self._finished = (step, now)
-            if len(self._entries) >= BLOCK_ENTRIES and not cuda.capturing():
+                self._finished = (step, time.monotonic())
+            if len(self._entries) >= BLOCK_ENTRIES:
                 self._seal()
+        self._wake_for_large_values(parts)
+
+    def _wake_for_large_values(self, parts: list[Part]) -> None:
+        """The bound on their memory is in each backend's backlog, so they must not wait here."""
+        if parts and parts[-1][0] is TYPED and bytes_of_typed(parts) > _BYTES_THAT_WAKE:
+            self.wake.set()
 
     def _seal(self) -> None:
+        if cuda.capturing():
+            return
         if len(self._blocks) >= MAX_BLOCKS:
             self._blocks.popleft()
             self._reporter.report(
@@ -221,3 +248,7 @@ class Recorder:
         self._entries = []
         if len(self._blocks) >= _BLOCKS_THAT_WAKE:
             self.wake.set()
+
+
+def bytes_of_typed(parts: list[Part]) -> int:
+    return sum(data.size for lane, data in parts if lane is TYPED)

@@ -1,21 +1,43 @@
-"""Saves the rows that a backend never took, so that they are not lost with the process."""
+"""Says what a backend never took, and saves it, so that it is not lost with the process."""
 
-import json
+import shlex
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
+from ..rules.problems import describe
+from .items import Pending
 from .rows import Rows
+from .runs import Run
 
-RESCUE_VERSION = 1
+
+def rescue(rows: Sequence[Rows], items: Sequence[Pending], run: Run, target: str | None) -> str:
+    """Writes datatables to the temporary folder, which is rarely the disk that failed."""
+    steps = [pending.step for pending in items]
+    steps += [int(step) for block in rows for step in (block.steps.min(), block.steps.max())]
+    message = f"Steps {min(steps)} to {max(steps)} were not delivered"
+    try:
+        folder = _save(rows, items, run)
+    except OSError as error:
+        return f"{message}, and could not be saved either ({describe(error)})."
+    command = f"replay {folder} --to {target}" if target else f"show {folder}"
+    return f"{message}. They are saved for this command: python -m callbacks {command}"
 
 
-def save_undelivered(blocks: Iterable[Rows], backend: str, run_name: str) -> str:
-    """Writes JSON lines to the temporary folder, which is rarely the disk that failed."""
-    header = {"version": RESCUE_VERSION, "backend": backend, "run": run_name}
-    with tempfile.NamedTemporaryFile(
-        "w", encoding="utf-8", prefix="callbacks-undelivered-", suffix=".jsonl", delete=False
-    ) as file:
-        print(json.dumps(header), file=file)
-        for rows in blocks:
-            file.writelines(f"{json.dumps(row._asdict())}\n" for row in rows)
-    return file.name
+def _save(rows: Sequence[Rows], items: Sequence[Pending], run: Run) -> str:
+    from ..tables.format import tables_ledger
+    from ..tables.writing import TableFiles
+
+    folder = Path(tempfile.mkdtemp(prefix="callbacks-undelivered-"))
+    tables_ledger(lambda name: folder).save(replace(run, notes={"closed": True}))
+    files = TableFiles(folder, replaces_from=None)
+    try:
+        for block in rows:
+            files.add_rows(block)
+        for pending in items:
+            if pending.capture.has_arrived and (item := pending.item()) is not None:
+                files.add_item(item)
+    finally:
+        files.close()
+    return shlex.quote(str(folder))

@@ -1,6 +1,7 @@
 """Points as a writer sees them: rows of keys and values, with each window's min and max."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,8 @@ from .reduction import MEAN
 
 
 class Row(NamedTuple):
+    """The scalars of one step, or of one evaluation."""
+
     step: int
     epoch: int
     time: float
@@ -24,7 +27,6 @@ class Rows:
     """
 
     def __init__(self, points: Points) -> None:
-        self._points = points
         firsts = run_starts(points["group"])
         self.starts = np.append(firsts, len(points))
         lasts = self.starts[1:] - 1
@@ -33,6 +35,7 @@ class Rows:
         self.times = np.maximum.reduceat(points["time"], firsts)
         self.keys = points["key"]  # Indices into `names`.
         self.values = points["value"]
+        self.integers, self.is_integer = points["integer"], points["is_integer"]
         self.names = KEYS.names
 
     def __len__(self) -> int:
@@ -41,12 +44,26 @@ class Rows:
     def __iter__(self) -> Iterator[Row]:
         names = list(map(self.names.__getitem__, self.keys.tolist()))
         values = self.values.astype(object)
-        exact = self._points["is_integer"]
-        values[exact] = self._points["integer"][exact].astype(object)
+        values[self.is_integer] = self.integers[self.is_integer].astype(object)
         numbers, starts = values.tolist(), self.starts.tolist()
         stamps = zip(self.steps.tolist(), self.epochs.tolist(), self.times.tolist(), strict=True)
         for stamp, start, stop in zip(stamps, starts, starts[1:], strict=False):
             yield Row(*stamp, dict(zip(names[start:stop], numbers[start:stop], strict=True)))
+
+
+class RowCursor:
+    """For a backend that takes one row at a time: a retry goes on at the row that failed."""
+
+    def __init__(self) -> None:
+        self._rows: Rows | None = None
+        self._unsent: deque[Row] = deque()
+
+    def send(self, rows: Rows, write: Callable[[Row], object]) -> None:
+        if self._rows is not rows:
+            self._rows, self._unsent = rows, deque(rows)
+        while self._unsent:
+            write(self._unsent[0])
+            self._unsent.popleft()
 
 
 def rows_of(points: Points, keys: KeyFilter) -> Rows:

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 import secrets
+import threading
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields
@@ -14,9 +15,11 @@ from typing import Any
 from ..rules.config import Config
 
 RECORD_VERSION = 1
-RECORD_FILE = "run.json"
+# Event files and datatables may share a folder, and each has a record of its own.
+RECORD_FILES = RUN_RECORD, TABLES_RECORD = "run.json", "tables.json"
 
 _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
+_claiming = threading.Lock()
 
 
 @dataclass
@@ -49,12 +52,13 @@ class Run:
 class Ledger:
     """Keeps one record for each run, in the run's folder."""
 
-    def __init__(self, folder_of: Callable[[str], Path]) -> None:
+    def __init__(self, folder_of: Callable[[str], Path], record: str = RUN_RECORD) -> None:
         self.folder_of = folder_of
+        self._record = record
 
     def find(self, name: str) -> Run | None:
         try:
-            record = json.loads((self.folder_of(name) / RECORD_FILE).read_text("utf-8"))
+            record = json.loads((self.folder_of(name) / self._record).read_text("utf-8"))
             if record["version"] != RECORD_VERSION:
                 return None
             return Run(**{part.name: record[part.name] for part in fields(Run)})
@@ -63,24 +67,37 @@ class Ledger:
 
     def claim(self, run: Run, is_taken: Callable[[Path], bool] = lambda folder: False) -> Path:
         """Returns the run's folder. If another run has its name, `run.name` gets a suffix."""
+        # Not for ever: a claim on a hung disk must not hold up another destination's.
+        locked = _claiming.acquire(timeout=1)
+        try:
+            return self._claim(run, is_taken)
+        finally:
+            if locked:
+                _claiming.release()
+
+    def _claim(self, run: Run, is_taken: Callable[[Path], bool]) -> Path:
         for attempt in itertools.count(1):
             name = run.name if attempt == 1 else f"{run.name}-{attempt}"
             folder = self.folder_of(name)
             recorded = self.find(name)
-            if (recorded and recorded.id == run.id) or (not is_taken(folder) and _reserve(folder)):
+            if recorded and recorded.id == run.id:
+                break
+            beside = (Ledger(self.folder_of, record).find(name) for record in RECORD_FILES)
+            is_anothers = any(other and other.id != run.id for other in beside) or is_taken(folder)
+            if not is_anothers and _reserve(folder / self._record):
                 break
         run.name = name
         try:
             self.save(run)
         except OSError:
             if recorded is None:  # Or each retry would find its own empty record in the way.
-                (folder / RECORD_FILE).unlink(missing_ok=True)
+                (folder / self._record).unlink(missing_ok=True)
             raise
         return folder
 
     def save(self, run: Run) -> None:
         record = {"version": RECORD_VERSION, **asdict(run)}
-        replace_file(self.folder_of(run.name) / RECORD_FILE, json.dumps(record, indent=1).encode())
+        replace_file(self.folder_of(run.name) / self._record, json.dumps(record, indent=1).encode())
 
 
 def replace_file(path: Path, content: bytes) -> None:
@@ -94,12 +111,12 @@ def replace_file(path: Path, content: bytes) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _reserve(folder: Path) -> bool:
-    if folder.is_file():
+def _reserve(record: Path) -> bool:
+    if record.parent.is_file():
         return False
-    folder.mkdir(parents=True, exist_ok=True)
+    record.parent.mkdir(parents=True, exist_ok=True)
     try:
-        (folder / RECORD_FILE).touch(exist_ok=False)  # Atomic, for jobs that start together.
+        record.touch(exist_ok=False)  # Atomic, for jobs that start together.
     except FileExistsError:
         return False
     return True

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..rules.problems import BadValueError
+
 _MAX_DEPTH = 16
-
-
-class NotAScalarError(Exception):
-    """Its text completes "... was not logged: ", with the cause and the fix."""
 
 
 def is_tensor(value: object) -> bool:
@@ -54,13 +52,13 @@ def as_scalar(value: Any) -> Any:
     if isinstance(value, list | tuple):
         raise _many(f"a {type(value).__name__} of {len(value)} items")
     if is_metric(value):
-        raise NotAScalarError(
+        raise BadValueError(
             "it is a metric object, and computing it at each step would stall training. Log the "
             "batch's value, metric(outputs, targets), or give the object to on_epoch_end."
         )
-    raise NotAScalarError(
+    raise BadValueError(
         f"it is a {type(value).__name__}, not a real number. Log a number or a tensor of one "
-        "value; a setting belongs in callbacks.log_config."
+        "value. Text goes in callbacks.Text, and a setting in callbacks.log_config."
     )
 
 
@@ -71,7 +69,7 @@ def scalars_of(
     for name, value in flattened(values):
         try:
             scalar = as_scalar(value)
-        except NotAScalarError as problem:
+        except BadValueError as problem:
             refuse(name, str(problem))
         else:
             if scalar is not None:
@@ -88,33 +86,34 @@ def _float(value: numbers.Real | decimal.Decimal) -> float:
 def _scalar_tensor(tensor: Any) -> Any:
     import torch
 
-    if type(tensor) not in (torch.Tensor, torch.nn.Parameter):
-        tensor = _plain_tensor(tensor)
+    tensor = plain_tensor(tensor)
     if tensor.is_complex():
-        raise NotAScalarError("it is a complex tensor. Log its .abs() or its .real.")
+        raise BadValueError("it is a complex tensor. Log its .abs() or its .real.")
     if tensor.is_meta:
-        raise NotAScalarError("it is a meta tensor, which has no value. Log a real tensor.")
+        raise BadValueError("it is a meta tensor, which has no value. Log a real tensor.")
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
-        raise NotAScalarError("it is a sparse, nested or quantized tensor. Log a dense one.")
+        raise BadValueError("it is a sparse, nested or quantized tensor. Log a dense one.")
     if tensor.numel() != 1:
         raise _many(f"a tensor of shape {tuple(tensor.shape)}")
     return tensor.detach().reshape(()) if tensor.ndim else tensor
 
 
-def _plain_tensor(tensor: Any) -> Any:
+def plain_tensor(tensor: Any) -> Any:
     import torch
 
+    if type(tensor) in (torch.Tensor, torch.nn.Parameter):
+        return tensor
     if not hasattr(tensor, "placements"):
         return tensor.detach().as_subclass(torch.Tensor)
     if not all(placement.is_replicate() for placement in tensor.placements):
-        raise NotAScalarError(
+        raise BadValueError(
             "it is a DTensor, of which this rank holds only a part. Log its .full_tensor()."
         )
     return tensor.detach().to_local()
 
 
-def _many(what: str) -> NotAScalarError:
-    return NotAScalarError(
-        f"it is {what}, and a curve takes one number. Reduce it first, as with .mean(); "
-        "a distribution needs a Histogram, which this version cannot write."
+def _many(what: str) -> BadValueError:
+    return BadValueError(
+        f"it is {what}, and a curve takes one number. Reduce it, as with .mean(), or wrap it in "
+        "a typed value, such as callbacks.Histogram, Image or Array."
     )

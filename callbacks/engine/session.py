@@ -11,15 +11,21 @@ from .channel import Channel
 from .collector import Collector
 from .feed import Feed
 from .outlet import OPEN_SECONDS, Outlet
-from .progress import Progress
+from .progress import Location, Progress
 from .recorder import Recorder
 from .runs import Run
 
 
 class Session:
     def __init__(
-        self, outlets: Sequence[Outlet], progress: Progress, model: Any, host_config: Config
+        self,
+        outlets: Sequence[Outlet],
+        progress: Progress,
+        model: Any,
+        host_config: Config,
+        default_every: int | None = None,
     ) -> None:
+        """With no `default_every`, each backend chooses the windows that the user has not."""
         self.reporter = Reporter(strict=any(outlet.options.strict for outlet in outlets))
         self._outlets = outlets
         self._progress = progress
@@ -30,7 +36,7 @@ class Session:
         ]
         feeds = []
         for outlet, channel in zip(outlets, self._channels, strict=True):
-            every = outlet.options.every
+            every = outlet.options.every or default_every
             trigger = channel.writer.default_trigger() if every is None else Trigger.parse(every)
             feeds.append(Feed(channel, outlet.options.keys, trigger, progress.step))
         self.recorder = Recorder(progress, self.reporter)
@@ -51,6 +57,20 @@ class Session:
         for channel in self._channels:
             channel.put_config(config)
 
+    @property
+    def locations(self) -> list[Location]:
+        return [channel.writer.location for channel in self._channels if channel.writer.location]
+
+    def flush(self) -> bool:
+        """Waits for at most `close_timeout`. Returns whether all that was logged is delivered."""
+        started = time.monotonic()
+        self._collector.flush(self._longest_timeout())
+        for channel in self._channels:
+            channel.begin_drain(close=False)
+        for channel in self._channels:
+            channel.wait_for_drain(started + channel.context.close_timeout)
+        return all(channel.is_idle for channel in self._channels)
+
     def close(self, error: BaseException | None, finished: bool) -> None:
         started = time.monotonic()
         self.recorder.place()
@@ -59,7 +79,7 @@ class Session:
                 f"The last {count} training batches made no optimizer update, so their values "
                 "have no step and were not written. End the fit on a batch that makes an update."
             )
-        timeout = max(outlet.options.close_timeout for outlet in self._outlets)
+        timeout = self._longest_timeout()
         if not self._collector.finish(timeout):
             self.reporter.report(
                 "device",
@@ -71,11 +91,14 @@ class Session:
         self._progress.training = self._progress.evaluating = False
         self._release([o for o in self._outlets if not o.backend.closes_last], started)
         kept = [channel for channel in self._channels if channel.writer.location]
-        self._progress.locations = [c.writer.location for c in kept if c.writer.location]
+        self._progress.locations = self.locations
         self._progress.kept_name = kept[0].context.run.name if kept else None
         # Another backend may have used up the time, and the summary needs only a moment.
         last = [outlet for outlet in self._outlets if outlet.backend.closes_last]
         self._release(last, max(started, time.monotonic() + 1 - timeout))
+
+    def _longest_timeout(self) -> float:
+        return max(outlet.options.close_timeout for outlet in self._outlets)
 
     def _share_errors(self, channel: Channel) -> None:
         """Gives the training thread one place to look for what `strict` has kept."""

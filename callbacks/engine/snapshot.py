@@ -8,7 +8,9 @@ import numpy as np
 
 from ..rules.keys import BATCH_SIZE, Scope
 from ..rules.problems import Reporter, describe
+from ..values.kinds import as_typed
 from . import cuda
+from .items import Capture, why_not
 from .points import Integers
 from .scalars import flattened, is_tensor, scalars_of
 from .sources import WEIGHT_SLOT, Claims, Source
@@ -29,7 +31,9 @@ class Lane(NamedTuple):
     dtypes: tuple[Any, ...] = ()
 
 
-# A lane, and its values: a tuple of numbers, a 1-d tensor or a `cuda.Marked`.
+TYPED = Lane("typed", np.empty(0, np.int32), tuple)
+
+# A lane, and its values: a tuple of numbers, a 1-d tensor, a `cuda.Marked` or a `Capture`.
 Part = tuple[Lane, Any]
 # The parts, and the `batch_size` that came with them.
 Snapshot = tuple[list[Part], Any]
@@ -79,7 +83,8 @@ class Snapshotter:
     def _take_with_care(
         self, values: Mapping[Any, Any], given: tuple[Any, ...], signature: object
     ) -> Snapshot:
-        named = list(scalars_of(values, self._refuse))
+        refused: dict[str, str] = {}
+        named = list(scalars_of(values, refused.__setitem__))
         if cuda.capturing():
             named = self._without_captured(named)
         names, scalars = tuple(name for name, _ in named), tuple(value for _, value in named)
@@ -91,7 +96,24 @@ class Snapshotter:
             layout = self._layouts[names, kinds] = self._lay_out(names, kinds)
         if len(scalars) == len(given) and all(map(_needed_no_cleaning, scalars, given)):
             self._shortcuts.setdefault(signature, layout)
-        return _apply(layout, scalars)
+        parts, size = _apply(layout, scalars)
+        return parts + self._typed_parts(values, refused) if refused else parts, size
+
+    def _typed_parts(self, values: Mapping[Any, Any], refused: dict[str, str]) -> list[Part]:
+        """What is no scalar may be a typed value."""
+        parts: list[Part] = []
+        for name, value in flattened(values):
+            if name not in refused:
+                continue
+            if (typed := as_typed(value)) is None:
+                self._refuse(name, refused[name])
+                continue
+            try:
+                key = self._claims.typed_key(name, self._claim[0], typed.kind)
+                parts.append((TYPED, Capture(key, typed, self._reporter)))
+            except Exception as error:
+                self._refuse(name, why_not(error))
+        return parts
 
     def _take_one_by_one(self, values: Mapping[Any, Any], error: Exception) -> Snapshot:
         """Finds the value that failed, so that the others are still written."""
@@ -107,22 +129,19 @@ class Snapshotter:
         kept = []
         for name, value in named:
             if is_tensor(value) and value.is_cuda:
-                self._refuse(
-                    name,
-                    "a CUDA graph is being captured, so it has no value yet. "
-                    "Log the graph's output tensor after each replay.",
-                )
+                self._refuse(name, cuda.DURING_CAPTURE)
             else:
                 kept.append((name, value))
         return kept
 
     def _lay_out(self, names: tuple[str, ...], kinds: tuple[Any, ...]) -> Layout:
         members: dict[Any, list[tuple[int, int]]] = {}
+        weight = None if self._claim[0].as_given else BATCH_SIZE
         for at, (name, kind) in enumerate(zip(names, kinds, strict=True)):
-            if name != BATCH_SIZE and (slot := self._claims.slot(name, *self._claim)) is not None:
+            if name != weight and (slot := self._claims.slot(name, *self._claim)) is not None:
                 members.setdefault(kind, []).append((slot, at))
         lanes = [_lane(kind, *zip(*sorted(pairs), strict=True)) for kind, pairs in members.items()]
-        return Layout(lanes, names.index(BATCH_SIZE) if BATCH_SIZE in names else None)
+        return Layout(lanes, names.index(BATCH_SIZE) if weight in names else None)
 
     def _refuse(self, name: str, why: str) -> None:
         self._reporter.report(("value", name), f"{name!r} was not logged: {why}")

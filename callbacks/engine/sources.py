@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ..rules.keys import Scope, curve_key
-from ..rules.problems import Reporter
+from ..rules.problems import BadValueError, Reporter
 from .points import KEYS
 
 # A slot is a key's id and its source's priority, in one integer.
@@ -26,6 +26,7 @@ class Source(NamedTuple):
 
 LOG_CALL = Source("callbacks.log")
 BATCH_LOGS = Source("the batch's logs", unasked=("loss",))
+DIRECT = Source("a direct write")
 FIT_LOGS = Source("the fit's logs")
 LEARNING_RATE = Source("the optimizer", all_unasked=True)
 EVALUATION_LOGS = Source("the evaluation's logs", unasked=("loss",), is_result=True)
@@ -40,15 +41,30 @@ class Claims:
         self._owners: dict[tuple[str, Source | None], tuple[Source, str]] = {}
         self._reductions: dict[str, str] = {}
         self._unasked: set[str] = set()
+        self._kinds: dict[str, str] = {}
         # Rises when a slot given out earlier no longer holds.
         self.revision = 0
 
     def knows(self, key: str) -> bool:
         return key in self._reductions or key in self._unasked
 
+    def typed_key(self, name: str, scope: Scope, kind: str) -> str:
+        """A backend's panel for a key shows one kind of value."""
+        key = curve_key(name, scope)
+        if (first := self._kinds.setdefault(key, "scalar" if self.knows(key) else kind)) != kind:
+            raise BadValueError(f"its key is in use for the kind {first!r}. Give it another name.")
+        return key
+
     def slot(self, name: str, scope: Scope, source: Source, reduce: str) -> int | None:
         """Returns None for a value that gives way to the user's own."""
         key = curve_key(name, scope)
+        if (kind := self._kinds.get(key, "scalar")) != "scalar":
+            self._reporter.report(
+                ("value", name),
+                f"{name!r} was not logged: its key is in use for the kind {kind!r}. "
+                "Give it another name.",
+            )
+            return None
         contest = (key, source if source.is_result else None)
         if source.all_unasked or name in source.unasked:
             if contest in self._owners:

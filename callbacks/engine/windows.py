@@ -20,7 +20,6 @@ class Windows:
 
     def add(self, points: Points, ticks: list[Tick], now: float, last: bool) -> Points:
         """Returns the points that are ready to be written."""
-        # The previous end comes first, for values that arrive after their window has closed.
         ends = [self._last_end]
         fires = self._trigger.fires
         ends += [step for step, when in ticks if fires(step, when)]
@@ -32,7 +31,8 @@ class Windows:
         if not len(points) and len(ends) == 1:
             return NO_POINTS
 
-        results, steps = split(points, KEEPS_OWN_STEP[points["key"]])
+        is_late = points["step"] <= ends[0]  # Its window has closed, so it stays as it is.
+        results, steps = split(points, KEEPS_OWN_STEP[points["key"]] | is_late)
         steps = join(self._open, steps)
         merged = merge_steps(steps, np.searchsorted(ends, steps["step"]))
         closed, self._open = split(merged, merged["step"] <= self._last_end)

@@ -7,6 +7,7 @@ from ..rules.config import Config
 from ..rules.modes import Mode
 from ..rules.problems import Reporter
 from ..rules.triggers import StepTrigger, Trigger
+from .items import Item
 from .progress import Location, Progress
 from .rows import Rows
 from .runs import Ledger, Run
@@ -34,6 +35,8 @@ class Writer(ABC):
     """
 
     wants_totals = False
+    # What `replay --to` calls this backend.
+    replay_target: str | None = None
     # Seconds between calls of `refresh`.
     refresh_interval: float | None = None
 
@@ -55,6 +58,14 @@ class Writer(ABC):
 
     @abstractmethod
     def write(self, rows: Rows) -> None: ...
+
+    def takes(self, kind: str) -> bool:
+        """Whether it wants typed values of this kind. The others cost it nothing."""
+        return True
+
+    @abstractmethod
+    def write_item(self, item: Item) -> None:
+        """A `ValueError` or a `TypeError` says that no retry will help."""
 
     def refresh(self) -> None:  # noqa: B027
         """Also called when a fit ends while the run stays open."""

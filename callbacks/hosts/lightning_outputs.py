@@ -9,12 +9,13 @@ import numpy as np
 from torch import Tensor
 
 from ..rules.keys import BATCH_SIZE
+from ..values.kinds import as_typed
 
 _MAX_DEPTH = 8
 
 
 def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
-    """Takes numbers and 0-d tensors, and passes over the rest: it often holds predictions."""
+    """Takes numbers, 0-d tensors and typed values. The rest often holds predictions."""
     if type(outputs) is dict or isinstance(outputs, Mapping):
         logs = _scalars(outputs, 0)
         if isinstance(loss := outputs.get("loss"), Tensor) and loss.ndim and loss.numel() == 1:
@@ -39,6 +40,8 @@ def _scalars(outputs: Mapping[Any, Any], depth: int) -> dict[str, Any]:
                 logs[name] = value
         elif isinstance(value, Mapping) and depth < _MAX_DEPTH:
             logs |= {f"{name}/{k}": v for k, v in _scalars(value, depth + 1).items()}
+        elif as_typed(value) is not None:
+            logs[name] = value
     return logs
 
 

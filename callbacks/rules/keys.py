@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import NamedTuple
 
 REDUCTIONS = ("mean", "sum", "min", "max", "last")
@@ -18,6 +18,8 @@ class Scope(NamedTuple):
     phase: str = "train"
     dataset: str | None = None
     whole_epoch: bool = False
+    # Outside a fit loop, a name is its own key.
+    as_given: bool = False
 
 
 def split_phase(name: str) -> tuple[str | None, str]:
@@ -37,6 +39,8 @@ def bare_name(name: str, phase: str) -> str:
 
 def curve_key(name: str, scope: Scope) -> str:
     """Returns the key that every backend shows for `name`."""
+    if scope.as_given:
+        return encodable(name)
     selected, rest = split_phase(name)
     phase = selected or scope.phase
     if phase == "train":
@@ -52,6 +56,11 @@ def curve_key(name: str, scope: Scope) -> str:
 
 def is_evaluation_key(key: str) -> bool:
     return key.startswith(("eval/", "test/"))
+
+
+def is_extreme(key: str, keys: Container[str]) -> bool:
+    """Whether it is the `min/` or `max/` of another of the keys."""
+    return key.startswith((LOWEST, HIGHEST)) and key.partition("/")[2] in keys
 
 
 def keeps_own_step(key: str) -> bool:

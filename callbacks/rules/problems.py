@@ -15,6 +15,10 @@ class LoggingError(RuntimeError):
     """Raised in the training thread in place of a `LoggingWarning`, under `strict=True`."""
 
 
+class BadValueError(Exception):
+    """Its text completes "... was not logged: ", with the cause and the fix."""
+
+
 def warn(message: str) -> None:
     """Shows a warning from any thread, and never raises."""
     try:

@@ -1,6 +1,7 @@
 from tests.support.loops import run_script
 
 HEAVY = {"torch", "lightning", "pytorch_lightning", "wandb", "tensorboard", "rich", "google_crc32c"}
+HEAVY |= {"pyarrow", "mlflow", "PIL", "matplotlib"}
 
 
 def test_the_import_loads_no_host_and_no_backend():
@@ -17,7 +18,8 @@ def test_disabled_destinations_make_no_file_thread_output_or_import(tmp_path, mo
         from callbacks import *
 
         wandb = WandbCallback(project="p", mode="online", tags=["a"])
-        with wandb, CallbackList([wandb, TensorBoardCallback(), StdoutCallback()]) as hooks:
+        others = [TensorBoardCallback(), StdoutCallback(), DatatableCallback(), MLflowCallback()]
+        with wandb, CallbackList([wandb, *others]) as hooks:
             hooks.on_train_batch_end(0, {"loss": 1.0})
             wandb.run.summary["x"] = 1
             wandb.run.log({"x": 1})

@@ -7,7 +7,9 @@ from pathlib import Path
 import pytest
 
 import callbacks
+from tests.support.datatables import table_curves
 from tests.support.loops import fit_with_logs, fit_with_losses
+from tests.support.mlflow_store import mlflow_run
 from tests.support.tensorboard_files import read_hparams, read_scalars
 from tests.support.wandb_files import wandb_run
 
@@ -43,7 +45,29 @@ class Stdout:
         return {name: float(value) for name, value in pairs}
 
 
-KINDS = [Wandb, TensorBoard, Stdout]
+class Datatables:
+    make = staticmethod(callbacks.DatatableCallback)
+
+    def keys(self):
+        return set(table_curves())
+
+    def config(self):
+        return callbacks.read_run("runs").config
+
+
+class MLflow:
+    make = staticmethod(callbacks.MLflowCallback)
+
+    def keys(self):
+        return set(mlflow_run().data.metrics)
+
+    def config(self):
+        # A param cannot change, so a later value may have a numbered name.
+        params = sorted(mlflow_run().data.params.items())
+        return {name.partition(".")[0]: float(value) for name, value in params}
+
+
+KINDS = [Wandb, TensorBoard, Stdout, Datatables, MLflow]
 
 
 @pytest.fixture(params=KINDS)

@@ -7,6 +7,7 @@ import torch
 
 import callbacks
 from tests.support.loops import HookLog, Memory, evaluate, eventually
+from tests.support.media import Datatables, assert_content, one_of_each
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
 
@@ -67,6 +68,15 @@ def test_the_background_side_does_not_break_a_capture_and_replays_are_logged(war
             hooks.on_train_batch_end(index, {"loss": total})
     assert memory.curves == {"train/loss": RAMP}
     assert ["being captured" in message for message in warned()] == [True]
+
+
+def test_each_kind_of_typed_value_is_logged_from_the_gpu_with_no_sync():
+    made = one_of_each(lambda data: torch.tensor(data, device="cuda"))
+    with callbacks.CallbackList(Datatables.make()) as hooks, no_sync():
+        keep_busy()
+        hooks.on_train_batch_end(0, {kind: value for kind, (value, _) in made.items()})
+    for kind, (_, expected) in made.items():
+        assert_content(getattr(Datatables(), kind)(f"train/{kind}"), expected)
 
 
 def test_device_memory_stays_flat():

@@ -1,9 +1,7 @@
 """A backend that fails harms neither training nor the other backends, and loses nothing unsaid."""
 
-import json
 import re
 import threading
-from pathlib import Path
 
 import pytest
 
@@ -17,7 +15,7 @@ def ramp(steps):
     return [(step, step) for step in range(1, steps + 1)]
 
 
-def fails(rows):
+def fails(row):
     raise OSError("no space")
 
 
@@ -29,18 +27,15 @@ def release():
 
 
 def rescued(message):
-    header, *rows = map(
-        json.loads, Path(re.search(r"\S+\.jsonl", message)[0]).read_text().splitlines()
-    )
-    assert header["version"] == 1
-    return [(row["step"], row["values"]["train/loss"]) for row in rows]
+    table = callbacks.read_run(re.search(r"callbacks show (\S+)", message)[1]).scalars()
+    return [(row["step"], row["value"]) for row in table.to_pylist()]
 
 
 def test_a_backend_that_raises_once_gets_its_step_on_retry(warned):
     faults = [OSError("busy")]
 
-    def fails_at_20(rows):
-        if faults and 20 in rows.steps:
+    def fails_at_20(row):
+        if faults and row.step == 20:
             raise faults.pop()
 
     memory = Memory(fails_at_20)
@@ -60,7 +55,7 @@ def test_a_backend_that_always_fails_leaves_its_rows_in_a_file(warned):
 
 def test_a_backend_that_hangs_holds_up_nobody(release, warned, monkeypatch):
     monkeypatch.setattr(channel, "STALL_SECONDS", 0.1)
-    hung, heard = Memory(lambda rows: release.wait(), close_timeout=0.5), []
+    hung, heard = Memory(lambda row: release.wait(), close_timeout=0.5), []
     with callbacks.CallbackList([hung, callbacks.TensorBoardCallback()]) as hooks:
         for step in range(1, 3):
             hooks.on_train_batch_end(step, {"loss": step})
@@ -97,7 +92,7 @@ def test_a_backend_that_is_slow_to_open_gets_its_rows_later(release, warned, mon
 
 def test_a_long_backlog_widens_the_windows_and_keeps_the_extremes(release, warned, monkeypatch):
     monkeypatch.setattr(channel, "MAX_BACKLOG", 200)
-    memory, heard = Memory(lambda rows: release.wait()), []
+    memory, heard = Memory(lambda row: release.wait()), []
     with callbacks.CallbackList(memory) as hooks:
         for step in range(1, 5001):
             callbacks.log({"tokens": 3}, reduce="sum")

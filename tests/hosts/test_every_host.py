@@ -10,8 +10,10 @@ import pytest
 import torch
 
 import callbacks
+from tests.support.datatables import table_curves
 from tests.support.hosts import HOSTS, assert_same_curves, batches, expected_curves, new_net
 from tests.support.loops import HookLog, Memory
+from tests.support.mlflow_store import mlflow_curves
 from tests.support.reads import counting_reads
 from tests.support.tensorboard_files import read_scalars, read_status, run_folders
 from tests.support.wandb_files import wandb_run, wandb_runs
@@ -36,11 +38,12 @@ def new_suite():
 def test_every_backend_gets_the_true_curves(host, accumulate):
     stream = io.StringIO()
     suite = [*new_suite()[:2], callbacks.StdoutCallback(stream, every=1)]
+    suite += [callbacks.DatatableCallback(), callbacks.MLflowCallback()]
     host.fit(new_net(), suite, TRAIN, EVALUATION, epochs=2, accumulate=accumulate)
 
     expected = expected_curves(TRAIN, EVALUATION, 2, accumulate)
-    assert_same_curves(read_scalars(), expected)
-    assert_same_curves(wandb_run().curves, expected)
+    for curves in (read_scalars(), wandb_run().curves, table_curves(), mlflow_curves()):
+        assert_same_curves(curves, expected)
     lines = stream.getvalue().splitlines()
     for key, points in expected.items():
         for step, value in points:

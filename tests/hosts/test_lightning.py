@@ -100,6 +100,18 @@ def test_predictions_in_the_returned_dict_are_passed_over_in_silence():
     assert curves_of(Returns(), given(2)) == {"train/loss": [(1, 2)], "aux/n": [(1, 3)]}
 
 
+def test_typed_values_in_the_returned_dict_are_logged():
+    class Returns(Given):
+        def training_step(self, batch, batch_idx):
+            return {"loss": self.loss(batch), "inputs": callbacks.Array(batch * self.weight.exp())}
+
+    memory = Memory()
+    trainer_with(memory).fit(Returns(), given(2))
+    assert [(i.step, i.key, i.value.data.tolist()) for i in memory.items] == [
+        (1, "train/inputs", [2])
+    ]
+
+
 def test_what_the_module_logs_in_its_own_end_hooks_has_the_right_step():
     class Late(Given):
         def on_train_batch_end(self, outputs, batch, batch_idx):

@@ -5,12 +5,10 @@ import sys
 import textwrap
 import threading
 import time
-from collections import defaultdict
 from pathlib import Path
 
 import callbacks
-from callbacks.destinations.destination import Destination
-from callbacks.engine.writer import Backend, Writer
+from callbacks.testing import MemoryCallback
 
 
 def fit_with_logs(all_logs, suite, **options):
@@ -50,60 +48,34 @@ def run_script(source, *arguments, check=True, **options):
     return done
 
 
-class Memory(Destination):
-    """Keeps exact values. Each `before_` function may raise or block."""
+class Memory(MemoryCallback):
+    """Each `before_` function may raise or block."""
 
     def __init__(self, before_write=None, before_open=None, before_close=None, **options):
-        self.rows, self.config, self.threads = [], {}, set()
-        self.before_write, self.before_open, self.before_close = (
-            before_write,
-            before_open,
-            before_close,
-        )
-        defaults = dict.fromkeys(("every", "include", "exclude", "config", "mode", "continue_run"))
-        options = {**defaults, "strict": False, "close_timeout": 60, **options}
-        super().__init__(_MemoryBackend(self), **options)
+        super().__init__(**options)
+        self.threads = set()
+        self.before = {"write": before_write, "open": before_open, "close": before_close}
 
-    @property
-    def curves(self):
-        curves = defaultdict(list)
-        for row in list(self.rows):
-            for key, value in row.values.items():
-                curves[key].append((row.step, value))
-        return dict(curves)
+    def _enter(self, method, *arguments):
+        self.threads.add(threading.current_thread())
+        if self.before[method]:
+            self.before[method](*arguments)
 
+    def open(self, run):
+        self._enter("open")
+        super().open(run)
 
-class _MemoryBackend(Backend):
-    label = "memory"
+    def write_scalars(self, row):
+        self._enter("write", row)
+        super().write_scalars(row)
 
-    def __init__(self, memory):
-        self.memory = memory
-
-    def writer(self, context):
-        return _MemoryWriter(context, self.memory)
-
-
-class _MemoryWriter(Writer):
-    def __init__(self, context, memory):
-        super().__init__(context)
-        self.memory = memory
-
-    def open(self):
-        if self.memory.before_open:
-            self.memory.before_open()
-
-    def write_config(self, config):
-        self.memory.config = config
-
-    def write(self, rows):
-        self.memory.threads.add(threading.current_thread())
-        if self.memory.before_write:
-            self.memory.before_write(rows)
-        self.memory.rows += rows
+    def write_item(self, item):
+        self._enter("write", item)
+        super().write_item(item)
 
     def close(self, error):
-        if self.memory.before_close:
-            self.memory.before_close()
+        self._enter("close")
+        super().close(error)
 
 
 class HookLog(callbacks.Callback):

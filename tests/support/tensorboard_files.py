@@ -40,6 +40,14 @@ def read_scalars(folder=None):
     }
 
 
+def read_tensors(key, plugin=None):
+    events = _accumulator(None)
+    if key not in events.Tags()["tensors"]:
+        return []
+    assert plugin in (None, events.SummaryMetadata(key).plugin_data.plugin_name)
+    return [(event.step, make_ndarray(event.tensor_proto)) for event in events.Tensors(key)]
+
+
 def read_hparams(folder=None):
     content = _accumulator(folder).PluginTagToContent("hparams")[metadata.SESSION_START_INFO_TAG]
     hparams = metadata.parse_session_start_info_plugin_data(content).hparams

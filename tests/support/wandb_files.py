@@ -1,5 +1,6 @@
 """Reads the `.wandb` files that the real client writes."""
 
+import functools
 import json
 import struct
 from collections import defaultdict
@@ -27,7 +28,12 @@ def records(path):
 
 
 def _values(items):
-    return {".".join(i.nested_key) or i.key: json.loads(i.value_json) for i in items}
+    values = {}
+    for item in items:
+        *path, name = item.nested_key or [item.key]
+        parent = functools.reduce(lambda tree, key: tree.setdefault(key, {}), path, values)
+        parent[name] = json.loads(item.value_json)
+    return values
 
 
 class OfflineRun:

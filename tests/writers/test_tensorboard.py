@@ -124,7 +124,7 @@ def test_writing_goes_on_in_a_new_file_when_the_folder_is_deleted(warned):
         shutil.rmtree("runs")
         hooks.on_train_batch_end(1, {"loss": 2})
     assert (read_scalars(), read_hparams()) == ({"train/loss": [(2, 2)]}, {"lr": 1})
-    assert ["deleted, with the steps up to 1" in message for message in warned()] == [True]
+    assert ["was deleted" in message for message in warned()] == [True]
 
 
 def test_a_write_that_the_disk_cuts_short_is_whole_after_its_retry(warned):

@@ -145,7 +145,7 @@ def test_a_run_that_the_user_finishes_early_is_reported_with_the_rest_saved(warn
     with callbacks.CallbackList(offline()) as hooks:
         wandb.finish()
         hooks.on_train_batch_end(0, {"loss": 1})
-    assert "Steps 1 to 1 were not delivered. They are saved in" in warned()[-1]
+    assert "Steps 1 to 1 were not delivered. They are saved for" in warned()[-1]
 
 
 @pytest.mark.parametrize("keyword", inspect.signature(wandb.init).parameters)

@@ -3,11 +3,12 @@
 import math
 from collections.abc import Iterable
 
-from ...engine.progress import Location
+from ...engine.items import Item
+from ...engine.progress import Location, Progress
 from ...engine.rows import Row
 from ...engine.totals import Total
 from ...rules.config import Config
-from ...rules.keys import HIGHEST, LOWEST, is_evaluation_key
+from ...rules.keys import HIGHEST, LOWEST, is_evaluation_key, is_extreme
 
 _SUMMARY_KEYS = 40
 _LONGEST_SETTING = 60
@@ -36,8 +37,9 @@ def duration(seconds: float) -> str:
     )
 
 
-def position(step: int, total: int | None, epoch: int) -> str:
-    return f"step {step}{f'/{total}' if total else ''}  epoch {epoch}"
+def position(step: int, epoch: int, progress: Progress) -> str:
+    text = f"step {step}/{progress.total_steps}" if progress.total_steps else f"step {step}"
+    return f"{text}  epoch {epoch}" if progress.has_epochs else text
 
 
 def speed(rate: float | None, step: int, total: int | None) -> str:
@@ -59,19 +61,27 @@ def with_ranges(values: dict[str, float]) -> dict[str, tuple[float, float | None
     return {
         key: (values[key], values.get(LOWEST + key), values.get(HIGHEST + key))
         for key in losses_first(values)
-        if not (key.startswith((LOWEST, HIGHEST)) and key.partition("/")[2] in values)
+        if not is_extreme(key, values)
     }
 
 
-def row_line(row: Row, total: int | None, pace: str = "") -> str:
-    cells = []
-    for key, (value, low, high) in with_ranges(row.values).items():
+def cells(values: dict[str, float]) -> str:
+    found = []
+    for key, (value, low, high) in with_ranges(values).items():
         cell = f"{printable(key)}={number(value)}"
         if (low, high) not in ((None, None), (value, value)):
             ends = ("" if end is None else number(end) for end in (low, high))
             cell += f" [{', '.join(ends)}]"
-        cells.append(cell)
-    parts = (position(row.step, total, row.epoch), "  ".join(cells), pace)
+        found.append(cell)
+    return "  ".join(found)
+
+
+def item_cell(item: Item) -> str:
+    return printable(f"{item.key}: {item.value.describe()}")
+
+
+def row_line(row: Row, progress: Progress, pace: str = "") -> str:
+    parts = (position(row.step, row.epoch, progress), cells(row.values), pace)
     return " | ".join(part for part in parts if part)
 
 

@@ -95,5 +95,5 @@ def _headline(progress: Progress, pace: str, ascii_only: bool) -> Text:
         filled = int(share * _BAR_CELLS)
         line.append(done * filled, "green").append(rest * (_BAR_CELLS - filled), "dim")
         line.append(f" {int(share * 100):3d}%  ")
-    line.append(text.position(step, total, progress.epoch), "bold")
+    line.append(text.position(step, progress.epoch, progress), "bold")
     return line.append(f"  {'evaluating' if progress.evaluating else pace}")

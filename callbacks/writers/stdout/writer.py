@@ -1,17 +1,20 @@
 """Prints one run: the live view or lines, the results, and the closing summary."""
 
+import math
 import sys
 import time
 from collections import deque
 from collections.abc import Callable
 from typing import TextIO
 
+from ...engine.items import Item
 from ...engine.rows import Rows
 from ...engine.writer import Context, Writer
 from ...rules.config import Config
 from ...rules.keys import is_evaluation_key, keeps_own_step
 from ...rules.problems import describe
 from ...rules.triggers import TimeTrigger, Trigger
+from ...values.run_file import RunFile
 from . import text
 from .screens import NotebookScreen, Screen, in_notebook
 from .terminal import TerminalScreen, is_terminal
@@ -52,6 +55,8 @@ class StdoutWriter(Writer):
         self._last_frame = 0.0
         self._recent: deque[tuple[float, int]] = deque()
         self._printed: object = None
+        self._item_times: dict[str, float] = {}
+        self._items_passed_over = 0
         self._config = {key: str(value) for key, value in context.run.config.items()}
 
     def prepare(self) -> None:
@@ -82,6 +87,20 @@ class StdoutWriter(Writer):
             self._printed = rows
         self._screen.flush()
 
+    def takes(self, kind: str) -> bool:
+        return kind != RunFile.kind
+
+    def write_item(self, item: Item) -> None:
+        """One line in its place. A key that is logged at every step must not flood the screen."""
+        since = item.time - self._item_times.get(item.key, -math.inf)
+        if is_evaluation_key(item.key) or since >= _LONGEST_GAP:
+            where = text.position(item.step, item.epoch, self.context.progress)
+            self._screen.print([f"{where} | {text.item_cell(item)}"])
+            self._item_times[item.key] = item.time
+        else:
+            self._items_passed_over += 1
+        self._screen.flush()
+
     def refresh(self) -> None:
         progress, now = self.context.progress, time.monotonic()
         if not (progress.training or progress.evaluating):
@@ -104,6 +123,8 @@ class StdoutWriter(Writer):
         lines = [text.printable(headline)]
         if run.trained and self.context.first_step is not None:
             lines += text.totals_table(self.context.totals)
+        if self._items_passed_over:
+            lines.append(f"  and {self._items_passed_over:,} typed values that were not printed")
         try:
             if self._printed is not self:
                 self._screen.hide()
@@ -122,12 +143,12 @@ class StdoutWriter(Writer):
                 self._view.add(row)
                 results = {key: v for key, v in row.values.items() if is_evaluation_key(key)}
                 if results:
-                    lines.append(text.row_line(row._replace(values=results), progress.total_steps))
+                    lines.append(text.row_line(row._replace(values=results), progress))
             else:
                 pace = (
                     "" if all(map(keeps_own_step, row.values)) else self._pace(row.time, row.step)
                 )
-                lines.append(text.row_line(row, progress.total_steps, pace))
+                lines.append(text.row_line(row, progress, pace))
         return lines
 
     def _pace(self, now: float, step: int) -> str:

@@ -1,7 +1,5 @@
 """Writes one run's folder of event files."""
 
-import contextlib
-import io
 import os
 import re
 import shlex
@@ -10,11 +8,16 @@ from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
+from ...engine.append_file import AppendFile
+from ...engine.items import Item
 from ...engine.progress import Location
 from ...engine.rows import Rows
 from ...engine.runs import Ledger, replace_file
 from ...engine.writer import Context, Writer
 from ...rules.config import Config
+from ...values.embedding import Embedding
+from ...values.run_file import RunFile
+from ..names import Stems
 from ..paths import short_path
 from .hparams import hparams_records
 from .records import record, scalar_records
@@ -25,22 +28,31 @@ _PREFIX = "events.out.tfevents."
 _HPARAMS_FILE = f"{_PREFIX}0000000000.hparams"
 # TensorBoard's page shows only a sample of 1,000 points unless it is told otherwise.
 _SAMPLES = 100_000
+# Of these it shows as few as 10.
+_MEDIA, _MEDIA_SAMPLES = ("images", "audio", "text", "mesh"), 1000
 
 
 class TensorBoardWriter(Writer):
-    def __init__(self, context: Context, log_dir: str, ledger: Ledger) -> None:
+    replay_target = "tensorboard"
+
+    def __init__(self, context: Context, log_dir: str, ledger: Ledger, shares_folder: bool) -> None:
         super().__init__(context)
         self._log_dir = log_dir
         self._ledger = ledger
         self._folder = Path(log_dir)
-        self._file: io.FileIO | None = None
-        self._size = 0
+        self._shares_folder = shares_folder
+        self._file: AppendFile | None = None
+        self._stems = Stems()
+        self._plugins: set[str] = set()
         self._started = time.time()
         self._restart_step = self._first_step_to_replace()
         self._last_step = 0
 
     def open(self) -> None:
-        self._folder = self._ledger.claim(self.context.run, is_taken=_holds_events)
+        self._folder = self._ledger.claim(
+            self.context.run,
+            is_taken=lambda folder: _holds_events(folder) and not self._shares_folder,
+        )
         self._locate()
 
     def write_config(self, config: Config) -> None:
@@ -52,11 +64,29 @@ class TensorBoardWriter(Writer):
         self._last_step = max(self._last_step, int(rows.steps[-1]))
         self._locate()
 
+    def takes(self, kind: str) -> bool:
+        return kind != RunFile.kind
+
+    def write_item(self, item: Item) -> None:
+        # Here, since the plugins and the encoders take a while to import.
+        from .projector import write_embedding
+        from .summaries import summary_of
+
+        if isinstance(item.value, Embedding):
+            write_embedding(self._folder, self._stems.of(item.key, item.step), item.value)
+            self._stems.use(item.key, item.step)
+            return
+        summary = summary_of(item.key, item.value)
+        self._append(record(Event(wall_time=item.time, step=item.step, summary=summary)))
+        self._plugins.update(entry.metadata.plugin_data.plugin_name for entry in summary.value)
+        self._locate()
+
     def close(self, error: BaseException | None) -> None:
         if self._file is None:
             self._append(b"")
         self._write_hparams(failed=self.context.run.failed)
-        self._close_file()
+        assert self._file is not None
+        self._file.close()
 
     def _first_step_to_replace(self) -> int | None:
         """A START record makes TensorBoard drop what an earlier attempt wrote from its step on."""
@@ -65,40 +95,16 @@ class TensorBoardWriter(Writer):
             return step + 1
         # An evaluation replaces nothing. But the loader ignores a run's first START, so a new run
         # always needs one.
-        return (
-            None
-            if self._ledger.find(run.name) and _holds_events(self._ledger.folder_of(run.name))
-            else 0
-        )
+        is_known = self._shares_folder or self._ledger.find(run.name)
+        return None if is_known and _holds_events(self._ledger.folder_of(run.name)) else 0
 
     def _append(self, data: bytes) -> None:
-        """Writes all of `data` or none of it, so a retry neither repeats nor tears a record."""
-        if self._file is None:
-            self._file, self._size = self._new_file(), 0
-        file = self._file
-        if self._size == 0:
-            data = self._file_header() + data
-        try:
-            rest = memoryview(data)
-            while rest:
-                rest = rest[file.write(rest) :]
-        except OSError:
-            try:
-                file.truncate(self._size)
-                file.seek(self._size)
-            except OSError:  # Records after a torn one could not be read, so start a new file.
-                self._close_file()
-            raise
-        self._size += len(data)
+        if self._file is None or self._file.closed:
+            self._file = self._new_file()
+        self._file.append(data if self._file.size else self._file_header() + data)
         self._restart_step = None
-        if os.fstat(file.fileno()).st_nlink == 0:
-            self._close_file()
-            raise FileNotFoundError(
-                f"the event file in {self._folder} was deleted, with the steps up to "
-                f"{self._last_step}; later ones go to a new file"
-            )
 
-    def _new_file(self) -> io.FileIO:
+    def _new_file(self) -> AppendFile:
         # Only now, with the first values: the hyperparameters of the fit's start are known by
         # then, and a TensorBoard that is already running reads them just once.
         self._write_hparams(failed=None)
@@ -106,7 +112,7 @@ class TensorBoardWriter(Writer):
         # Files load in name order, so this one must sort last even if a clock was set back.
         names = (re.match(rf"{_PREFIX}(\d+)", path.name) for path in self._folder.iterdir())
         stamp = max([int(time.time()), *(int(match[1]) + 1 for match in names if match)])
-        return io.FileIO(self._folder / f"{_PREFIX}{stamp:010d}.{os.getpid()}", "x")
+        return AppendFile(self._folder / f"{_PREFIX}{stamp:010d}.{os.getpid()}")
 
     def _file_header(self) -> bytes:
         header = _version_record()
@@ -123,16 +129,11 @@ class TensorBoardWriter(Writer):
         records = hparams_records(run.config, run.name, started, failed)
         replace_file(self._folder / _HPARAMS_FILE, _version_record() + records)
 
-    def _close_file(self) -> None:
-        file, self._file = self._file, None
-        if file is not None:
-            with contextlib.suppress(OSError):
-                file.close()
-
     def _locate(self) -> None:
         log_dir = shlex.quote(short_path(self._log_dir))
         samples = max(_SAMPLES, self._last_step + 1)
         command = f"tensorboard --logdir {log_dir} --samples_per_plugin=scalars={samples}"
+        command += "".join(f",{name}={_MEDIA_SAMPLES}" for name in _MEDIA if name in self._plugins)
         self.location = Location("TensorBoard", short_path(self._folder), command)
 
 

@@ -1,29 +1,41 @@
 """Writes one run through the `wandb` client."""
 
 import contextlib
+import glob
 import os
+import re
 import shlex
-from collections import deque
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
+from ...engine.items import Item
 from ...engine.progress import Location
-from ...engine.rows import Row, Rows
-from ...engine.runs import Ledger
+from ...engine.rows import Row, RowCursor, Rows
+from ...engine.runs import Ledger, replace_file
 from ...engine.totals import Total
 from ...engine.writer import Context, Writer
 from ...rules.config import Config, flatten_config
-from ...rules.keys import HIGHEST, LOWEST
+from ...rules.keys import HIGHEST, LOWEST, is_extreme
 from ...rules.triggers import Trigger
+from ...values.array import Array
+from ...values.run_file import RunFile
+from ..files import files_of
+from ..names import Stems, safe_name
 from ..paths import short_path
 from . import opening
+from .media import media_row
 from .pace import GuidanceTrigger
 
+_NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
 _FAILED, _KILLED = 1, 255
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
 
 
 class WandbWriter(Writer):
     wants_totals = True
+    replay_target = "wandb"
 
     def __init__(self, context: Context, arguments: dict[str, Any], ledger: Ledger) -> None:
         super().__init__(context)
@@ -31,10 +43,11 @@ class WandbWriter(Writer):
         self._arguments = {k: v for k, v in arguments.items() if k not in _CONFIG_FILTERS}
         self._config_filters = [arguments.get(name) for name in _CONFIG_FILTERS]
         self._ledger = ledger
-        self._adopted = False
+        self._adopted = self._has_reserved_keys = False
         self._sweep: Config = {}
         self._sections: set[str] = set()
-        self._unsent: tuple[Rows | None, deque[Row]] = (None, deque())
+        self._cursor = RowCursor()
+        self._stems = Stems()
         self._summary: dict[str, float] = {}  # What W&B's summary holds now.
         self._earlier = {k: Total(*v) for k, v in context.run.notes.get("summary", {}).items()}
 
@@ -72,18 +85,29 @@ class WandbWriter(Writer):
         self.wandb_run.config.update(chosen, allow_val_change=True)
 
     def write(self, rows: Rows) -> None:
-        if self._unsent[0] is not rows:
-            self._unsent = (rows, deque(rows))
-        for section in {rows.names[key].partition("/")[0] for key in set(rows.keys.tolist())}:
-            self._declare_axis(section)
-        unsent = self._unsent[1]
-        while unsent:
-            step, epoch, time, values = unsent[0]
-            # Never `step=`: W&B drops a row whose step is lower than the last one.
-            self.wandb_run.log({**values, "step": step, "epoch": epoch, "_timestamp": time})
-            self._summary.update(values)
-            unsent.popleft()
+        keys = {rows.names[key] for key in set(rows.keys.tolist())}
+        self._has_reserved_keys = any(map(self._is_reserved, keys))
+        self._declare_axis(map(self._name_of, keys))
+        self._cursor.send(rows, self._write_row)
         self._write_summary()
+
+    def write_item(self, item: Item) -> None:
+        step, epoch, time, key, value = item
+        if isinstance(value, RunFile):
+            self._save(key, value.text.encode())
+            return
+        name = self._name_of(safe_name(key, _NOT_IN_A_PATH))  # W&B names its files by the key.
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(value, Array):
+                stem = f"arrays/{self._stems.of(key, step)}"
+                for ending, content in files_of(value).items():
+                    self._save(stem + ending, content)
+                row = {name: f"{stem}.npy"}
+            else:
+                row = media_row(name, value, Path(scratch))
+            self._declare_axis(row)
+            self._log(step, epoch, time, row)
+        self._stems.use(key, step)
 
     def close(self, error: BaseException | None) -> None:
         with contextlib.suppress(Exception):  # The user may have finished the run already.
@@ -121,12 +145,38 @@ class WandbWriter(Writer):
                 f"Upload it later with: {self._sync_command()}",
             )
 
-    def _declare_axis(self, section: str) -> None:
-        if section not in self._sections:
-            # W&B's only glob is a trailing `*`.
-            pattern = f"{section.partition('*')[0]}*" if "*" in section else f"{section}/*"
+    def _write_row(self, row: Row) -> None:
+        values = row.values
+        if self._has_reserved_keys:
+            values = {self._name_of(key): value for key, value in values.items()}
+        self._log(row.step, row.epoch, row.time, values)
+        self._summary.update(values)
+
+    def _log(self, step: int, epoch: int, time: float, values: dict[str, Any]) -> None:
+        axes = (
+            {"step": step, "epoch": epoch} if self.context.progress.has_epochs else {"step": step}
+        )
+        # Never `step=`: W&B drops a row whose step is lower than the last one.
+        self.wandb_run.log({**values, **axes, "_timestamp": time})
+
+    def _save(self, name: str, content: bytes) -> None:
+        path = Path(self.wandb_run.dir, name)
+        replace_file(path, content)
+        self.wandb_run.save(glob.escape(str(path)), base_path=self.wandb_run.dir, policy="now")
+
+    def _is_reserved(self, key: str) -> bool:
+        """Only keys written as given can be: the others start with their phase."""
+        is_axis = key == "step" or (key == "epoch" and self.context.progress.has_epochs)
+        return is_axis or not key or (key.startswith("_") and "/" not in key)
+
+    def _name_of(self, key: str) -> str:
+        return f"logged/{key}" if self._is_reserved(key) else key
+
+    def _declare_axis(self, keys: Iterable[str]) -> None:
+        # W&B's only glob is a trailing `*`.
+        for pattern in {re.sub(r"(?s)(?:(/)|\*).*", r"\1*", key) for key in keys} - self._sections:
             self.wandb_run.define_metric(pattern, step_metric="step")
-            self._sections.add(section)
+            self._sections.add(pattern)
 
     def _write_summary(self) -> None:
         """From every step. W&B's own min and max would be those of the windows' means."""
@@ -134,12 +184,14 @@ class WandbWriter(Writer):
         for key, total in self.context.totals.items():
             totals[key] = totals[key].then(total) if key in totals else total
         self.context.run.notes["summary"] = totals
-        changed = {
-            name: value
-            for key, total in totals.items()
-            for name, value in zip((key, LOWEST + key, HIGHEST + key), total, strict=True)
-            if self._summary.get(name) != value
-        }
+        changed: dict[str, float] = {}
+        for key in (key for key in totals if not is_extreme(key, totals)):
+            total, name = totals[key], self._name_of(key)
+            # A replayed run has its windows' extremes as keys of their own.
+            for extremes in filter(None, (totals.get(LOWEST + key), totals.get(HIGHEST + key))):
+                total = extremes.then(total)
+            figures = zip((name, LOWEST + name, HIGHEST + name), total, strict=True)
+            changed |= {name: value for name, value in figures if self._summary.get(name) != value}
         if changed:
             self.wandb_run.summary.update(changed)
             self._summary.update(changed)

@@ -1,0 +1,1 @@
+"""The command `python -m callbacks`, with one file for each of its subcommands."""

@@ -1,0 +1,51 @@
+"""Parses the command line, and turns faults into one line each."""
+
+import argparse
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+from ..rules.problems import LoggingWarning
+from ..writers.stdout.text import printable
+from . import compare, export, replay, show
+
+_COMMANDS = {"show": show, "compare": compare, "export": export, "replay": replay}
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns 0, or 1 after a warning about the data or its delivery, or 2 for a wrong call."""
+    parser = argparse.ArgumentParser(
+        prog="python -m callbacks",
+        description="Works with the datatables of finished or live runs.",
+    )
+    commands = parser.add_subparsers(dest="command", required=True)
+    for name, module in _COMMANDS.items():
+        module.add_arguments(
+            commands.add_parser(name, help=module.__doc__, description=module.__doc__)
+        )
+    args = parser.parse_args(arguments)
+    if reconfigure := getattr(sys.stdout, "reconfigure", None):
+        reconfigure(errors="backslashreplace")
+
+    heard: set[str] = set()
+
+    def show_warning(message: Any, category: Any, *_: Any) -> None:
+        if category is LoggingWarning and str(message) not in heard:
+            heard.add(str(message))
+            print(printable(f"warning: {message}"), file=sys.stderr)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("always", LoggingWarning)
+        warnings.showwarning = show_warning  # type: ignore[assignment]
+        try:
+            _COMMANDS[args.command].run(args)
+        except BrokenPipeError:  # As under `| head`.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        except KeyboardInterrupt:
+            return 130
+        except (OSError, ValueError, ImportError) as error:
+            print(printable(f"error: {error}"), file=sys.stderr)
+            return 2
+    return 1 if heard else 0

@@ -1,0 +1,108 @@
+"""`Histogram`."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..engine.scalars import is_tensor
+from .arrays import as_array, detached, size_in_bytes
+from .value import Arrays, Finish, Note, Value, counted
+
+MAX_BINS = 512
+# On the CPU a copy is far quicker than the binning. Past this size its memory matters more.
+_LARGEST_COPY = 256 * 2**20
+_CPU_CHUNK, _DEVICE_CHUNK = 2**18, 2**24
+
+
+class Histogram(Value):
+    """The distribution of some values, in bins of equal width from the lowest to the highest.
+
+    In its normal form, bin `i` goes from `edges[i]` to `edges[i + 1]` and holds `counts[i]` values.
+    `non_finite` counts the NaN and inf values, which are in no bin.
+
+    Args:
+        data: A tensor or an array of any shape. On a GPU it is binned there. A sparse tensor's
+            zeros are counted, and it is never made dense.
+        bins: The number of bins, at most 512. Values that are all equal get one.
+    """
+
+    kind = "histogram"
+    array_names = ("counts", "edges")
+    setting_names = ("non_finite",)
+    counts: NDArray[np.int64]
+    edges: NDArray[np.float64]
+    non_finite: int
+
+    def __init__(self, data: Any, bins: int = 64) -> None:
+        if isinstance(bins, bool) or not (hasattr(bins, "__index__") and 1 <= bins <= MAX_BINS):
+            raise ValueError(f"bins={bins!r} is not a whole number from 1 to {MAX_BINS}.")
+        self._data = detached(data)
+        self._bins = int(bins)
+
+    def capture(self) -> tuple[dict[str, Any], Finish]:
+        data, bins, zeros = as_array(self._data, sparse=True), self._bins, 0
+        if is_tensor(data) and str(data.layout) != "torch.strided":
+            stored = (data.coalesce() if data.is_sparse else data).values()
+            data, zeros = stored, math.prod(data.shape) - stored.numel()
+        if (is_tensor(data) and not data.is_cpu) or size_in_bytes(data) > _LARGEST_COPY:
+            return binned(data, bins, zeros), _finish
+
+        def finish(arrays: Arrays, note: Note) -> Value:
+            found = binned(arrays["data"], bins, zeros)
+            return _finish({name: part.numpy() for name, part in found.items()}, note)
+
+        return {"data": data}, finish
+
+    def describe(self) -> str:
+        text = f"histogram of {counted(int(self.counts.sum()), 'value')}"
+        if self.counts.any():
+            text += f" in {self.edges[0]:.4g}..{self.edges[-1]:.4g}"
+        return f"{text}, and {self.non_finite:,} not finite" if self.non_finite else text
+
+
+def binned(data: Any, bins: int, zeros: int) -> dict[str, Any]:
+    """Counts on the data's device, and reads nothing from it. The last count is of NaN and inf."""
+    import torch
+
+    on_cpu = not is_tensor(data) or data.is_cpu
+    device = torch.device("cpu") if on_cpu else data.device
+    exact = torch.float32 if device.type == "mps" else torch.float64
+    flat, size = data.reshape(-1), _CPU_CHUNK if on_cpu else _DEVICE_CHUNK
+
+    def chunks() -> Any:
+        for start in range(0, len(flat), size):
+            part = flat[start : start + size]
+            yield part.to(exact) if is_tensor(part) else torch.from_numpy(part.astype(np.float64))
+
+    low = torch.full((), 0 if zeros else math.inf, dtype=exact, device=device)
+    high = 0 - low
+    for chunk in chunks():
+        low = torch.minimum(low, chunk.nan_to_num(math.inf, math.inf, math.inf).min())
+        high = torch.maximum(high, chunk.nan_to_num(-math.inf, -math.inf, -math.inf).max())
+
+    counts = torch.zeros(bins + 1, dtype=torch.int64, device=device)
+    span = high / 2 - low / 2  # Halves, so that it cannot overflow.
+
+    def count(values: Any, each: int) -> None:
+        place = ((values / 2 - low / 2) / span * bins).nan_to_num_(0, 0, 0).clamp_(0, bins - 1)
+        index = place.long().masked_fill_(~values.isfinite(), bins)
+        counts.scatter_add_(0, index, counts.new_full((), each).expand(len(index)))
+
+    for chunk in chunks():
+        count(chunk, 1)
+    if zeros:
+        count(low.new_zeros(1), zeros)
+    return {"counts": counts, "range": torch.stack([low, high])}
+
+
+def _finish(arrays: Arrays, note: Note) -> Histogram:
+    counts, (low, high) = arrays["counts"][:-1], arrays["range"].tolist()
+    if low < high:
+        edges = np.linspace(low / 2, high / 2, len(counts) + 1) * 2
+    else:
+        middle = low if counts.any() else 0.0
+        reach = max(0.5, abs(middle) * 1e-6)
+        counts, edges = counts.sum(keepdims=True), np.array([middle - reach, middle + reach])
+    return Histogram.normal(counts=counts, edges=edges, non_finite=int(arrays["counts"][-1]))
