@@ -1,10 +1,13 @@
 """Callbacks that log every step of a fit loop to W&B, TensorBoard and stdout, with no stall."""
 
+import importlib
+from typing import TYPE_CHECKING, Any
+
 from .core.callback import Callback
 from .core.callback_list import CallbackList
 from .core.loop import Loop
 from .core.running import log, log_config
-from .destinations.backend_callback import BackendCallback, RunInfo
+from .destinations.backend_callback import BackendCallback, BackendRun
 from .destinations.datatable import DatatableCallback
 from .destinations.mlflow import MLflowCallback
 from .destinations.stdout import StdoutCallback
@@ -29,12 +32,16 @@ from .values.table import Table
 from .values.text import Text
 from .values.video import Video
 
+if TYPE_CHECKING:
+    from .hosts.lightning_callback import LightningCallback as LightningCallback
+
 __version__ = "0.1.0"
 
 __all__ = [
     "Array",
     "Audio",
     "BackendCallback",
+    "BackendRun",
     "Callback",
     "CallbackList",
     "DatatableCallback",
@@ -51,7 +58,6 @@ __all__ = [
     "PRCurve",
     "PointCloud",
     "Row",
-    "RunInfo",
     "StatInitArgs",
     "StdoutCallback",
     "StoredRun",
@@ -67,3 +73,10 @@ __all__ = [
     "log_config",
     "read_run",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """These import a host or torch, so they load on first use, and not with `import *`."""
+    if name == "LightningCallback":
+        return importlib.import_module(".hosts.lightning_callback", __name__).LightningCallback
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from .destinations.backend_callback import BackendCallback, RunInfo
+from .destinations.backend_callback import BackendCallback, BackendRun
 from .destinations.destination import Options
 from .engine.items import Item
 from .engine.rows import Row
@@ -21,7 +21,7 @@ class MemoryCallback(BackendCallback):
         rows: Each `Row` of scalars.
         items: Each `Item` with a typed value.
         config: The hyperparameters of the last run.
-        runs: A `RunInfo` for each time that a run was opened.
+        runs: A `BackendRun` for each time that a run was opened.
         error: The exception that ended the last run, or None.
     """
 
@@ -30,7 +30,7 @@ class MemoryCallback(BackendCallback):
         self.rows: list[Row] = []
         self.items: list[Item] = []
         self.config: dict[str, Any] = {}
-        self.runs: list[RunInfo] = []
+        self.runs: list[BackendRun] = []
         self.error: BaseException | None = None
 
     @property
@@ -42,7 +42,7 @@ class MemoryCallback(BackendCallback):
                 curves[key].append((row.step, value))
         return dict(curves)
 
-    def open(self, run: RunInfo) -> None:
+    def open(self, run: BackendRun) -> None:
         self.runs.append(run)
 
     def write_config(self, config: dict[str, Any]) -> None:

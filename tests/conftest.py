@@ -18,6 +18,7 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # It reads this at import.
+os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 
 OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "CALLBACKS_", "SLURM_")
 

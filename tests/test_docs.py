@@ -9,8 +9,8 @@ import pytest
 
 import callbacks
 from callbacks.values.kinds import KINDS
-from tests.support.hosts import assert_same_curves
 from tests.support.loops import run_script
+from tests.support.regression import assert_same_curves
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.wandb_files import wandb_run, wandb_runs
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..rules.problems import LoggingWarning
+from ..rules.problems import COMMAND, LoggingWarning
 from ..writers.stdout.text import printable
 from . import compare, export, replay, show
 
@@ -17,7 +17,7 @@ _COMMANDS = {"show": show, "compare": compare, "export": export, "replay": repla
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns 0, or 1 after a warning about the data or its delivery, or 2 for a wrong call."""
     parser = argparse.ArgumentParser(
-        prog="python -m callbacks",
+        prog=COMMAND,
         description="Works with the datatables of finished or live runs.",
     )
     commands = parser.add_subparsers(dest="command", required=True)

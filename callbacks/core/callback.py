@@ -29,6 +29,7 @@ class Callback:
     _driver: Driver | None = None
     _outlet: Outlet | None = None
     _last_position = (0, 0)
+    _restored_position: tuple[int, int] | None = None
 
     @property
     def loop(self) -> Loop:
@@ -101,7 +102,7 @@ class Callback:
     if not TYPE_CHECKING:  # Type checkers should still catch a misspelt attribute.
 
         def __getattr__(self, name):
-            return gate.host_hook(self, name)
+            return gate.host_attribute(self, name)
 
         def __setattr__(self, name, value):
             if not gate.is_planted(name, value):

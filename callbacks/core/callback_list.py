@@ -1,13 +1,12 @@
 """The hooks of several callbacks, for a hand-written loop."""
 
-import numbers
 from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Any
 
 from ..engine.shutdown import failure_in
 from .callback import Callback
-from .driver import Driver, Logs
+from .driver import Driver, Logs, checked_count
 from .loop import Loop
 from .members import as_members, restore_state, saved_state
 
@@ -42,13 +41,8 @@ class CallbackList:
     ) -> None:
         self._members = as_members(callbacks)
         self._driver = driver = Driver(self._members)
-        driver.loop.model = model
-        if optimizer is not None:
-            several = isinstance(optimizer, list | tuple)
-            driver.loop.optimizers = tuple(optimizer) if several else (optimizer,)
-        if total_steps is not None:
-            driver.progress.total_steps = _count("total_steps", total_steps)
-        self._start_at(_count("step", step), 0)
+        driver.describe(model, optimizer, total_steps)
+        self._start_at(checked_count("step", step), 0)
 
     @property
     def loop(self) -> Loop:
@@ -153,11 +147,3 @@ class CallbackList:
     def _start_at(self, step: int, epoch: int) -> None:
         progress = self._driver.progress
         self._driver.start = (progress.step, progress.epoch) = (step, epoch)
-
-
-def _count(argument: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise TypeError(f"{argument}={value!r} is not a whole number of optimizer updates.")
-    if value < 0:
-        raise ValueError(f"{argument}={value} is negative. Pass a number of optimizer updates.")
-    return int(value)

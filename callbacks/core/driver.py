@@ -1,5 +1,6 @@
 """Runs the hooks of one loop's callbacks in order, counts the steps, and feeds the recorder."""
 
+import numbers
 import time
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from . import running
 from .evaluation import Evaluation, computed, evaluation_scope
 from .gate import is_overridden
 from .hook_logs import HookLogs
+from .host import Host
 from .learning_rates import LearningRates
 from .loop import Loop
 
@@ -57,7 +59,6 @@ class Driver:
         self.members = sorted(members, key=lambda member: member._outlet is not None)
         self.progress = Progress()
         self.loop = Loop(self.progress, self.log)
-        self.host: Any = None
         self.host_config: Config = {}
         self.start = (0, 0)  # The step and the epoch at which the next session begins.
         self.depth = 0  # How many hooks are running.
@@ -72,6 +73,25 @@ class Driver:
         self._ends_with_evaluation = False
         self._finished = False
 
+    @property
+    def host(self) -> Host | None:
+        """None for a hand-written loop."""
+        return self.loop._host
+
+    @host.setter
+    def host(self, host: Host | None) -> None:
+        self.loop._host = host
+
+    def describe(self, model: Any, optimizer: Any, total_steps: int | None) -> None:
+        """Takes what a hand-written loop says of itself. None leaves each as it is."""
+        if model is not None:
+            self.loop.model = model
+        if optimizer is not None:
+            several = isinstance(optimizer, list | tuple)
+            self.loop.optimizers = tuple(optimizer) if several else (optimizer,)
+        if total_steps is not None:
+            self.progress.total_steps = checked_count("total_steps", total_steps)
+
     def attach(self) -> None:
         for member in self.members:
             if (other := member._driver) is not None and other is not self:
@@ -83,13 +103,15 @@ class Driver:
             ]
 
     def abandon(self) -> None:
-        self.close(AbandonedFitError("its callbacks began another fit before it had ended"))
+        self.end_dead_fit(AbandonedFitError("its callbacks began another fit before it had ended"))
 
     def open(self, *, training: bool) -> None:
         started = time.monotonic()
         if self.is_open:
             self.abandon()
         self.attach()
+        for member in self.members:
+            member._restored_position = None
         progress, loop = self.progress, self.loop
         progress.step, progress.epoch = self.start
         progress.training, progress.locations, progress.sweep = training, [], {}
@@ -107,6 +129,8 @@ class Driver:
         if self._session is not None:
             self._session.wait_until_open(started)
         self._start_running()
+        if training and self.host is not None:
+            self._report_missing_hooks(self.host)
         self._reporter.raise_pending()
 
     def close(self, error: BaseException | None = None) -> None:
@@ -282,10 +306,27 @@ class Driver:
         self.log_config(running.take_waiting_config())
 
     def _close_at_exit(self, error: BaseException | None) -> None:
+        if error is None and self.progress.training and self.host and self.host.always_ends:
+            error = AbandonedFitError(f"the process ended before {self.host.label}'s fit had")
         if error is None:
             self.close()
         else:
-            self.on_failure(error)
+            self.end_dead_fit(error)
+
+    def end_dead_fit(self, error: BaseException) -> None:
+        try:
+            if self.is_open and self.host is not None:
+                self.host.catch_up()
+        finally:
+            self.on_failure(error) if self.is_open else self.close(error)
+
+    def _report_missing_hooks(self, host: Host) -> None:
+        for hook, why in host.lacks.items():
+            for member in self.members if self.loop.rank == 0 else ():
+                if is_overridden(member, hook):
+                    name = type(member).__name__
+                    message = f"{name} gets no {hook} from {host.label}: {why}."
+                    self._reporter.report(("lacks", name, hook), message)
 
     def _resume_training(self) -> None:
         """Makes up for an `on_eval_end` or an `on_train_begin` that the loop left out."""
@@ -353,3 +394,11 @@ def _epoch_number(epoch: Any) -> int:
             f"An epoch hook takes the epoch's number first, and got {epoch!r}. "
             "Call it as on_epoch_end(epoch, logs)."
         ) from None
+
+
+def checked_count(argument: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise TypeError(f"{argument}={value!r} is not a whole number of optimizer updates.")
+    if value < 0:
+        raise ValueError(f"{argument}={value} is negative. Pass a number of optimizer updates.")
+    return int(value)

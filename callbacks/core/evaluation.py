@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.scalars import flattened, is_metric, is_tensor, scalars_of
+from ..engine.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
 from ..rules.keys import BATCH_SIZE, Scope
 from ..rules.problems import Reporter, describe
 
@@ -67,7 +67,7 @@ class Evaluation:
         return {
             name: total / weight
             for name, (total, weight) in self._sums.items()
-            if is_tensor(weight) or weight
+            if is_on_device(weight) or weight
         }
 
 
@@ -76,7 +76,7 @@ def _weighted(value: Any, weight: Any) -> Any:
     if is_tensor(weight):
         product = value * weight
         return product.where(weight > 0, 0)
-    return value * weight if weight else 0
+    return value * weight if is_on_device(weight) or weight else 0
 
 
 def _precise(value: Any) -> Any:

@@ -2,34 +2,46 @@
 
 Hosts do not check their callbacks' types. They fetch hooks by name, and some of those names are
 also ours, with other arguments. So each of our hooks stands behind a gate, which sorts out who is
-calling: our own driver, a host, or a hand-written loop.
+calling: our own driver, a host, or a hand-written loop. Lightning is known by the trainer that it
+passes first, and the other hosts by the module that calls.
 """
 
 import functools
 import importlib
+import sys
 import weakref
 from collections.abc import Callable
-from types import ModuleType
+from types import FrameType, ModuleType
 from typing import Any
 
-# The package of a host's classes, and the module in `hosts/` that translates its calls.
-_HOSTS = {"lightning": "lightning", "pytorch_lightning": "lightning"}
-_OTHER_HOST_HOOKS = ("setup", "teardown")
+_LIGHTNING = ("lightning", "pytorch_lightning")
+# The start of a calling module's name, and the module in `hosts/` that translates its calls.
+_CALLERS = {
+    "keras.": "keras",
+    "paddle.hapi.": "paddle",
+    "transformers.trainer_callback": "transformers",
+    "lightning.fabric.": "fabric",
+    "lightning_fabric.": "fabric",
+}
+_OTHER_HOST_HOOKS = ("setup", "teardown", "set_model", "set_params")
 
 # Every gate, and whether the hook behind it is the base class's empty one.
 _gates: weakref.WeakKeyDictionary[Callable[..., Any], bool] = weakref.WeakKeyDictionary()
 
 
+def is_from_lightning(thing: object) -> bool:
+    return _is_lightnings(type(thing))  # type: ignore[arg-type]
+
+
 @functools.lru_cache(maxsize=256)
-def _host_name(kind: type) -> str | None:
-    packages = (base.__module__.partition(".")[0] for base in kind.__mro__)
-    return next((_HOSTS[package] for package in packages if package in _HOSTS), None)
+def _is_lightnings(kind: type) -> bool:
+    return any(base.__module__.partition(".")[0] in _LIGHTNING for base in kind.__mro__)
 
 
-def host_of(thing: object) -> ModuleType | None:
-    """The adapter module of the host that `thing` comes from, such as its trainer."""
-    name = _host_name(type(thing))  # type: ignore[arg-type]
-    return None if name is None else _adapter_module(name)
+@functools.lru_cache(maxsize=256)
+def _host_that_calls(module: str) -> ModuleType | None:
+    names = (name for start, name in _CALLERS.items() if module.startswith(start))
+    return next(map(_adapter_module, names), None)
 
 
 @functools.cache
@@ -37,14 +49,29 @@ def _adapter_module(name: str) -> ModuleType:
     return importlib.import_module(f"..hosts.{name}", __package__)
 
 
+def _pass_to_host(
+    callback: Any, name: str, caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> bool:
+    """False if it is no host that calls."""
+    if (host := _host_that_calls(caller.f_globals.get("__name__", ""))) is not None:
+        host.Adapter.receive(callback, name, caller, args, kwargs)
+    elif args and _is_lightnings(type(args[0])):  # type: ignore[arg-type]
+        _adapter_module("lightning").receive(callback, name, args, kwargs)
+    else:
+        return False
+    return True
+
+
 def gated(hook: Callable[..., Any], name: str, does_nothing: bool) -> Callable[..., Any]:
     @functools.wraps(hook)
     def gate(callback: Any, *args: Any, **kwargs: Any) -> Any:
+        if _pass_to_host(callback, name, sys._getframe(1), args, kwargs):
+            return None
         driver = callback._driver
-        if driver is not None and driver.depth and not (args and host_of(args[0])):
+        if driver is not None and driver.depth:
             return hook(callback, *args, **kwargs)  # The driver, or `super()` below it.
-        if args and (host := host_of(args[0])) is not None:
-            return host.receive(callback, name, args, kwargs)
+        if driver is not None and driver.host is not None and name == "on_train_begin":
+            driver = None  # The host's fit has died.
         return getattr(driver or callback._drive_alone(), name)(*args, **kwargs)
 
     _gates[gate] = does_nothing
@@ -60,29 +87,29 @@ def is_overridden(callback: object, name: str) -> bool:
     return not _gates.get(getattr(hook, "__func__", is_overridden), False)
 
 
-def host_hook(callback: Any, name: str) -> Callable[..., Any] | None:
+def host_attribute(callback: Any, name: str) -> Any:
     """Answers a host that asks for a hook of its own, also one that a later version adds."""
     driver = callback._driver
     if driver is not None and driver.host is not None:
-        hooks: dict[str, Callable[..., Any] | None] = driver.host.shortcuts[id(callback)]
+        hooks = driver.host.shortcuts.get(id(callback), ())
         if name in hooks:
             return hooks[name]
+    if name == "async_safe":  # Or Keras would read every value on the training thread.
+        return True
     if not (name.startswith("on_") or name in _OTHER_HOST_HOOKS):
         # Raises what Python would have: also the error from inside a property.
-        return object.__getattribute__(callback, name)  # type: ignore[no-any-return]
+        return object.__getattribute__(callback, name)
 
-    def hook(*args: Any, **kwargs: Any) -> Any:
-        host = host_of(args[0]) if args else None
-        if host is None:
+    def hook(*args: Any, **kwargs: Any) -> None:
+        if not _pass_to_host(callback, name, sys._getframe(1), args, kwargs):
             raise AttributeError(
                 f"{type(callback).__name__} has no hook {name!r}. "
                 "See help(callbacks.Callback) for the hooks' names."
             )
-        return host.receive(callback, name, args, kwargs)
 
     return hook
 
 
 def is_planted(name: str, value: object) -> bool:
     """Lightning overwrites `log` and `log_dict`, which may be the user's own attributes."""
-    return name in ("log", "log_dict") and host_of(getattr(value, "__self__", None)) is not None
+    return name in ("log", "log_dict") and is_from_lightning(getattr(value, "__self__", None))

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.scalars import is_tensor
 from ..rules.keys import bare_name
 
 
@@ -25,7 +24,7 @@ class HookLogs:
             if name == "loss" and shown in self.logs:  # A loss logged by name wins.
                 continue
             self._origins[shown] = name
-            self.logs[shown] = value.detach() if is_tensor(value) and value.requires_grad else value
+            self.logs[shown] = _detached(value)
         self._before = dict(self.logs)
 
     def to_record(self) -> Mapping[str, Any]:
@@ -36,3 +35,9 @@ class HookLogs:
             if self._before.get(name) is not value
         }
         return {**self._given, **changed} if changed else self._given
+
+
+def _detached(value: Any) -> Any:
+    # Paddle has another name for it.
+    has_graph = getattr(value, "requires_grad", False) or not getattr(value, "stop_gradient", True)
+    return value.detach() if has_graph and hasattr(value, "detach") else value

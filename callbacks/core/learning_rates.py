@@ -15,10 +15,12 @@ class LearningRates:
         self._used: dict[int, list[Any]] = {}
         self._handles = []
         for index, optimizer in enumerate(optimizers):
+            while hasattr(optimizer, "optimizer"):  # Accelerate and Fabric wrap torch's.
+                optimizer = optimizer.optimizer
             try:
                 hook = functools.partial(self._before_step, index)
                 self._handles.append(optimizer.register_step_pre_hook(hook))
-            except AttributeError:  # A wrapper, or not torch's. It is read after the update.
+            except AttributeError:  # Not torch's. It is read after the update.
                 continue
 
     def take(self) -> dict[str, Any]:

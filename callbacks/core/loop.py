@@ -5,6 +5,7 @@ from typing import Any
 
 from ..engine.progress import Progress
 from ..rules.keys import REDUCTIONS
+from .host import Host
 from .uncompiled import uncompiled
 
 Logger = Callable[[Mapping[str, Any], str, Any], None]
@@ -14,21 +15,31 @@ class Loop:
     """A callback's `self.loop`.
 
     Attributes:
-        model: The model being trained or evaluated, or None where the loop did not say.
-        optimizers: Its optimizers.
+        optimizers: The model's optimizers.
         rank: This process's global rank.
         world_size: The number of processes.
     """
 
     def __init__(self, progress: Progress, logger: Logger | None = None) -> None:
-        self.model: Any = None
+        self._model: Any = None
         self.optimizers: Sequence[Any] = ()
         self.rank = 0
         self.world_size = 1
         self._progress = progress
         self._logger = logger
         self._stop_requested = False
-        self._on_stop: Callable[[], None] | None = None
+        self._host: Host | None = None
+
+    @property
+    def model(self) -> Any:
+        """The model being trained or evaluated, or None where the loop did not say."""
+        if self._host is not None:
+            self._host.prepare_model()
+        return self._model
+
+    @model.setter
+    def model(self, model: Any) -> None:
+        self._model = model
 
     @property
     def step(self) -> int:
@@ -55,8 +66,8 @@ class Loop:
     def request_stop(self) -> None:
         """Asks the host to end the fit, in good order, as soon as it can."""
         self._stop_requested = True
-        if self._on_stop is not None:
-            self._on_stop()
+        if self._host is not None:
+            self._host.request_stop()
 
 
 def check_log_arguments(values: object, reduce: str) -> None:

@@ -1,7 +1,7 @@
 """`log` and `log_config`, which reach the running loop from anywhere."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Protocol
 
 from ..rules.config import Config, flatten_config
@@ -20,6 +20,8 @@ class RunningLoop(Protocol):
 
 # The innermost is last.
 loops: list[RunningLoop] = []
+# For a host that has no hook at the start of an evaluation.
+before_log: list[Callable[[], None]] = []
 _waiting_config: Config = {}
 
 
@@ -38,6 +40,8 @@ def log(values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) 
         callbacks.log({"tokens": mask.sum()}, reduce="sum")
     """
     check_log_arguments(values, reduce)
+    for notice in before_log:
+        notice()
     for loop in _reached():
         loop.log(values, reduce, weight)
 
@@ -69,3 +73,4 @@ def _reached() -> Sequence[RunningLoop]:
 
 if hasattr(os, "register_at_fork"):  # A data worker has no background threads to log through.
     os.register_at_fork(after_in_child=loops.clear)
+    os.register_at_fork(after_in_child=before_log.clear)

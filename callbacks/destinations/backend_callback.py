@@ -14,7 +14,7 @@ from .destination import Destination, Options
 _Self = TypeVar("_Self", bound="BackendCallback")
 
 
-class RunInfo(NamedTuple):
+class BackendRun(NamedTuple):
     """The run that a backend is to open. One that is continued has the same id and name again."""
 
     id: str
@@ -51,7 +51,7 @@ class BackendCallback(Destination):
     def __init__(self, **options: Unpack[Options]) -> None:
         super().__init__(_UsersBackend(self), **options)
 
-    def open(self, run: RunInfo) -> None:
+    def open(self, run: BackendRun) -> None:
         """Before a run's first value."""
 
     def write_config(self, config: dict[str, Any]) -> None:
@@ -86,7 +86,7 @@ class _UsersWriter(Writer):
     def open(self) -> None:
         run = self.context.run
         self._callback.open(
-            RunInfo(run.id, run.name, self._first_step, self.context.mode == "offline")
+            BackendRun(run.id, run.name, self._first_step, self.context.mode == "offline")
         )
 
     def write_config(self, config: Config) -> None:

@@ -108,8 +108,8 @@ class Destination(Callback):
             if outlet.channel is not None:
                 outlet.channel.put_config(take_waiting_config())
             outlet.close(failure)
-        elif failure is not None and driver.host is None:
-            driver.on_failure(failure)
+        elif failure is not None and (driver.host is None or not driver.host.is_alive()):
+            driver.end_dead_fit(failure)
         # Otherwise a fit is still running, and its end finishes the run.
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rules.problems import Reporter, describe
-from . import cuda
+from . import cuda, foreign
 from .items import Pending
 from .points import KEYS, NO_POINTS, POINT, Integers, Points
 from .snapshot import TYPED, Part
@@ -58,7 +58,7 @@ def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
 
 
 def _gather(snapshots: list[Any], in_background: bool) -> Any:
-    if type(snapshots[0]) is tuple:
+    if type(snapshots[0]) in (tuple, foreign.Copy):
         return snapshots
 
     import torch
@@ -100,6 +100,8 @@ def _array(load: _Load) -> NDArray[Any]:
     values = load.values
     if isinstance(values, Exception):
         raise values
+    if isinstance(values, list) and type(values[0]) is foreign.Copy:
+        return np.concatenate([copy.wait() for copy in values])
     if isinstance(values, list):
         dtype = np.int64 if load.name == "int" else np.float64
         return np.fromiter(itertools.chain.from_iterable(values), dtype)

@@ -94,6 +94,12 @@ class Outlet:
             return self.run
         return self._named(wish) if isinstance(wish, str) else None
 
+    def last_epoch_end(self) -> tuple[int, int] | None:
+        """Where the run that `continue_run` names goes on, for a host that has no counter."""
+        wish = self.options.continue_run
+        run = self._find(wish) if isinstance(wish, str) else None
+        return tuple(run.notes["next_epoch"]) if run and "next_epoch" in run.notes else None
+
     def new_run(self, like: Run) -> Run:
         wish = self.options.continue_run
         return Run(like.id, self.backend.name or (wish if isinstance(wish, str) else like.name))

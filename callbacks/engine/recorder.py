@@ -14,7 +14,7 @@ from . import cuda
 from .blocks import Block, Entry, pack
 from .points import FIRST_EVALUATION
 from .progress import Progress
-from .scalars import as_scalar, flattened, is_tensor
+from .scalars import as_scalar, flattened, is_on_device
 from .snapshot import TYPED, Part, Snapshotter, weight_part
 from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, Claims, Source
 
@@ -190,8 +190,9 @@ class Recorder:
     def _weight(self, given: Any, default: Any) -> Any:
         try:
             weight = as_scalar(given)
-            if is_tensor(weight):
-                return default if weight.is_cuda and cuda.capturing() else weight_part(weight)
+            if is_on_device(weight):
+                captured = getattr(weight, "is_cuda", False) and cuda.capturing()
+                return default if captured else weight_part(weight)
         except BadValueError:
             self._reporter.report(
                 "weight",

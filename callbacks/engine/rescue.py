@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..rules.problems import describe
+from ..rules.problems import COMMAND, describe
 from .items import Pending
 from .rows import Rows
 from .runs import Run
@@ -22,7 +22,7 @@ def rescue(rows: Sequence[Rows], items: Sequence[Pending], run: Run, target: str
     except OSError as error:
         return f"{message}, and could not be saved either ({describe(error)})."
     command = f"replay {folder} --to {target}" if target else f"show {folder}"
-    return f"{message}. They are saved for this command: python -m callbacks {command}"
+    return f"{message}. They are saved for this command: {COMMAND} {command}"
 
 
 def _save(rows: Sequence[Rows], items: Sequence[Pending], run: Run) -> str:

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..rules.problems import BadValueError
+from . import foreign
 
 _MAX_DEPTH = 16
 
@@ -17,6 +18,11 @@ def is_tensor(value: object) -> bool:
     # Whoever holds a tensor has imported torch, so this package never has to.
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_on_device(value: object) -> bool:
+    """Whether reading it may wait."""
+    return is_tensor(value) or foreign.is_foreign(value)
 
 
 def is_metric(value: object) -> bool:
@@ -41,6 +47,8 @@ def as_scalar(value: Any) -> Any:
         return value
     if is_tensor(value):
         return _scalar_tensor(value)
+    if foreign.is_foreign(value):
+        return _foreign_scalar(foreign.usable(value))
     if isinstance(value, np.ndarray | np.generic) and value.dtype.kind in "biuf":
         if value.size != 1:
             raise _many(f"an array of shape {value.shape}")
@@ -96,6 +104,14 @@ def _scalar_tensor(tensor: Any) -> Any:
     if tensor.numel() != 1:
         raise _many(f"a tensor of shape {tuple(tensor.shape)}")
     return tensor.detach().reshape(()) if tensor.ndim else tensor
+
+
+def _foreign_scalar(array: Any) -> Any:
+    if foreign.dtype_of(array).kind not in "biuf":
+        raise BadValueError(f"it is an array of {array.dtype}. Log a real number.")
+    if any(size != 1 for size in array.shape):
+        raise _many(f"an array of shape {tuple(array.shape)}")
+    return array.reshape([]) if array.ndim else array
 
 
 def plain_tensor(tensor: Any) -> Any:

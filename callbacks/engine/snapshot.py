@@ -9,7 +9,7 @@ import numpy as np
 from ..rules.keys import BATCH_SIZE, Scope
 from ..rules.problems import Reporter, describe
 from ..values.kinds import as_typed
-from . import cuda
+from . import cuda, foreign
 from .items import Capture, why_not
 from .points import Integers
 from .scalars import flattened, is_tensor, scalars_of
@@ -88,7 +88,7 @@ class Snapshotter:
         if cuda.capturing():
             named = self._without_captured(named)
         names, scalars = tuple(name for name, _ in named), tuple(value for _, value in named)
-        kinds = tuple((v.device, v.dtype) if is_tensor(v) else type(v) for v in scalars)
+        kinds = tuple(map(_kind_of, scalars))
         layout = self._layouts.get((names, kinds))
         if layout is None:
             if len(self._layouts) > _MAX_LAYOUTS:
@@ -154,8 +154,16 @@ class Snapshotter:
 
 def weight_part(tensor: Any) -> Part:
     """Takes a snapshot of a weight that is a 0-d tensor. It travels beside the values."""
-    lane = _lane((tensor.device, tensor.dtype), (WEIGHT_SLOT,), (0,))
+    lane = _lane(_kind_of(tensor), (WEIGHT_SLOT,), (0,))
     return _apply(Layout([lane], None), (tensor,))[0][0]
+
+
+def _kind_of(scalar: Any) -> Any:
+    if is_tensor(scalar):
+        return scalar.device, scalar.dtype
+    if isinstance(scalar, int | float):
+        return type(scalar)
+    return foreign.place_of(scalar), scalar.dtype
 
 
 def _needed_no_cleaning(scalar: Any, given: Any) -> bool:
@@ -169,13 +177,17 @@ def _lane(kind: Any, slots: tuple[int, ...], places: tuple[int, ...]) -> Lane:
     if isinstance(kind, type):
         return Lane(kind.__name__, np.array(slots, np.int32), pick)
 
+    device, dtype = kind
+    dtypes = (dtype,) * len(places)
+    if isinstance(device, str):
+        name = f"{device} {dtype}"
+        return Lane(name, np.array(slots, np.int32), pick, foreign.stack, None, dtypes)
+
     import torch
 
-    device, dtype = kind
     stack: Any = (
         _stack_outside_autocast if dtype in (torch.float16, torch.bfloat16) else torch.stack
     )
-    dtypes = (dtype,) * len(places)
     return Lane(f"{device} {dtype}", np.array(slots, np.int32), pick, stack, device, dtypes)
 
 
@@ -199,14 +211,18 @@ def _apply(layout: Layout, values: Sequence[Any]) -> Snapshot:
             if tuple(map(_dtype_of, data)) != dtypes:
                 raise _LayoutChangedError
             data = stack(data)
-            if data.ndim != 1 or data.device != device:
-                raise _LayoutChangedError
-            if data.requires_grad:
-                data = data.detach()
-            if data.is_cuda:
-                if cuda.capturing():
+            if device is None:
+                if data.array.ndim != 1:
                     raise _LayoutChangedError
-                data = cuda.mark(data)
+            elif data.ndim != 1 or data.device != device:
+                raise _LayoutChangedError
+            else:
+                if data.requires_grad:
+                    data = data.detach()
+                if data.is_cuda:
+                    if cuda.capturing():
+                        raise _LayoutChangedError
+                    data = cuda.mark(data)
         elif name == "int" and not -(2**63) <= min(data) <= max(data) < 2**63:
             raise _LayoutChangedError
         parts.append((lane, data))

@@ -3,17 +3,19 @@
 import math
 import weakref
 from collections.abc import Callable, Mapping
+from pathlib import Path
 from typing import Any
 
 from ..core.callback import Callback
-from ..core.driver import HOOKS, Driver
-from ..core.members import as_members, restore_state, saved_state
+from ..core.driver import Driver
+from ..core.host import Host
+from ..core.members import CHECKPOINT_KEY, as_members, restore_state, saved_state
 from ..engine.sources import Source
 from ..rules.config import flatten_config
+from .adapter import host_variables, leader
 from .lightning_logged import ByReduction, Logged
 from .lightning_outputs import batch_logs
 
-CHECKPOINT_KEY = "fit_callbacks"
 SELF_LOG = Source("self.log")
 
 # Lightning calls these for every batch, and skips a hook that is None at no cost.
@@ -39,13 +41,23 @@ def receive(callback: Callback, name: str, args: tuple[Any, ...], kwargs: dict[s
         handler(*args[2:], **kwargs)
 
 
-class Adapter:
+class Adapter(Host):
     """Serves one call of `fit`, `validate` or `test`. Its `on_` methods are Lightning's hooks."""
+
+    label = "Lightning"
+    ignores = (
+        *("setup", "on_fit_start", "on_fit_end", "on_sanity_check_start", "on_sanity_check_end"),
+        *("on_validation_epoch_start", "on_test_epoch_start", *_IDLE_HOOKS),
+        *("on_predict_start", "on_predict_end", "on_predict_epoch_start", "on_predict_epoch_end"),
+        *("on_predict_batch_start", "on_predict_batch_end"),
+    )
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
         self.shortcuts: dict[int, dict[str, Callable[..., None] | None]] = {}
-        self._members = as_members([c for c in trainer.callbacks if isinstance(c, Callback)])
+        self._members = as_members(
+            [c for c in trainer.callbacks if isinstance(c, Callback) or hasattr(c, "fit_callbacks")]
+        )
         self._driver = Driver(self._members)
         self._leaders: dict[str, Callback | None] = {}
         self._logged = Logged(trainer)
@@ -69,21 +81,29 @@ class Adapter:
         for member in self._members:
             self.shortcuts[id(member)] = dict.fromkeys(_IDLE_HOOKS + _BUSY_HOOKS)
         for name in _BUSY_HOOKS:
-            if (leader := self.leader(name)) is not None:
-                self.shortcuts[id(leader)][name] = _without_trainer(getattr(self, name))
+            if (first := self.leader(name)) is not None:
+                self.shortcuts[id(first)][name] = _without_trainer(getattr(self, name))
         if self._guest_of is None:
             module = trainer.lightning_module
             driver.loop.model = getattr(module, "fit_callbacks_model", module)
             driver.loop.rank, driver.loop.world_size = trainer.global_rank, trainer.world_size
-            driver.loop._on_stop = lambda: setattr(trainer, "should_stop", True)
             driver.attach()
 
     def leader(self, name: str) -> Callback | None:
-        """The first callback through which this hook reaches us: a user's own method hides it."""
         if name not in self._leaders:
-            reached = (m for m in self._members if name in HOOKS or not hasattr(type(m), name))
-            self._leaders[name] = next(reached, None)
+            self._leaders[name] = leader(self._members, name)
         return self._leaders[name]
+
+    def request_stop(self) -> None:
+        if self._guest_of is None:
+            self.trainer.should_stop = True
+
+    def current_batch(self) -> Any:
+        return host_variables("batch").get("batch")
+
+    def save_checkpoint(self, path: Path) -> bool:
+        self.trainer.save_checkpoint(path)
+        return True
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if CHECKPOINT_KEY in checkpoint:

@@ -1,6 +1,5 @@
 """The logs in what a Lightning step returns."""
 
-import dataclasses
 import numbers
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +9,7 @@ from torch import Tensor
 
 from ..rules.keys import BATCH_SIZE
 from ..values.kinds import as_typed
+from .batches import batch_size_of
 
 _MAX_DEPTH = 8
 
@@ -22,7 +22,7 @@ def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
             logs["loss"] = loss
     else:
         logs = _scalars({"loss": outputs}, _MAX_DEPTH)
-    if BATCH_SIZE not in logs and (size := _batch_size(batch, 0)) is not None:
+    if BATCH_SIZE not in logs and (size := batch_size_of(batch)) is not None:
         logs[BATCH_SIZE] = size
     return logs
 
@@ -43,23 +43,3 @@ def _scalars(outputs: Mapping[Any, Any], depth: int) -> dict[str, Any]:
         elif as_typed(value) is not None:
             logs[name] = value
     return logs
-
-
-def _batch_size(batch: Any, depth: int) -> int | None:
-    """The length of the batch's first tensor."""
-    if isinstance(batch, Tensor | np.ndarray):
-        return len(batch) if batch.ndim else None
-    if isinstance(graphs := getattr(batch, "num_graphs", None), int):  # PyTorch Geometric
-        return graphs
-    if isinstance(batch, list | tuple):
-        parts: Any = batch
-    elif isinstance(batch, Mapping):
-        parts = batch.values()
-    elif dataclasses.is_dataclass(batch):
-        parts = (getattr(batch, field.name) for field in dataclasses.fields(batch))
-    else:
-        return None
-    for part in parts if depth < _MAX_DEPTH else ():
-        if (size := _batch_size(part, depth + 1)) is not None:
-            return size
-    return None

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from ..core.callback import Callback, Logs
-from ..core.gate import host_of
+from ..core.gate import is_from_lightning
 from ..core.members import as_members
 from ..destinations.stdout import StdoutCallback
 from ..engine.scalars import is_tensor, scalars_of
@@ -158,7 +158,7 @@ class Model:
         given = (
             list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         )
-        theirs = [callback for callback in given if host_of(callback) is not None]
+        theirs = [callback for callback in given if is_from_lightning(callback)]
 
         def has(kind: type) -> bool:
             return any(isinstance(callback, kind) for callback in theirs)
@@ -175,7 +175,7 @@ class Model:
         module = Supervised(
             self.net, self._optimizer, self._loss, self._metrics, settings, bool(theirs)
         )
-        everyone: list[Any] = [*as_members(given), *ours, *theirs]
+        everyone: list[Any] = [*as_members([c for c in given if c not in theirs]), *ours, *theirs]
         with _quiet_lightning():
             try:
                 yield lightning.Trainer(callbacks=everyone, **(defaults | options)), module

@@ -6,6 +6,9 @@ import warnings
 from collections import deque
 from collections.abc import Hashable
 
+# `fit_callbacks`, where a project's own `callbacks.py` hides this package.
+COMMAND = f"python -m {__name__.partition('.')[0]}"
+
 
 class LoggingWarning(UserWarning):
     """A value could not be logged, or a backend failed. Training goes on."""

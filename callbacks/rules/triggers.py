@@ -34,13 +34,19 @@ class Trigger(ABC):
 
 
 class StepTrigger(Trigger):
-    """Fires at multiples of `steps`, so a resumed run keeps the same windows."""
+    """Fires at multiples of `steps`, so a resumed run keeps the same windows.
+
+    Where a loop skips a multiple, it fires at the next step that comes.
+    """
 
     def __init__(self, steps: int) -> None:
         self.steps = steps
+        self._last: int | None = None
 
     def fires(self, step: int, now: float) -> bool:
-        return step % self.steps == 0
+        before = step - 1 if self._last is None or self._last >= step else self._last
+        self._last = step
+        return step // self.steps > before // self.steps
 
 
 class TimeTrigger(Trigger):

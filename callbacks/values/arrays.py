@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine import cuda
+from ..engine import cuda, foreign
 from ..engine.scalars import is_tensor, plain_tensor
 from ..rules.problems import BadValueError
 
@@ -30,6 +30,8 @@ def as_array(data: Any, kinds: str = REAL, sparse: bool = False) -> Any:
         data = _stacked(data)
     if is_tensor(data):
         array = _usable_tensor(data, sparse)
+    elif foreign.is_foreign(data):
+        array = foreign.usable(data)
     else:
         try:
             array = np.asarray(data)
@@ -46,7 +48,7 @@ def as_array(data: Any, kinds: str = REAL, sparse: bool = False) -> Any:
 def kind_of(array: Any) -> str:
     """NumPy's letter for the kind of dtype."""
     if not is_tensor(array):
-        return str(array.dtype.kind)
+        return str(_numpy_dtype(array).kind)
     dtype = array.dtype
     if dtype.is_floating_point or dtype.is_complex:
         return "c" if dtype.is_complex else "f"
@@ -54,7 +56,7 @@ def kind_of(array: Any) -> str:
 
 
 def size_in_bytes(array: Any) -> int:
-    itemsize = array.element_size() if is_tensor(array) else array.itemsize
+    itemsize = array.element_size() if is_tensor(array) else _numpy_dtype(array).itemsize
     return int(math.prod(array.shape) * itemsize)
 
 
@@ -62,8 +64,10 @@ class Snapshot:
     """A copy that later writes to the array cannot change."""
 
     def __init__(self, array: Any) -> None:
-        if not is_tensor(array):
-            self._copy: Any = np.array(array)
+        if foreign.is_foreign(array):
+            self._copy: Any = foreign.Copy(array)
+        elif not is_tensor(array):
+            self._copy = np.array(array)
         else:
             self._copy = cuda.copy_to_host(array) if array.is_cuda else array.clone()
 
@@ -72,13 +76,17 @@ class Snapshot:
         return not isinstance(self._copy, cuda.Copy) or bool(self._copy.done.query())
 
     def wait(self) -> NDArray[Any]:
-        copy = self._copy.wait() if isinstance(self._copy, cuda.Copy) else self._copy
+        copy = self._copy.wait() if isinstance(self._copy, cuda.Copy | foreign.Copy) else self._copy
         if is_tensor(copy):
             if copy.is_floating_point() and copy.element_size() < 4 and _name(copy) != "float16":
                 copy = copy.float()  # NumPy has no bfloat16.
             copy = copy.numpy(force=True)
         array: NDArray[Any] = copy
         return array
+
+
+def _numpy_dtype(array: Any) -> Any:
+    return foreign.dtype_of(array) if foreign.is_foreign(array) else array.dtype
 
 
 def _name(tensor: Any) -> str:

@@ -57,7 +57,7 @@ class Audio(Value):
 
     def capture(self) -> tuple[dict[str, Any], Finish]:
         data, rate = as_array(self.data), self.sample_rate
-        if kind_of(data) != "f" and str(data.dtype).removeprefix("torch.") != "int16":
+        if kind_of(data) != "f" and str(data.dtype).rpartition(".")[2] != "int16":
             raise BadValueError(f"its samples are {data.dtype}. Pass floats in -1..1, or int16.")
         layout = _AXES.layout_of(tuple(data.shape), self._layout)
         count = _AXES.sizes(data.shape, layout)["n"]

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..engine.foreign import is_foreign
 from ..engine.scalars import is_tensor
-from .arrays import as_array, detached, size_in_bytes
+from .arrays import Snapshot, as_array, detached, size_in_bytes
 from .value import Arrays, Finish, Note, Value, counted
 
 MAX_BINS = 512
@@ -46,6 +47,8 @@ class Histogram(Value):
         if is_tensor(data) and str(data.layout) != "torch.strided":
             stored = (data.coalesce() if data.is_sparse else data).values()
             data, zeros = stored, math.prod(data.shape) - stored.numel()
+        if is_foreign(data) and size_in_bytes(data) > _LARGEST_COPY:
+            data = Snapshot(data).wait()
         if (is_tensor(data) and not data.is_cpu) or size_in_bytes(data) > _LARGEST_COPY:
             return binned(data, bins, zeros), _finish
 

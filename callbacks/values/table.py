@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.scalars import is_tensor
+from ..engine.scalars import is_on_device
 from ..rules.keys import encodable
 from ..rules.problems import BadValueError
 from .arrays import as_array, detached
@@ -61,7 +61,7 @@ class Table(Value):
         given: dict[str, Any] = {}
         copies: list[list[Any]] = []
         for index, column in enumerate(columns):
-            if is_tensor(column) or isinstance(column, np.ndarray):
+            if is_on_device(column) or isinstance(column, np.ndarray):
                 given[f"{index}"] = as_array(column, kinds="biufcmMSUO")
                 copies.append([])
             else:
@@ -99,7 +99,7 @@ def _held(cell: Any, given: dict[str, Any]) -> Any:
         return cell
     if isinstance(cell, Value) or is_picture(cell):
         raise BadValueError("a cell holds a picture or a typed value. Log that under its own key.")
-    if is_tensor(cell) or isinstance(cell, np.ndarray | np.number | np.bool_):
+    if is_on_device(cell) or isinstance(cell, np.ndarray | np.number | np.bool_):
         ticket = _Ticket(f"cell {len(given)}")
         given[ticket] = as_array(cell, kinds="biufcSU")
         return ticket

@@ -5,9 +5,10 @@ import torchmetrics
 
 import callbacks
 from callbacks.hosts import lightning_logged
-from tests.support.hosts import QUIET, loader
+from tests.support.hosts import QUIET
 from tests.support.loops import HookLog, Memory, run_script
 from tests.support.reads import counting_reads
+from tests.support.regression import loader
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.wandb_files import wandb_run
 

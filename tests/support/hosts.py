@@ -1,4 +1,4 @@
-"""One small regression, trained by each host from the same weights and data."""
+"""Every host, each training the model of `regression.py`."""
 
 import importlib
 
@@ -6,8 +6,9 @@ import torch
 from torch.nn.functional import mse_loss
 
 import callbacks
+from tests.support.other_hosts import Accelerate, Fabric, Keras, Paddle, Transformers
+from tests.support.regression import LR, HandWritten, Host, batch_logs, loader, mae
 
-LR = 0.1
 QUIET = {
     "logger": False,
     "enable_progress_bar": False,
@@ -17,67 +18,7 @@ QUIET = {
 }
 
 
-def batches(sizes, seed=0):
-    generator = torch.Generator().manual_seed(seed)
-    return [tuple(torch.randn(n, k, generator=generator) for k in (3, 1)) for n in sizes]
-
-
-def loader(data):
-    return torch.utils.data.DataLoader(data, batch_size=None)
-
-
-def new_net():
-    torch.manual_seed(0)
-    return torch.nn.Linear(3, 1)
-
-
-def mae(outputs, targets):
-    return (outputs - targets).abs().mean()
-
-
-def _logs(net, batch):
-    outputs = net(batch[0])
-    return {"loss": mse_loss(outputs, batch[1]), "mae": mae(outputs, batch[1])}
-
-
-class HandWritten:
-    def fit(self, net, suite, train, evaluation=None, epochs=1, accumulate=1):
-        optimizer = torch.optim.SGD(net.parameters(), LR)
-        with callbacks.CallbackList(suite, model=net, optimizer=optimizer) as hooks:
-            for epoch in range(epochs):
-                hooks.on_epoch_begin(epoch)
-                data = list(train)
-                for index, batch in enumerate(data):
-                    hooks.on_train_batch_begin(index)
-                    logs = _logs(net, batch)
-                    (logs["loss"] / accumulate).backward()
-                    updated = (index + 1) % accumulate == 0 or index + 1 == len(data)
-                    if updated:
-                        hooks.on_gradients()
-                        optimizer.step()
-                        optimizer.zero_grad()
-                    logs["batch_size"] = len(batch[0])
-                    hooks.on_train_batch_end(index, logs, updated=updated)
-                    if hooks.loop.stop_requested:
-                        break
-                if evaluation:
-                    self._evaluate(hooks, net, evaluation)
-                hooks.on_epoch_end(epoch)
-                if hooks.loop.stop_requested:
-                    break
-
-    def evaluate(self, net, suite, data):
-        self._evaluate(callbacks.CallbackList(suite, model=net), net, data)
-
-    @torch.no_grad()
-    def _evaluate(self, hooks, net, data):
-        hooks.on_eval_begin({"steps": len(data)})
-        for index, batch in enumerate(data):
-            hooks.on_eval_batch_end(index, {**_logs(net, batch), "batch_size": len(batch[0])})
-        hooks.on_eval_end()
-
-
-class WithModel:
+class WithModel(Host):
     def fit(self, net, suite, train, evaluation=None, epochs=1, accumulate=1):
         self._model(net).fit(
             loader(train),
@@ -97,7 +38,7 @@ class WithModel:
         return model
 
 
-class Lightning:
+class Lightning(Host):
     def __init__(self, namespace, self_log):
         self.namespace, self.self_log = namespace, self_log
         self._modules = {}
@@ -125,7 +66,7 @@ class Lightning:
                 return self.step(batch, "val")
 
             def step(self, batch, prefix):
-                logs = _logs(self.net, batch)
+                logs = batch_logs(self.net, batch)
                 if not self_log:
                     return logs
                 self.log_dict({f"{prefix}_{name}": value for name, value in logs.items()})
@@ -146,37 +87,9 @@ HOSTS = {
     "lightning-self.log": lambda: Lightning("lightning.pytorch", self_log=True),
     "pytorch_lightning": lambda: Lightning("pytorch_lightning", self_log=False),
     "pytorch_lightning-self.log": lambda: Lightning("pytorch_lightning", self_log=True),
+    "keras": Keras,
+    "paddle": Paddle,
+    "transformers": Transformers,
+    "fabric": Fabric,
+    "accelerate": Accelerate,
 }
-
-
-def expected_curves(train, evaluation, epochs, accumulate):
-    """The same training, with the curves worked out from plain floats."""
-    net = new_net()
-    optimizer = torch.optim.SGD(net.parameters(), LR)
-    curves, step = {}, 0
-
-    def add_means(phase, group):
-        sizes = [len(batch[0]) for batch in group]
-        for name in ("loss", "mae"):
-            total = sum(n * _logs(net, b)[name].item() for n, b in zip(sizes, group, strict=True))
-            curves.setdefault(f"{phase}/{name}", []).append((step, total / sum(sizes)))
-
-    for _ in range(epochs):
-        for start in range(0, len(train), accumulate):
-            group, step = train[start : start + accumulate], step + 1
-            add_means("train", group)
-            curves.setdefault("train/lr", []).append((step, LR))
-            sum(_logs(net, batch)["loss"] / accumulate for batch in group).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        if evaluation:
-            add_means("eval", evaluation)
-    return curves
-
-
-def assert_same_curves(found, expected):
-    assert found.keys() == expected.keys()
-    for key, points in expected.items():
-        assert [step for step, _ in found[key]] == [step for step, _ in points], key
-        values = [torch.tensor([float(v) for _, v in curve]) for curve in (found[key], points)]
-        torch.testing.assert_close(*values, equal_nan=True, rtol=1e-5, atol=1e-7)

@@ -12,10 +12,11 @@ import callbacks
 from callbacks.cli.main import main
 from callbacks.values.kinds import KINDS
 from tests.support import media
-from tests.support.hosts import HOSTS, batches, new_net
+from tests.support.hosts import HOSTS
 from tests.support.loops import Memory, evaluate, fit_with_logs
 from tests.support.media import BACKENDS, assert_content, one_of_each
 from tests.support.reads import counting_reads
+from tests.support.regression import batches, new_net
 from tests.support.wandb_files import wandb_run
 
 

@@ -8,6 +8,7 @@ from ...engine.rows import Rows
 from ...engine.runs import Ledger
 from ...engine.writer import Context, Writer
 from ...rules.config import Config
+from ...rules.problems import COMMAND
 from ...tables.format import table_files
 from ...tables.writing import TableFiles
 from ..paths import short_path
@@ -26,9 +27,7 @@ class DatatableWriter(Writer):
         folder = self._ledger.claim(run, is_taken=lambda folder: bool(table_files(folder)))
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)
         where = short_path(folder)
-        self.location = Location(
-            "Datatables", where, f"python -m callbacks show {shlex.quote(where)}"
-        )
+        self.location = Location("Datatables", where, f"{COMMAND} show {shlex.quote(where)}")
 
     def write_config(self, config: Config) -> None:
         self._ledger.save(self.context.run)

@@ -2,6 +2,7 @@
 
 import difflib
 import inspect
+from collections.abc import Mapping
 from typing import Any
 
 # The arguments that `wandb.Settings` can check, and their names there.
@@ -49,7 +50,7 @@ def check_init_arguments(arguments: dict[str, Any], may_import: bool) -> None:
 def settings_of(arguments: dict[str, Any]) -> dict[str, Any]:
     """The `settings` argument as a dict of what the user has set."""
     settings = arguments.get("settings", {})
-    if isinstance(settings, dict):
+    if isinstance(settings, Mapping):
         return dict(settings)
     return {name: getattr(settings, name) for name in settings.model_fields_set}
 

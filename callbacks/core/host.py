@@ -1,0 +1,38 @@
+"""What the driver and the monitors may ask of a fit loop."""
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+
+class Host:
+    """The base of the adapters in `hosts/`."""
+
+    label: str
+    # Our hooks that this host cannot serve, each with the reason and the way out.
+    lacks: Mapping[str, str] = {}
+    # By a callback's id: the host's own hooks that skip the gate, or are None.
+    shortcuts: Mapping[int, Mapping[str, Callable[..., None] | None]] = {}
+    # Whether `on_train_end` always comes unless the fit has died.
+    always_ends = True
+
+    def is_alive(self) -> bool:
+        """False once its fit has died without a word."""
+        return True
+
+    def catch_up(self) -> None:
+        """Hands over what it still holds of a fit that has died."""
+
+    def prepare_model(self) -> None:
+        """Called before a callback looks at the model."""
+
+    def request_stop(self) -> None:
+        """Called once a callback has asked to stop."""
+
+    def current_batch(self) -> Any:
+        """The training batch under way, where the host shows it."""
+        return None
+
+    def save_checkpoint(self, path: Path) -> bool:
+        """Writes files whose names start with `path`'s. False if the host has no format."""
+        return False

@@ -1,0 +1,27 @@
+import lightning
+import torch
+
+import callbacks
+from tests.support.tensorboard_files import read_scalars
+
+
+def test_a_checkpoint_carries_the_run_and_unknown_hooks_are_harmless():
+    def fabric():
+        return lightning.Fabric(accelerator="cpu", callbacks=callbacks.TensorBoardCallback())
+
+    first, state = fabric(), {}
+    first.call("on_train_begin", step=10, optimizer=torch.optim.SGD([torch.ones(1)], 0.5))
+    first.call("on_train_batch_end", step=0, logs={"loss": 1}, updated=False)
+    first.call("on_something_else", 1, anything=2)
+    first.call("on_train_batch_end", 1, {"loss": 3})
+    first.call("on_save_checkpoint", state)
+    first.save("saved.ckpt", state)
+    first.call("on_train_batch_end", 2, {"loss": 9})
+    first.call("on_failure", RuntimeError())
+
+    second = fabric()
+    second.call("on_load_checkpoint", second.load("saved.ckpt"))
+    second.call("on_train_begin")
+    second.call("on_train_batch_end", 2, {"loss": 4})
+    second.call("on_train_end")
+    assert read_scalars() == {"train/loss": [(11, 2), (12, 4)], "train/lr": [(11, 0.5)]}

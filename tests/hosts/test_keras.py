@@ -1,0 +1,153 @@
+import keras
+import numpy as np
+import pytest
+
+import callbacks
+from tests.support.loops import Memory, run_script
+from tests.support.other_hosts import Keras
+from tests.support.regression import assert_same_curves, batches, expected_curves, loader, new_net
+from tests.support.tensorboard_files import read_scalars, run_folders
+
+TRAIN, EVALUATION = batches([4] * 5), batches([5, 2], seed=1)
+
+
+def fit(model, suite, data=TRAIN, **options):
+    model.fit(loader(data), callbacks=suite, shuffle=False, verbose=0, **options)
+
+
+def test_the_curve_is_each_batchs_own_loss_and_what_is_no_mean_is_running():
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="zeros")])
+    metrics = [keras.metrics.AUC(name="auc"), keras.metrics.RootMeanSquaredError(name="rmse")]
+    model.compile(keras.optimizers.SGD(0.0), "mae", metrics=metrics)
+    memory, targets = Memory(), np.array([1.0, 1, 3, 3])
+    model.fit(np.ones((4, 1)), targets, batch_size=2, shuffle=False, callbacks=memory, verbose=0)
+    assert memory.curves["train/loss"] == [(1, 1), (2, 3)]
+    assert memory.curves["train/loss_epoch"] == [(2, 2)]
+    assert memory.curves["train/rmse_running"] == [(1, 1), (2, pytest.approx(5**0.5))]
+    assert {"train/auc_running", "train/auc"} & memory.curves.keys() == {"train/auc_running"}
+    assert (memory.config["batch_size"], memory.config["optimizer/name"]) == (2, "sgd")
+
+
+@pytest.mark.parametrize("in_order", [False, True])
+def test_steps_per_execution_gives_the_mean_of_each_call_at_its_last_step(in_order):
+    class Ordinary(keras.callbacks.Callback):
+        def on_train_batch_end(self, batch, logs=None):
+            pass
+
+    memory = Memory()
+    fit(
+        Keras().model(new_net(), steps_per_execution=2),
+        [memory, *[Ordinary()] * in_order],
+        epochs=2,
+    )
+    losses = [loss for _, loss in expected_curves(TRAIN, None, 2, 1)["train/loss"]]
+    ends = [2, 4, 5, 7, 9, 10]
+    means = [np.mean(losses[a:b]) for a, b in zip([0, *ends], ends, strict=False)]
+    assert memory.curves["train/loss"] == list(
+        zip(ends, map(pytest.approx, means, [1e-4] * 6), strict=True)
+    )
+
+
+def test_initial_epoch_continues_the_run_and_a_plain_second_fit_does_not():
+    model, board = Keras().model(new_net()), callbacks.TensorBoardCallback()
+    fit(model, board, epochs=1)
+    fit(model, board, epochs=2, initial_epoch=1)
+    assert_same_curves(read_scalars(), expected_curves(TRAIN, None, 2, 1), Keras)
+    fit(model, board, epochs=1)
+    fit(model, board, epochs=2, initial_epoch=1)
+    assert [step for step, _ in read_scalars(run_folders()[1])["train/loss"]] == [*range(1, 11)]
+
+
+def test_a_saved_model_goes_on_in_the_run_that_is_named():
+    model = Keras().model(new_net())
+    fit(model, callbacks.TensorBoardCallback(continue_run="job"))
+    model.save("model.keras")
+    board = callbacks.TensorBoardCallback(continue_run="job")
+    fit(keras.saving.load_model("model.keras"), board, epochs=2, initial_epoch=1)
+    assert_same_curves(read_scalars(), expected_curves(TRAIN, None, 2, 1), Keras)
+
+
+def test_a_schedule_gives_the_rate_that_each_update_used():
+    model, memory = Keras().model(new_net()), Memory()
+    schedule = keras.optimizers.schedules.ExponentialDecay(0.5, 1, 0.5)
+    model.compile(keras.optimizers.SGD(schedule), "mse")
+    fit(model, memory, TRAIN[:3])
+    assert memory.curves["train/lr"] == [(1, 0.5), (2, 0.25), (3, 0.125)]
+
+
+def test_a_train_step_of_the_users_own_keeps_its_other_keys():
+    class Own(keras.Sequential):
+        def train_step(self, data):
+            return {**super().train_step(data), "largest": data[1].max()}
+
+    model, memory = Own([keras.Input([3]), keras.layers.Dense(1)]), Memory()
+    model.compile("sgd", "mse")
+    fit(model, memory)
+    assert memory.curves["train/largest"] == [(i, y.max()) for i, (_, y) in enumerate(TRAIN, 1)]
+
+
+def test_an_evaluation_from_inside_a_fit_joins_its_run():
+    memory, other = Memory(), Keras().model(new_net())
+
+    class Evaluates(keras.callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            other.evaluate(loader(EVALUATION), callbacks=memory, verbose=0)
+
+    fit(Keras().model(new_net()), [memory, Evaluates()], epochs=2)
+    assert [step for step, _ in memory.curves["eval/loss"]] == [5, 10]
+    assert (len(memory.runs), len(memory.curves["train/loss"])) == (1, 10)
+
+
+def test_a_fit_whose_exception_was_caught_is_failed_at_exit():
+    run_script(
+        """
+        import callbacks, torch
+        from tests.support.other_hosts import Keras
+        from tests.support.regression import batches, new_net
+
+        misfit = (torch.ones(2, 5), torch.ones(2, 1))
+        try:
+            Keras().fit(new_net(), [callbacks.DatatableCallback()], [*batches([2] * 4), misfit])
+        except ValueError:
+            pass
+        """
+    )
+    run = callbacks.read_run("runs")
+    assert (run.status, max(run.scalars()["step"].to_pylist())) == ("failed", 4)
+
+
+def test_the_jax_backend_gives_the_same_curves(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    done = run_script(
+        """
+        import callbacks, keras, numpy as np
+        from tests.support.loops import Memory
+        from tests.support.other_hosts import Keras
+        from tests.support.regression import *
+
+        class Weights(callbacks.Callback):
+            def on_update(self):
+                if self.loop.step % 2:
+                    self.loop.log({"bias": self.loop.model.weights[1].value[0]})
+
+        train, evaluation, host = batches([4, 4, 2, 4, 3, 4]), batches([5, 2], 1), Keras()
+        for accumulate in (1, 3):
+            memory = Memory()
+            host.fit(new_net(), [memory, Weights()], train, evaluation, 2, accumulate)
+            curves = memory.curves
+            assert len(curves.pop("train/bias")) == 6 // accumulate
+            assert_same_curves(curves, expected_curves(train, evaluation, 2, accumulate), host)
+
+        even = batches([4] * 5)
+        for group, steps in ((1, [1, 2, 3, 4, 5]), (2, [2, 4, 5])):
+            memory, stream = Memory(), ((x.numpy(), y.numpy()) for x, y in even)
+            model = host.model(new_net(), steps_per_execution=group)
+            model.fit(stream, callbacks=memory, verbose=0)
+            last = expected_curves(even, None, 1, 1)["train/loss"][-1][1]
+            assert [step for step, _ in memory.curves["train/loss"]] == steps, memory.curves
+            np.testing.assert_allclose(memory.curves["train/loss"][-1][1], last, 1e-4)
+        print(keras.backend.backend())
+        """
+    )
+    assert done.stdout.strip() == "jax"
+    assert "LoggingWarning" not in done.stderr
