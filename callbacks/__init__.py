@@ -9,6 +9,7 @@ from .core.loop import Loop
 from .core.running import log, log_config
 from .destinations.backend_callback import BackendCallback, BackendRun
 from .destinations.datatable import DatatableCallback
+from .destinations.destination import Destination
 from .destinations.mlflow import MLflowCallback
 from .destinations.stdout import StdoutCallback
 from .destinations.tensorboard import TensorBoardCallback
@@ -45,6 +46,7 @@ __all__ = [
     "Callback",
     "CallbackList",
     "DatatableCallback",
+    "Destination",
     "Embedding",
     "Histogram",
     "Image",

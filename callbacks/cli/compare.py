@@ -64,4 +64,5 @@ def _last_and_best(curve: Curve, lowest: bool) -> tuple[str, str]:
     if not len(finite):
         return last, "-"
     best = finite[values[finite].argmin() if lowest else values[finite].argmax()]
-    return last, f"{number(values[best])} at {curve.steps[best]}"
+    word = "at" if values[best] == curve.values[best] else "by"  # A window has only its end.
+    return last, f"{number(values[best])} {word} {curve.steps[best]}"

@@ -14,7 +14,7 @@ from ..engine.recorder import bytes_of_typed
 from ..engine.rows import Row
 from ..tables.format import ARTIFACTS
 from ..tables.stored_run import StoredRun, read_run
-from ..values.run_file import RunFile
+from ..values.notices import RunFile
 from ..writers.stdout.text import location_lines
 from .common import add_run, progress_bar
 
@@ -72,7 +72,7 @@ def run(args: argparse.Namespace) -> None:
         copy.close(error)
         raise
     locations = copy.locations
-    copy.close(ReplayedFailureError() if status == "failed" else None)
+    copy.close(ReplayedFailureError() if status in ("failed", "preempted") else None)
     print(*location_lines(locations), sep="\n")
 
 

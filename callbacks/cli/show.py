@@ -79,7 +79,7 @@ def _summary(curves: dict[str, Curve], ascii_only: bool) -> Table:
 
 def _typed_values(stored: StoredRun, keys: list[str] | None) -> Table:
     wanted, steps = KeyFilter(keys, None), defaultdict(list)
-    for batch in batches_of(stored.path, ARRAYS, columns=["step", "key", "kind"]):
+    for batch in batches_of(stored.path, ARRAYS, columns=["step", "epoch", "key", "kind"]):
         for row in batch.to_pylist():
             steps[row["key"], row["kind"]].append(row["step"])
     table = Table("key", "kind", "values", "last step", box=None, pad_edge=False)

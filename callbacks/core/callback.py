@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..engine.outlet import Outlet
 from ..engine.progress import Progress
+from ..engine.watcher import Watcher
 from . import gate
 from .driver import HOOKS, Driver
 from .lone import LoneDriver
@@ -28,6 +29,7 @@ class Callback:
     # Class attributes, so that a subclass need not call `super().__init__()`.
     _driver: Driver | None = None
     _outlet: Outlet | None = None
+    _only_logs = False  # It then does no work while every destination is disabled.
     _last_position = (0, 0)
     _restored_position: tuple[int, int] | None = None
 
@@ -95,6 +97,10 @@ class Callback:
         if self._outlet is not None:
             state["_outlet"] = self._outlet.idle_copy()
         return state
+
+    def _watcher(self, training: bool) -> Watcher | None:
+        """Asked once for each fit or lone evaluation, before its first hook."""
+        return None
 
     def _drive_alone(self) -> Driver:
         return LoneDriver(self)

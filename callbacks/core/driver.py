@@ -15,12 +15,14 @@ from ..rules.keys import bare_name
 from ..rules.problems import Reporter
 from ..rules.ranks import current_rank
 from . import running
+from .connection import Connection
 from .evaluation import Evaluation, computed, evaluation_scope
 from .gate import is_overridden
 from .hook_logs import HookLogs
 from .host import Host
 from .learning_rates import LearningRates
-from .loop import Loop
+from .loop import STOP, Loop
+from .timeline import Timeline
 
 if TYPE_CHECKING:
     from .callback import Callback
@@ -66,7 +68,13 @@ class Driver:
         self.recorder: Recorder | None = None
         self.listeners: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
         self.beside: Sequence[running.RunningLoop] = ()  # Others that `callbacks.log` reaches.
-        self._session: Session | None = None
+        self.session: Session | None = None
+        self.timeline = Timeline()
+        # What to do once the step's or the epoch's values are recorded, by topic.
+        self.actions: dict[str, Callable[[], None]] = {}
+        self._working: list[Callback] = []
+        self._due: set[str] = set()
+        self._connection: Connection | None = None
         self._reporter = Reporter()
         self._rates: LearningRates | None = None
         self._evaluation: Evaluation | None = None
@@ -97,10 +105,19 @@ class Driver:
             if (other := member._driver) is not None and other is not self:
                 other.abandon()
             member._driver = self
+        writes = any(m._outlet and m._outlet.mode != "disabled" for m in self.members)
+        self._working = [
+            member
+            for member in self.members
+            if (
+                member._outlet.mode != "disabled"
+                if member._outlet
+                else writes or not member._only_logs
+            )
+        ]
         for name in HOOKS:
-            self.listeners[name] = [
-                getattr(m, name) for m in self.members if is_overridden(m, name)
-            ]
+            told = (m for m in self.members if m._outlet or m in self._working)
+            self.listeners[name] = [getattr(m, name) for m in told if is_overridden(m, name)]
 
     def abandon(self) -> None:
         self.end_dead_fit(AbandonedFitError("its callbacks began another fit before it had ended"))
@@ -115,19 +132,21 @@ class Driver:
         progress, loop = self.progress, self.loop
         progress.step, progress.epoch = self.start
         progress.training, progress.locations, progress.sweep = training, [], {}
+        progress.findings, self.actions, self._due, self.timeline = [], {}, set(), Timeline()
         self.start, self._finished, loop._stop_requested = (0, 0), False, False
         if self.host is None:
             loop.rank, loop.world_size = current_rank()
-        outlets = [m._outlet for m in self.members if m._outlet and m._outlet.mode != "disabled"]
         self._reporter = Reporter()
-        if outlets and loop.rank == 0:
-            self._session = Session(outlets, progress, loop.model, self.host_config)
-            self.recorder, self._reporter = self._session.recorder, self._session.reporter
+        self._connection = Connection(self._working, loop, progress, self.host_config)
+        self.session, link = self._connection.session, self._connection.link
+        loop._agreement = link.agreement if link is not None and training else None
+        if self.session is not None:
+            self.recorder, self._reporter = self.session.recorder, self.session.reporter
             self._rates = LearningRates(loop.optimizers) if training and loop.optimizers else None
         self.is_open = True
         shutdown.close_at_exit(self._close_at_exit)
-        if self._session is not None:
-            self._session.wait_until_open(started)
+        if self.session is not None:
+            self.session.wait_until_open(started)
         self._start_running()
         if training and self.host is not None:
             self._report_missing_hooks(self.host)
@@ -135,8 +154,11 @@ class Driver:
 
     def close(self, error: BaseException | None = None) -> None:
         """Delivers everything, and lets go of the callbacks."""
-        session, rates = self._session, self._rates
-        self._session = self.recorder = self._rates = self._evaluation = None
+        connection, rates = self._connection, self._rates
+        self.timeline.stop(self, HOOKS)
+        self._connection = self.loop._agreement = self.session = self.recorder = self._rates = (
+            self._evaluation
+        ) = None
         self.is_open = self._ends_with_evaluation = False
         shutdown.forget(self._close_at_exit)
         if self in running.loops:
@@ -147,8 +169,8 @@ class Driver:
                 member._last_position = (self.progress.step, self.progress.epoch)
         if rates is not None:
             rates.close()
-        if session is not None:
-            session.close(error, finished=self._finished and error is None)
+        if connection is not None:
+            connection.close(error, finished=self._finished and error is None)
         self.progress.training = self.progress.evaluating = False
         if error is None:
             self._reporter.raise_pending()
@@ -165,12 +187,13 @@ class Driver:
                 self._reporter.raise_pending()
 
     def log_config(self, config: Config) -> None:
-        if self._session is not None and config:
-            self._session.log_config(config)
+        if self.session is not None and config:
+            self.session.log_config(config)
 
     def on_train_begin(self, logs: Logs = None) -> None:
         self.open(training=True)
         self._fit_hook("on_train_begin", logs=logs)
+        self.timeline.go_on("on_train_begin", evaluating=False)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if not (self.is_open and self.progress.training):
@@ -203,7 +226,22 @@ class Driver:
         logs = self._tell("on_epoch_end", epoch, logs=computed(self._mapping(logs), self._reporter))
         if self.recorder is not None:
             self.recorder.end_epoch(logs)
+        if self.session is not None and not (self.host and self.host.logs_after_epochs):
+            self.mark_epoch_end()
+        self._act(is_epoch_end=True)
         self._reporter.raise_pending()
+
+    def mark_epoch_end(self) -> None:
+        if self.session is not None:
+            self.session.recorder.mark_epoch_end()
+            self.session.note_epoch_end()
+
+    def ask_for(self, topic: str, *, every_rank_asks: bool) -> None:
+        """Has `actions[topic]` run at the end of a step or an epoch, the same on every rank."""
+        if every_rank_asks or self.loop._agreement is None:
+            self._due.add(topic)
+        else:
+            self.loop._agreement.wish(topic)
 
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
         if not self.progress.training or self._evaluation is not None:
@@ -245,6 +283,8 @@ class Driver:
                     recorder.hold()
                     recorder.log(self._rates.take(), LEARNING_RATE, "last")
                 recorder.end_train_batch(logs, updated)
+        if updated and (self._due or self.loop._agreement):
+            self._act(is_epoch_end=False)
         if self._reporter.errors:
             self._reporter.raise_pending()
 
@@ -301,6 +341,15 @@ class Driver:
         finally:
             self.close(error)
 
+    def _act(self, is_epoch_end: bool) -> None:
+        topics, self._due = self._due, set()
+        if (agreement := self.loop._agreement) is not None:
+            topics |= agreement.arrive(self.progress.step, is_epoch_end)
+        if STOP in topics:
+            self.loop._stop()
+        for topic in sorted(topics & self.actions.keys()):
+            self.actions[topic]()
+
     def _start_running(self) -> None:
         running.loops.append(self)
         self.log_config(running.take_waiting_config())
@@ -322,7 +371,7 @@ class Driver:
 
     def _report_missing_hooks(self, host: Host) -> None:
         for hook, why in host.lacks.items():
-            for member in self.members if self.loop.rank == 0 else ():
+            for member in self._working if self.loop.rank == 0 else ():
                 if is_overridden(member, hook):
                     name = type(member).__name__
                     message = f"{name} gets no {hook} from {host.label}: {why}."

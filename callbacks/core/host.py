@@ -15,6 +15,8 @@ class Host:
     shortcuts: Mapping[int, Mapping[str, Callable[..., None] | None]] = {}
     # Whether `on_train_end` always comes unless the fit has died.
     always_ends = True
+    # Whether an epoch's last values come after `on_epoch_end`. It then marks the end itself.
+    logs_after_epochs = False
 
     def is_alive(self) -> bool:
         """False once its fit has died without a word."""

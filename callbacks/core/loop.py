@@ -4,10 +4,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from ..engine.progress import Progress
+from ..engine.ranks.agreement import Agreement
 from ..rules.keys import REDUCTIONS
 from .host import Host
 from .uncompiled import uncompiled
 
+STOP = "stop"
 Logger = Callable[[Mapping[str, Any], str, Any], None]
 
 
@@ -29,6 +31,7 @@ class Loop:
         self._logger = logger
         self._stop_requested = False
         self._host: Host | None = None
+        self._agreement: Agreement | None = None
 
     @property
     def model(self) -> Any:
@@ -53,7 +56,7 @@ class Loop:
 
     @property
     def stop_requested(self) -> bool:
-        """Whether a callback has asked to stop. A hand-written loop checks this."""
+        """Whether the fit is to stop now. A hand-written loop checks this."""
         return self._stop_requested
 
     @uncompiled
@@ -64,7 +67,16 @@ class Loop:
             self._logger(values, reduce, weight)
 
     def request_stop(self) -> None:
-        """Asks the host to end the fit, in good order, as soon as it can."""
+        """Asks the host to end the fit, in good order, as soon as it can.
+
+        With several processes any rank may ask, and all stop at the end of the same step.
+        """
+        if self._agreement is None:
+            self._stop()
+        else:
+            self._agreement.wish(STOP)
+
+    def _stop(self) -> None:
         self._stop_requested = True
         if self._host is not None:
             self._host.request_stop()

@@ -1,5 +1,6 @@
 """The callbacks of one loop: their order, and their saved state."""
 
+import contextlib
 import io
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -7,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from ..engine.outlet import check_version
-from ..engine.runs import replace_file
+from ..engine.storage import replace_file
 from .callback import Callback
 from .driver import Driver
 from .gate import is_from_lightning
@@ -34,7 +35,12 @@ def as_members(given: object) -> list[Callback]:
 
 
 def saved_state(members: Sequence[Callback], step: int, epoch: int) -> dict[str, Any]:
-    states = {key: state for key, member in _keyed(members) if (state := member.state_dict())}
+    driver = members[0]._driver if members else None
+    session = driver.session if driver is not None and driver.progress.training else None
+    if driver is not None:
+        driver.timeline.note_save()
+    with contextlib.nullcontext() if session is None else session.carrying():
+        states = {key: state for key, member in _keyed(members) if (state := member.state_dict())}
     return {"version": STATE_VERSION, "step": step, "epoch": epoch, "callbacks": states}
 
 

@@ -1,6 +1,8 @@
 """`BackendCallback`, the base class for a backend of your own."""
 
-from typing import Any, NamedTuple, TypeVar
+import difflib
+import traceback
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from typing_extensions import Unpack
 
@@ -8,6 +10,7 @@ from ..engine.items import Item
 from ..engine.rows import Row, RowCursor, Rows
 from ..engine.writer import Backend, Context, Writer
 from ..rules.config import Config
+from ..rules.problems import PERMANENT_ERRORS, describe
 from ..values.kinds import KINDS
 from .destination import Destination, Options
 
@@ -26,9 +29,10 @@ class BackendRun(NamedTuple):
 class BackendCallback(Destination):
     """Override the methods for what you want to write. Other kinds of value pass it by.
 
-    All methods are called on one background thread, with values that are on the CPU. Windows,
-    filters and modes are applied before. One that raises is called again with the same arguments;
-    only a `ValueError` or a `TypeError` from a typed value's method gives that value up.
+    All methods are called on one background thread, with values that are on the CPU. Windows and
+    filters are applied before, and a disabled one is never called. A method that raises is called
+    again with the same arguments, unless the error is of a kind that no retry mends, such as a
+    `KeyError` or a `ValueError`: that gives the row or the value up, with a warning.
 
     Each kind has a method that you may define: `write_image`, `write_histogram`, `write_video`,
     `write_audio`, `write_text`, `write_point_cloud`, `write_table`, `write_pr_curve`,
@@ -38,9 +42,27 @@ class BackendCallback(Destination):
 
     Example:
         class Slack(BackendCallback):
+            needs_network = True
+
             def write_text(self, item):
                 post(f"step {item.step}: {item.value.text}")
     """
+
+    # If True, it is off in offline mode. Otherwise `open` is told the mode, and must keep to it.
+    needs_network: ClassVar[bool] = False
+    _opened_attributes: frozenset[str] = frozenset()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        known = [f"write_{kind}" for kind in (*KINDS, "scalars", "config", "item")]
+        for name in vars(cls).keys() - known:
+            if close := difflib.get_close_matches(name, known, n=1, cutoff=0.9):
+                raise TypeError(f"{cls.__name__}.{name} would never be called. Name it {close[0]}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has nothing open, so it lacks what `open` has added."""
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in self._opened_attributes}
 
     def __new__(cls: type[_Self], *args: Any, **kwargs: Any) -> _Self:
         # So that a subclass which never calls `super().__init__()` still gets its values.
@@ -63,6 +85,9 @@ class BackendCallback(Destination):
     def write_item(self, item: Item) -> None:
         """Gets each typed value whose kind has no method of its own."""
 
+    def flush(self) -> None:
+        """After each round of writes, about once a second, and on `MetricWriter.flush`."""
+
     def close(self, error: BaseException | None) -> None:
         """After a run's last value. `error` is the exception that ended the fit, if any."""
 
@@ -71,6 +96,7 @@ class _UsersBackend(Backend):
     def __init__(self, callback: BackendCallback) -> None:
         self.label = type(callback).__name__
         self.callback = callback
+        self.needs_network = callback.needs_network
 
     def writer(self, context: Context) -> Writer:
         return _UsersWriter(context, self.callback)
@@ -84,17 +110,35 @@ class _UsersWriter(Writer):
         self._cursor = RowCursor()
 
     def open(self) -> None:
-        run = self.context.run
+        run, before = self.context.run, set(vars(self._callback))
         self._callback.open(
             BackendRun(run.id, run.name, self._first_step, self.context.mode == "offline")
         )
+
+        self._callback._opened_attributes |= vars(self._callback).keys() - before
 
     def write_config(self, config: Config) -> None:
         self._callback.write_config(dict(config))
 
     def write(self, rows: Rows) -> None:
         if self._overrides("write_scalars"):
-            self._cursor.send(rows, self._callback.write_scalars)
+            self._cursor.send(rows, self._write_row)
+
+    def _write_row(self, row: Row) -> None:
+        try:
+            self._callback.write_scalars(row)
+        except PERMANENT_ERRORS as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.context.reporter.report(
+                ("refused", place.filename, place.lineno),
+                f"{type(self._callback).__name__} failed on the row of step {row.step}, at "
+                f"{place.filename}:{place.lineno} ({describe(error)}). It lacks each row that does "
+                "so. The other destinations are not affected.",
+                error,
+            )
+
+    def refresh(self) -> None:
+        self._callback.flush()
 
     def takes(self, kind: str) -> bool:
         return kind in KINDS and (

@@ -5,7 +5,7 @@ import os
 from typing_extensions import Unpack
 
 from ..writers.datatable import DatatableBackend
-from .destination import Destination, Options, check_inside, checked_folder, checked_text
+from .destination import Destination, Options, check_inside, checked_store, checked_text
 
 
 class DatatableCallback(Destination):
@@ -15,7 +15,7 @@ class DatatableCallback(Destination):
     and survive a kill.
 
     Args:
-        dir: The folder of all runs. It may be a `TensorBoardCallback`'s too.
+        dir: The folder of all runs, or an fsspec URL. It may be a `TensorBoardCallback`'s too.
         name: The run's folder in it. By default it is made from the start time and a short id.
             A name that is taken gets a suffix.
 
@@ -31,4 +31,4 @@ class DatatableCallback(Destination):
         check_inside(
             "dir", name=checked_text("name", name), continue_run=options.get("continue_run")
         )
-        super().__init__(DatatableBackend(checked_folder("dir", dir), name), **options)
+        super().__init__(DatatableBackend(checked_store("dir", dir), name), **options)

@@ -12,6 +12,7 @@ from ..core.callback import Callback
 from ..core.running import take_waiting_config
 from ..engine.outlet import Outlet, Settings
 from ..engine.shutdown import failure_in
+from ..engine.storage import is_url
 from ..engine.writer import Backend
 from ..rules.config import flatten_config
 from ..rules.keys import KeyFilter
@@ -132,6 +133,19 @@ def checked_folder(argument: str, value: str | os.PathLike[str]) -> str:
     if os.path.isfile(path):
         raise ValueError(f"{argument}={path!r} is a file. Pass a folder.")
     return path
+
+
+def checked_store(argument: str, value: str | os.PathLike[str]) -> str:
+    """A local folder, or an fsspec URL."""
+    if not is_url(value):
+        return checked_folder(argument, value)
+    import fsspec
+
+    try:
+        fsspec.get_filesystem_class(str(value).partition("://")[0])
+    except (ValueError, ImportError) as error:
+        raise ValueError(f"{argument}={str(value)!r} cannot be opened: {error}") from error
+    return str(value).rstrip("/")
 
 
 def check_inside(folder_argument: str, **names: object) -> None:

@@ -3,14 +3,14 @@
 import os
 
 from ..writers.tensorboard import TensorBoardBackend
-from .destination import Destination, Patterns, check_inside, checked_folder, checked_text
+from .destination import Destination, Patterns, check_inside, checked_store, checked_text
 
 
 class TensorBoardCallback(Destination):
     """Writes every step to TensorBoard event files, and hyperparameters to the HParams tab.
 
     Args:
-        log_dir: The folder to give to `tensorboard --logdir`.
+        log_dir: The folder to give to `tensorboard --logdir`, or an fsspec URL.
         name: The run's folder in it. By default it is made from the start time and a short id.
             A name that is taken gets a suffix.
 
@@ -36,7 +36,7 @@ class TensorBoardCallback(Destination):
     ) -> None:
         check_inside("log_dir", name=checked_text("name", name), continue_run=continue_run)
         super().__init__(
-            TensorBoardBackend(checked_folder("log_dir", log_dir), name),
+            TensorBoardBackend(checked_store("log_dir", log_dir), name),
             every=every,
             include=include,
             exclude=exclude,

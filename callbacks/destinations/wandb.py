@@ -23,6 +23,7 @@ class WandbCallback(Destination):
         mode: `"online"`, `"offline"` or `"disabled"`. The most restrictive of this,
             `CALLBACKS_MODE` and `WANDB_MODE` wins.
         job_type: The kind of job, for grouping.
+        x_axis: The key that the charts go by, such as `"throughput/total_tokens"`.
         **init_arguments: Further arguments of `wandb.init`, such as `tags`, `group` or `id`.
 
     The other keywords are those of every destination: see docs/destinations.md.
@@ -40,6 +41,7 @@ class WandbCallback(Destination):
         mode: str | None = None,
         job_type: str | None = None,
         *,
+        x_axis: str = "step",
         every: int | str | None = None,
         include: Patterns = None,
         exclude: Patterns = None,
@@ -52,7 +54,9 @@ class WandbCallback(Destination):
         named = {"project": project, "entity": entity, "name": name, "job_type": job_type}
         arguments = {key: checked_text(key, value) for key, value in named.items()}
         arguments["dir"] = None if dir is None else checked_folder("dir", dir)
-        backend = WandbBackend({**arguments, **init_arguments, "mode": mode})
+        backend = WandbBackend(
+            {**arguments, **init_arguments, "mode": mode}, checked_text("x_axis", x_axis) or "step"
+        )
         super().__init__(
             backend,
             every=every,

@@ -16,6 +16,7 @@ from ..engine.session import Session
 from ..engine.snapshot import Part
 from ..rules import clock
 from ..rules.config import Config
+from ..rules.problems import warn
 from ..rules.ranks import may_be_rank_zero
 
 
@@ -27,17 +28,23 @@ class DirectRun:
     """
 
     def __init__(
-        self, destinations: Iterable[Destination], is_new: bool, has_epochs: bool = False
+        self,
+        destinations: Iterable[Destination],
+        is_new: bool,
+        has_epochs: bool = False,
+        mode: str | None = None,
     ) -> None:
         self._outlets = [destination._outlet for destination in destinations]
         self._is_new = is_new
+        self._mode = mode
+        self._has_warned = False
         self._has_epochs = has_epochs
         self._session: Session | None = None
         self._pid: int | None = None
         self._lock = threading.RLock()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_outlets": self._outlets, "_is_new": self._is_new}
+        return {"_outlets": self._outlets, "_is_new": self._is_new, "_mode": self._mode}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         DirectRun.__init__(self, (), state["_is_new"])
@@ -96,17 +103,23 @@ class DirectRun:
             with self._lock:
                 if self._pid is None:
                     self._open()
-        # A forked child inherits the session, but not its threads.
-        return self._session if self._pid == os.getpid() else None
+        if self._pid == os.getpid():
+            return self._session
+        if self._session is not None and not self._has_warned:  # It has none of the threads.
+            self._has_warned = True
+            warn("A forked process cannot write to its parent's writer. Give it one of its own.")
+        return None
 
     def _open(self) -> None:
-        outlets = [outlet for outlet in self._outlets if outlet.mode != "disabled"]
+        outlets = [
+            outlet for outlet in self._outlets if outlet.mode_under(self._mode) != "disabled"
+        ]
         if outlets and may_be_rank_zero():
             started, progress = (
                 time.monotonic(),
                 Progress(training=self._is_new, has_epochs=self._has_epochs),
             )
-            self._session = Session(outlets, progress, None, {}, default_every=1)
+            self._session = Session(outlets, progress, default_every=1, mode=self._mode)
             shutdown.close_at_exit(self.close)
             self._session.wait_until_open(started)
         self._pid = os.getpid()

@@ -11,19 +11,20 @@ from ..destinations.destination import (
     Destination,
     Options,
     check_inside,
-    checked_folder,
+    checked_store,
     checked_text,
 )
 from ..engine.scalars import flattened
 from ..engine.shutdown import failure_in
-from ..rules.config import flatten_config
+from ..rules.config import Config, flatten_config
+from ..rules.problems import warn
 from ..values.array import Array
 from ..values.audio import Audio
-from ..values.histogram import Histogram
+from ..values.histogram import MAX_BINS, Histogram
 from ..values.image import Image
 from ..values.kinds import as_typed
+from ..values.notices import RunFile
 from ..values.point_cloud import PointCloud
-from ..values.run_file import RunFile
 from ..values.table import Table
 from ..values.text import Text
 from ..values.video import Video
@@ -47,7 +48,8 @@ class MetricWriter:
         add_artifacts: Whether the config, the overviews and the run's locations are also kept as
             files of the run, in `<workdir>/<collection>/artifacts`.
         backends: Further destinations, such as a `WandbCallback`.
-        mode, strict, close_timeout: As for a destination. They hold for the three built in.
+        mode: As for a destination. It also holds for `backends`.
+        strict, close_timeout: As for a destination, for the three that are built in.
 
     Example:
         with MetricWriter("runs/baseline", "train") as writer:
@@ -65,7 +67,7 @@ class MetricWriter:
         strict: bool = False,
         close_timeout: float = 60,
     ) -> None:
-        self.workdir = checked_folder("workdir", workdir)
+        self.workdir = checked_store("workdir", workdir)
         check_inside("workdir", collection=checked_text("collection", collection))
         self.collection = collection
         self.add_artifacts = add_artifacts
@@ -76,7 +78,10 @@ class MetricWriter:
             DatatableCallback(self.workdir, **options),
             Destination(LogBackend(), **options),
         ]
-        self._run = DirectRun([*built_in, *as_destinations("backends", backends)], is_new=False)
+        self._run = DirectRun(
+            [*built_in, *as_destinations("backends", backends)], is_new=False, mode=mode
+        )
+        self._config: Config = {}
 
     def write_scalars(self, step: int, scalars: Values) -> None:
         """Writes numbers or tensors of one value. Typed values may be among them."""
@@ -98,6 +103,9 @@ class MetricWriter:
 
         def histogram(key: str, data: Any) -> Histogram:
             bins = _of(num_buckets, key) if isinstance(num_buckets, Mapping) else num_buckets
+            if isinstance(bins, int) and bins > MAX_BINS:
+                warn(f"num_buckets asks for {bins} buckets for {key!r}, and it gets {MAX_BINS}.")
+                bins = MAX_BINS
             return Histogram(data) if bins is None else Histogram(data, bins)
 
         self._write_each(step, arrays, histogram)
@@ -143,7 +151,8 @@ class MetricWriter:
     def write_config(self, config: object) -> None:
         """As `write_hparams`, and also as the text `config` at step 0."""
         self.write_hparams(config)
-        text = json.dumps(flatten_config(config), indent=1, ensure_ascii=False)
+        self._config |= flatten_config(config)
+        text = json.dumps(self._config, indent=1, ensure_ascii=False)
         self._write(0, {"config": Text(text), **self._artifact("config.json", text)})
 
     def write_param_overview(self, step: int, params: Any) -> None:
@@ -220,4 +229,6 @@ def _of(by_key: Values | None, key: str) -> Any:
 
 
 def _ndim(data: Any) -> int:
+    if isinstance(data, list | tuple) and data:
+        return 1 + _ndim(data[0])
     return len(getattr(data, "shape", ()))

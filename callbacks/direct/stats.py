@@ -7,9 +7,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..engine import shutdown
+from ..engine.blocks import compacted
 from ..engine.snapshot import TYPED, Part
 from ..rules.config import flatten_config
 from .direct_run import DirectRun, as_destinations, checked_step
+
+_LOOSE_PARTS = 1024
 
 
 @dataclass
@@ -33,6 +36,7 @@ class _Held:
     def __init__(self) -> None:
         self._scalars: list[Part] = []
         self._typed: dict[str, Part] = {}
+        self._most = _LOOSE_PARTS
 
     def add(self, parts: list[Part]) -> None:
         for part in parts:
@@ -40,10 +44,13 @@ class _Held:
                 self._typed[part[1].key] = part
             else:
                 self._scalars.append(part)
+        if len(self._scalars) > self._most:
+            self._scalars = compacted(self._scalars)
+            self._most = len(self._scalars) + _LOOSE_PARTS
 
     def take(self) -> list[Part]:
         parts = [*self._scalars, *self._typed.values()]
-        self._scalars, self._typed = [], {}
+        self._scalars, self._typed, self._most = [], {}, _LOOSE_PARTS
         return parts
 
 
@@ -55,6 +62,7 @@ class GlobalStats:
 
     _run: DirectRun | None
     _last_steps: dict[bool, int]
+    _highest_step: int
 
     def __init__(self) -> None:
         self._reset()
@@ -111,12 +119,14 @@ class GlobalStats:
                 self._run.write_config(config)
 
     def finish(self) -> None:
-        """Writes what is still held at the last step, and delivers everything. So does an exit."""
+        """Writes what is still held, and delivers everything. So does an exit."""
         self._finish(None)
 
     def _write(self, step: int, frequent: bool, is_due: bool) -> None:
         with self._lock:
-            self._last_steps[frequent] = step
+            # What is still held at the end goes to the next step that has no such row yet.
+            self._last_steps[frequent] = step + is_due
+            self._highest_step = max(self._highest_step, step)
             if self._run is not None and is_due:
                 self._run.write(step, self._held[frequent].take())
 
@@ -124,13 +134,13 @@ class GlobalStats:
         with self._lock:
             run, self._run = self._run, None
             steps, self._last_steps = self._last_steps, {}
+            highest, self._highest_step = self._highest_step, 0
             shutdown.forget(self._finish)
             if run is not None:
                 held = [(frequent, self._held[frequent].take()) for frequent in (True, False)]
                 try:
                     for frequent, parts in held:
-                        step = steps.get(True) if frequent else None
-                        run.write(max(steps.values(), default=0) if step is None else step, parts)
+                        run.write(max(steps.get(frequent, 0), highest), parts)
                 finally:
                     run.close(error)
 
@@ -141,6 +151,7 @@ class GlobalStats:
         # By whether they are frequent.
         self._held = {True: _Held(), False: _Held()}
         self._last_steps = {}
+        self._highest_step = 0
 
 
 global_stats = GlobalStats()

@@ -1,7 +1,8 @@
 """Blocks of snapshots: packed without a wait, then fetched as points in the background."""
 
 import itertools
-from collections.abc import Sequence
+import sys
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,6 +19,14 @@ from .sources import PRIORITY_BITS, WEIGHT_SLOT
 Stamp = tuple[int, int, int, float, float]
 Entry = tuple[Stamp, list[Part]]
 GROUP, STEP, EPOCH, TIME, WEIGHT = range(5)
+
+
+class Deferred:
+    def __init__(self, compute: Callable[[], Sequence[float]]) -> None:
+        self._compute = compute
+
+    def wait(self) -> NDArray[np.float64]:
+        return np.array(self._compute(), np.float64)
 
 
 class _Load(NamedTuple):
@@ -57,8 +66,31 @@ def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
     )
 
 
+def compacted(parts: Sequence[Part]) -> list[Part]:
+    """Joins small snapshots that are held for long, since each has a few hundred bytes' overhead."""
+    lanes: dict[str, list[Part]] = {}
+    kept = []
+    for lane, data in parts:
+        is_small = len(lane.slots) < 64 and not isinstance(data, foreign.Copy | Deferred)
+        if is_small and not (isinstance(data, cuda.Marked) and not cuda.is_current(data)):
+            lanes.setdefault(lane.name, []).append((lane, data))
+        else:
+            kept.append((lane, data))
+    for alike in lanes.values():
+        values: Any = [data for _, data in alike]
+        if type(values[0]) is tuple:
+            values = tuple(itertools.chain.from_iterable(values))
+        elif isinstance(values[0], cuda.Marked):
+            values = cuda.mark(sys.modules["torch"].cat([marked.tensor for marked in values]))
+        else:
+            values = _gather(values, in_background=False)
+        slots = np.concatenate([lane.slots for lane, _ in alike])
+        kept.append((alike[0][0]._replace(slots=slots), values))
+    return kept
+
+
 def _gather(snapshots: list[Any], in_background: bool) -> Any:
-    if type(snapshots[0]) in (tuple, foreign.Copy):
+    if type(snapshots[0]) in (tuple, foreign.Copy, Deferred):
         return snapshots
 
     import torch
@@ -100,7 +132,7 @@ def _array(load: _Load) -> NDArray[Any]:
     values = load.values
     if isinstance(values, Exception):
         raise values
-    if isinstance(values, list) and type(values[0]) is foreign.Copy:
+    if isinstance(values, list) and type(values[0]) is not tuple:
         return np.concatenate([copy.wait() for copy in values])
     if isinstance(values, list):
         dtype = np.int64 if load.name == "int" else np.float64

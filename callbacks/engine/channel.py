@@ -3,10 +3,11 @@
 import threading
 import time
 from collections import deque
+from typing import Any
 
 from ..rules.config import Config
 from ..rules.keys import KeyFilter
-from ..rules.problems import describe
+from ..rules.problems import PERMANENT_ERRORS, describe
 from .items import ItemBacklog, Pending
 from .points import NO_POINTS, Points, join
 from .rescue import rescue
@@ -20,6 +21,7 @@ _POINTS_PER_WRITE = 50_000
 _FIRST_RETRY, _SLOWEST_RETRY = 0.1, 10.0
 # A backend that still fails at the end gets a few quick tries, not the whole `close_timeout`.
 _TRIES_AT_THE_END = 5
+_MOST_CARRIED = 200_000
 
 
 class Channel:
@@ -37,6 +39,8 @@ class Channel:
         self._backlog: deque[Points] = deque()
         self._backlog_size = 0
         self._in_flight: Rows | None = None
+        self._in_flight_points = self._widening = NO_POINTS
+        self._is_checked = self._record_is_stale = False
         self._items = ItemBacklog()
         self._item_in_flight: Pending | None = None
         self._config: Config | None = None
@@ -61,9 +65,20 @@ class Channel:
             if self._backlog_size <= MAX_BACKLOG:
                 self._changed.notify_all()
                 return
-            backlog, self._backlog, self._backlog_size = self._backlog, deque(), 0
-        # Outside the lock, which the training thread may want. Only this thread adds points.
-        self._widen(join(*backlog))
+            self._widening = backlog = join(*self._backlog)
+            self._backlog, self._backlog_size = deque(), 0
+        self._widen(backlog)  # Outside the lock, which the training thread may want.
+
+    def wait_until_idle(self, deadline: float) -> None:
+        """A backend that is failing is not waited for."""
+        while not self.is_idle and self._last_error is None and time.monotonic() < deadline:
+            time.sleep(0.002)
+
+    def undelivered(self) -> Points:
+        with self._changed:
+            in_flight = NO_POINTS if self._in_flight is None else self._in_flight_points
+            points = join(in_flight, self._widening, *self._backlog)
+        return widen(points, _MOST_CARRIED) if len(points) > _MOST_CARRIED else points
 
     def put_item(self, pending: Pending) -> None:
         with self._changed:
@@ -79,6 +94,12 @@ class Channel:
     def put_config(self, config: Config) -> None:
         with self._changed:
             self._config = {**(self._config or {}), **config}
+            self._changed.notify_all()
+
+    def put_note(self, name: str, note: Any) -> None:
+        """For the run's record, which is saved in the background."""
+        with self._changed:
+            self.context.run.notes[name], self._record_is_stale = note, True
             self._changed.notify_all()
 
     def report_stall(self) -> None:
@@ -129,7 +150,8 @@ class Channel:
             if self._item_in_flight is None and self._items:
                 self._item_in_flight = self._items.pop()
             if self._in_flight is None and self._backlog:
-                self._in_flight = rows_of(self._next_points(), self._keys)
+                self._in_flight_points, self._is_checked = self._next_points(), False
+                self._in_flight = rows_of(self._in_flight_points, self._keys)
         self._busy_since = time.monotonic()
         if not self.is_open:
             self._open()
@@ -146,6 +168,7 @@ class Channel:
     def _has_work(self) -> bool:
         held = (self._in_flight, self._item_in_flight, self._config)
         waiting = self._backlog or self._items or any(work is not None for work in held)
+        waiting = waiting or self._record_is_stale
         return bool(waiting or self._draining or self._abandoned or not self.is_open)
 
     def _open(self) -> None:
@@ -161,18 +184,32 @@ class Channel:
             with self._changed:
                 if self._config is added:
                     self._config = None
+        if self._record_is_stale:
+            self._record_is_stale = False
+            self.writer.save_record()
         if (rows := self._in_flight) is not None:
-            self.writer.write(rows)
-            self._in_flight = None
+            if not self._is_checked:
+                rows = self._in_flight = self._without_repeats(rows)
+                self._is_checked = True
+            if len(rows):
+                self.writer.write(rows)
+            self._in_flight, self._in_flight_points = None, NO_POINTS
         if (pending := self._item_in_flight) is not None:
             self._write_item(pending)
             self._item_in_flight = None
+
+    def _without_repeats(self, rows: Rows) -> Rows:
+        """A resumed fit may bring values from before its first step that the backend has."""
+        first, earliest = self.context.first_step, int(rows.steps.min())
+        if first and earliest <= first and (held := self.writer.held_from(earliest)):
+            return rows.without(held)
+        return rows
 
     def _write_item(self, pending: Pending) -> None:
         try:
             if (item := pending.item()) is not None:
                 self.writer.write_item(item)
-        except (ValueError, TypeError) as error:
+        except PERMANENT_ERRORS as error:
             key = pending.capture.key
             self.context.reporter.report(
                 ("refused", key),
@@ -220,7 +257,8 @@ class Channel:
         self._widened = (self._widened[0] if self._widened else first, last)
         widened = widen(backlog, MAX_BACKLOG // 2)
         with self._changed:
-            self._backlog.append(widened)
+            self._backlog.appendleft(widened)
+            self._widening = NO_POINTS
             self._backlog_size += len(widened)
             self._changed.notify_all()
         self.context.reporter.report(
@@ -236,7 +274,7 @@ class Channel:
             items = [*filter(None, [self._item_in_flight]), *self._items.pop_all()]
             self._in_flight, self._item_in_flight, self._backlog = None, None, deque()
             self._changed.notify_all()
-        missing = [] if in_flight is None else [in_flight]
+        missing = [in_flight] if in_flight else []
         if len(backlog):
             missing.append(rows_of(backlog, self._keys))
         if self._widened:

@@ -50,6 +50,28 @@ def mark(tensor: Any) -> Marked:
     return Marked(tensor, stream, stream.record_event())
 
 
+def is_current(snapshot: Marked) -> bool:
+    import torch
+
+    return bool(snapshot.stream == torch.cuda.current_stream(snapshot.tensor.device))
+
+
+def timed_event(device: Any) -> Any:
+    import torch
+
+    event = torch.cuda.Event(enable_timing=True, blocking=True)
+    event.record(torch.cuda.current_stream(device))
+    return event
+
+
+def seconds_between(start: Any, end: Any) -> float:
+    """Waits for `end`, so it is for the background side."""
+    _spare_captures()
+    start.synchronize()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
 def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
     """Queues one gather and one copy for snapshots of one device and dtype."""
     import torch

@@ -3,10 +3,10 @@
 from ..rules import clock
 from ..rules.keys import KeyFilter
 from ..rules.triggers import StepTrigger, Trigger
-from ..values.run_file import RunFile
+from .carry import Carry
 from .channel import Channel
 from .items import Pending
-from .points import KEYS, PerKey, Points, select
+from .points import KEYS, NO_POINTS, PerKey, Points, select
 from .totals import with_points
 from .windows import Tick, Windows
 
@@ -14,21 +14,37 @@ from .windows import Tick, Windows
 class Feed:
     """Runs on the collector's thread, so that it keeps working while its backend hangs."""
 
-    def __init__(self, channel: Channel, keys: KeyFilter, trigger: Trigger, step: int) -> None:
+    def __init__(
+        self, channel: Channel, keys: KeyFilter, trigger: Trigger, step: int, carry: Carry
+    ) -> None:
         self._channel = channel
         self._keys = keys
         self._passes = (
             None if keys.passes_all else PerKey(lambda k: keys.passes(KEYS.names[k]), bool)
         )
         every_step = isinstance(trigger, StepTrigger) and trigger.steps == 1
-        self._windows = None if every_step else Windows(trigger, step)
+        self._windows = None if every_step else Windows(trigger, step, carry.open_windows)
+        if carry.totals is not None:
+            channel.context.totals, channel.context.carries_totals = carry.totals, True
+        for points in (carry.undelivered, *([carry.open_windows] if every_step else [])):
+            if len(points):
+                channel.put(points)
+
+    def carry(self) -> Carry:
+        """Call it just after a flush, from the training thread."""
+        channel = self._channel
+        return Carry(
+            channel.undelivered() if channel.writer.keeps_rows else NO_POINTS,
+            NO_POINTS if self._windows is None else self._windows.open_points,
+            channel.writer.all_totals() if channel.writer.wants_totals else None,
+        )
 
     def add_items(self, items: list[Pending]) -> None:
         """Typed values keep their own step, whatever the windows."""
         takes = self._channel.writer.takes
         for pending in items:
-            key, kind = pending.capture.key, pending.capture.kind
-            if takes(kind) and (kind == RunFile.kind or self._keys.passes(key)):
+            capture = pending.capture
+            if takes(capture.kind) and (capture.is_notice or self._keys.passes(capture.key)):
                 self._channel.put_item(pending)
 
     def add(self, points: Points, ticks: list[Tick], last: bool) -> None:

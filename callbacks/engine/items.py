@@ -29,7 +29,7 @@ class Capture:
     """A typed value's snapshot. The first backend's thread that wants it makes its normal form."""
 
     def __init__(self, key: str, value: Value, reporter: Reporter) -> None:
-        self.key, self.kind = key, value.kind
+        self.key, self.kind, self.is_notice = key, value.kind, value.is_notice
         self._reporter = reporter
         self._lock = threading.Lock()
         self._value = value if value.is_normal else None

@@ -3,17 +3,22 @@
 import contextlib
 import copy
 import os
+import threading
 import time
 import weakref
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 from ..rules.config import Config
 from ..rules.keys import KeyFilter
 from ..rules.modes import Mode, effective_mode
 from ..rules.problems import Reporter, warn
 from . import shutdown
+from .carry import Carry
 from .channel import Channel
+from .points import NO_POINTS
+from .preemption import Preempted
 from .progress import Progress
 from .runs import Run
 from .writer import Backend, Context
@@ -21,6 +26,8 @@ from .writer import Backend, Context
 STATE_VERSION = 1
 # Training starts within 10 s, whatever a backend does.
 OPEN_SECONDS = 9.5
+_RECORD_SECONDS = 4.0
+_Result = TypeVar("_Result")
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,9 @@ class Outlet:
         self.options = options
         self.run: Run | None = None
         self.holds = 0
+        self.sessions = 0  # A fit and a `MetricWriter`, say, may share the open run.
+        self.carry: Carry | None = None  # For the checkpoint that is being saved.
+        self._carried: Carry | None = None
         self._restored: Run | None = None
         self._model: weakref.ref[Any] | None = None
         self._channel: Channel | None = None
@@ -57,7 +67,11 @@ class Outlet:
 
     @property
     def mode(self) -> Mode:
-        return effective_mode(self.options.mode, self.backend.mode())
+        return self.mode_under(None)
+
+    def mode_under(self, limit: str | None) -> Mode:
+        mode = effective_mode(limit, effective_mode(self.options.mode, self.backend.mode()))
+        return "disabled" if mode == "offline" and self.backend.needs_network else mode
 
     @property
     def channel(self) -> Channel | None:
@@ -68,23 +82,38 @@ class Outlet:
         run = self._restored or self.run
         if run is None:
             return {}
+        carry = self._carried if self._restored else self.carry
         return {
             "version": STATE_VERSION,
             "id": run.id,
             "name": run.name,
             "backend_id": run.backend_id,
+            "attempt": run.notes.get("attempt", 1),
+            **({} if carry is None else {"carry": carry.state_dict()}),
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state:
             check_version(state, STATE_VERSION)
-            self._restored = Run(state["id"], state["name"], backend_id=state["backend_id"])
+            notes = {"attempt": state.get("attempt", 1)}
+            self._restored = Run(
+                state["id"], state["name"], notes=notes, backend_id=state["backend_id"]
+            )
+            self._carried = Carry.from_state(state["carry"]) if "carry" in state else None
+
+    def take_carry(self, run: Run, progress: Progress) -> Carry:
+        """Call it before `start`. Only a fit that continues the checkpoint's run gets anything."""
+        carry, self._carried = self._carried, None
+        if carry is None or not (progress.training and progress.step and run.notes.get("attempt")):
+            return Carry()
+        # A fit that ended at this very step has written its last windows.
+        return carry._replace(open_windows=NO_POINTS) if run.step == progress.step else carry
 
     def run_to_continue(self, training: bool, step: int, model: Any) -> Run | None:
         """The earlier run that a fit from `step`, or an evaluation of `model`, belongs to."""
         restored, self._restored = self._restored, None
         wish = self.options.continue_run
-        if not training and self.channel is not None:
+        if self.channel is not None and (self.sessions or not training):
             return self.run
         if training and wish is False:
             return None
@@ -104,10 +133,16 @@ class Outlet:
         wish = self.options.continue_run
         return Run(like.id, self.backend.name or (wish if isinstance(wish, str) else like.name))
 
-    def start(self, run: Run, progress: Progress, model: Any = None) -> Channel:
+    def start(
+        self, run: Run, progress: Progress, model: Any = None, mode: str | None = None
+    ) -> Channel:
         """Opens `run`, unless it is open already at a step that `progress` can go on from."""
         channel = self.channel
-        if channel is not None and (run is not self.run or progress.step < run.step):
+        if channel is not None and self.sessions:
+            run.trained |= progress.training
+            return channel
+        goes_back = progress.training and progress.step < run.step
+        if channel is not None and (run is not self.run or goes_back):
             self.close()
             channel = None
         self.run = run
@@ -115,9 +150,14 @@ class Outlet:
             with contextlib.suppress(TypeError):
                 self._model = weakref.ref(model)
         if progress.training:
-            run.trained, run.finished, run.failed, self._error = True, False, False, None
+            # A fit that takes up where another ended well is no new attempt.
+            run.notes["attempt"] = run.notes.get("attempt", 0) + (not run.finished) or 1
+            run.trained, run.finished = True, False
+        if progress.training or not run.trained:
+            run.failed, self._error = False, None
+            run.notes.pop("preempted", None)
         if channel is None:
-            channel = self._open(run, progress)
+            channel = self._open(run, progress, self.mode_under(mode))
         channel.context.progress = progress
         return channel
 
@@ -127,14 +167,18 @@ class Outlet:
         if channel is None:
             wish = self.options.continue_run
             run = self._recorded(self._restored) if self._restored else self.run
-            run = run or (self._named(wish) if isinstance(wish, str) else self.new_run(Run.new()))
+            run = run or (self._named(wish) if isinstance(wish, str) else None)
+            run = run or self.new_run(Run.new())
             channel = self.start(run, Progress(run.step, run.epoch))
             channel.put_config(self.options.config)
         return channel
 
     def note_end(self, progress: Progress, error: BaseException | None, finished: bool) -> None:
         assert self.run is not None
-        self.run.step, self.run.epoch = progress.step, progress.epoch
+        if progress.training or progress.step >= self.run.step:
+            self.run.step, self.run.epoch = progress.step, progress.epoch
+        if isinstance(error, Preempted):
+            self.run.notes["preempted"] = True
         self.run.finished |= finished
         self._error = error or self._error
 
@@ -142,16 +186,16 @@ class Outlet:
         """Starts to deliver everything, and to finish the run unless a `with` block holds it."""
         if (channel := self.channel) is not None:
             channel.context.run.failed |= self._error is not None
-            channel.begin_drain(close=not self.holds, error=self._error)
+            channel.begin_drain(close=not (self.holds or self.sessions), error=self._error)
 
     def wait_for_release(self, started: float) -> None:
         if (channel := self.channel) is None:
             return
-        if not self.holds:
+        if not (self.holds or self.sessions):
             self._channel = self._error = None
             shutdown.forget(self._close_at_exit)
         channel.wait_for_drain(started + self.options.close_timeout)
-        self._save_record(channel.context.run)
+        self._save_record(channel.context)
 
     def close(self, error: BaseException | None = None) -> None:
         """Finishes the open run, held or not."""
@@ -167,12 +211,12 @@ class Outlet:
             channel.context.reporter.raise_pending()
         channel.context.reporter.warn_pending()
 
-    def _open(self, run: Run, progress: Progress) -> Channel:
+    def _open(self, run: Run, progress: Progress, mode: Mode) -> Channel:
         options = self.options
         context = Context(
             run,
             progress,
-            self.mode,
+            mode,
             options.close_timeout,
             Reporter(options.strict),
             first_step=progress.step if progress.training else None,
@@ -195,22 +239,39 @@ class Outlet:
         if self.run is not None and (self.run.id, self.run.name) == (identity.id, identity.name):
             return self.run
         recorded = self._find(identity.name)
-        return recorded if recorded is not None and recorded.id == identity.id else identity
+        if recorded is None or recorded.id != identity.id:
+            return identity
+        recorded.backend_id = recorded.backend_id or identity.backend_id
+        recorded.notes.setdefault("attempt", identity.notes.get("attempt", 1))
+        return recorded
 
-    def _named(self, name: str) -> Run:
-        return self._find(name) or Run.named(name)
+    def _named(self, name: str) -> Run | None:
+        return self._find(name) or (Run.named(name) if self.backend.has_global_names else None)
 
     def _find(self, name: str) -> Run | None:
-        ledger = self.backend.ledger()
-        return None if ledger is None else ledger.find(name)
+        ledger = self.backend.ledger(self.mode)
+        return None if ledger is None else _in_time(lambda: ledger.find(name))
 
-    def _save_record(self, run: Run) -> None:
-        recorded, ledger = self._find(run.name), self.backend.ledger()
-        if ledger is not None and recorded is not None and recorded.id == run.id:
-            try:
-                ledger.save(run)
-            except OSError as error:
-                warn(f"The record of run {run.name!r} could not be updated ({error}).")
+    def _save_record(self, context: Context) -> None:
+        run, ledger = context.run, self.backend.ledger(context.mode)
+
+        def save() -> None:
+            if ledger is not None and (recorded := ledger.find(run.name)) and recorded.id == run.id:
+                try:
+                    ledger.save(run)
+                except Exception as error:
+                    warn(f"The record of run {run.name!r} could not be updated ({error}).")
+
+        _in_time(save)
+
+
+def _in_time(work: Callable[[], _Result]) -> _Result | None:
+    """Gives up on a disk or a store that does not answer."""
+    results: list[_Result] = []
+    thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
+    thread.start()
+    thread.join(_RECORD_SECONDS)
+    return results[0] if results else None
 
 
 def check_version(state: dict[str, Any], newest: int) -> None:

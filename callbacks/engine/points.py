@@ -1,5 +1,6 @@
 """Points: the NumPy records that the background side works on."""
 
+import itertools
 import threading
 from collections.abc import Callable
 from typing import Any
@@ -36,6 +37,7 @@ NO_POINTS: Points = np.empty(0, POINT)
 # Each evaluation is a group of its own, numbered from here, above every step.
 FIRST_EVALUATION = 1 << 38
 KEY_BITS = 24
+new_group = itertools.count(FIRST_EVALUATION).__next__
 
 
 class KeyTable:

@@ -25,5 +25,7 @@ class Progress:
     locations: list[Location] = field(default_factory=list)
     # The name that the run ended up with in the first destination that keeps it.
     kept_name: str | None = None
+    # What monitors have to say in the closing summary.
+    findings: list[str] = field(default_factory=list)
     # Values that a sweep chose. They win over any other hyperparameter, in every destination.
     sweep: Config = field(default_factory=dict)

@@ -1,22 +1,21 @@
 """The training thread's side: puts each snapshot at its step, and queues it in blocks."""
 
-import itertools
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..rules import clock
 from ..rules.keys import Scope, curve_key, is_evaluation_key
 from ..rules.problems import BadValueError, Reporter
 from . import cuda
-from .blocks import Block, Entry, pack
-from .points import FIRST_EVALUATION
+from .blocks import Block, Deferred, Entry, pack
+from .points import new_group
 from .progress import Progress
 from .scalars import as_scalar, flattened, is_on_device
 from .snapshot import TYPED, Part, Snapshotter, weight_part
-from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, Claims, Source
+from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, LOG_CALL, Claims, Source
 
 BLOCK_ENTRIES = 256
 MAX_BLOCKS = 4096
@@ -27,10 +26,17 @@ _MAX_UNPLACED = 4096
 _TRAINING = Scope()
 _WHOLE_EPOCH = Scope(whole_epoch=True)
 _AS_GIVEN = Scope(as_given=True)
-_evaluation_groups = itertools.count(FIRST_EVALUATION)
 
 # A number, or the snapshot of a tensor.
 Weight = float | Part
+
+
+class Mark(NamedTuple):
+    """The end of an evaluation or of an epoch, by which the ranks' values are lined up."""
+
+    step: int
+    label: str
+    group: int | None
 
 
 class Batch(NamedTuple):
@@ -40,6 +46,8 @@ class Batch(NamedTuple):
     finished_step: int
     finished_at: float  # By the monotonic clock.
     open_evaluation: int | None
+    marks: list[Mark]
+    typed_keys_passed_over: list[str]
 
 
 class Recorder:
@@ -48,11 +56,11 @@ class Recorder:
     A value logged inside a batch is held until the batch ends, which gives it its step and weight.
     """
 
-    def __init__(self, progress: Progress, reporter: Reporter) -> None:
+    def __init__(self, progress: Progress, reporter: Reporter, takes_typed: bool) -> None:
         self.wake = threading.Event()
         self._progress = progress
         self._reporter = reporter
-        self._claims = Claims(reporter)
+        self._claims = Claims(reporter, takes_typed)
         self._snapshotters: dict[tuple[Scope, Source, str], Snapshotter] = {}
         self._scope = _TRAINING
         self._batch_logs = self._snapshotter(_TRAINING, BATCH_LOGS, "mean")
@@ -67,6 +75,8 @@ class Recorder:
         self._blocks: deque[Block] = deque()
         self._finished = (progress.step, 0.0)
         self._evaluation: int | None = None
+        self._marks: list[Mark] = []
+        self._post_lock = threading.Lock()
 
     def log(
         self, values: Mapping[Any, Any], source: Source, reduce: str = "mean", weight: Any = None
@@ -74,6 +84,13 @@ class Recorder:
         self._keep(self._snapshotter(self._scope, source, reduce), values, weight)
         if self._between_batches or len(self._unplaced) > _MAX_UNPLACED:
             self.place()
+
+    def log_later(
+        self, names: Sequence[str], reduce: str, compute: Callable[[], Sequence[float]]
+    ) -> None:
+        """For values that only the background side may wait for, such as a CUDA event's time."""
+        lane = self._snapshotter(self._scope, LOG_CALL, reduce).lane_for(tuple(names))
+        self._unplaced.append(([(lane, Deferred(compute))], 1.0))
 
     def log_after_batch(self, values: Mapping[Any, Any], source: Source, reduce: str) -> None:
         """Adds to the batch that ended last, also when the next one has begun."""
@@ -118,12 +135,16 @@ class Recorder:
             self._keep(self._snapshotter(_WHOLE_EPOCH, EPOCH_LOGS, "mean"), logs, None)
         self.place_at_finished_step()
 
+    def mark_epoch_end(self) -> None:
+        with self._lock:
+            self._marks.append(Mark(self._progress.step, "epoch", None))
+
     def begin_evaluation(self, scope: Scope) -> None:
         self._in_batch = self._between_batches = False
         self.place()
         self._scope = scope
         with self._lock:
-            self._evaluation = next(_evaluation_groups)
+            self._evaluation = new_group()
 
     def end_eval_batch(self, logs: Mapping[Any, Any] | None) -> None:
         snapshotter = self._snapshotter(self._scope, BATCH_LOGS, "mean")
@@ -136,9 +157,10 @@ class Recorder:
         if logs:
             self._keep(self._snapshotter(self._scope, EVALUATION_LOGS, "mean"), logs, None)
         self._place(None, 1.0)
-        self._scope = _TRAINING
+        label, self._scope = f"{self._scope.phase}/{self._scope.dataset}", _TRAINING
         self._evaluated_step = self._progress.step
         with self._lock:
+            self._marks.append(Mark(self._progress.step, label, self._evaluation))
             self._evaluation = None
         self.wake.set()
 
@@ -150,7 +172,7 @@ class Recorder:
         """Queues one finished row, at a step that the caller chose."""
         progress = self._progress
         with self._lock:
-            self._entries.append(((next(_evaluation_groups), step, epoch, when, 1.0), parts))
+            self._entries.append(((new_group(), step, epoch, when, 1.0), parts))
             if step > progress.step:  # Windows go by the highest step so far.
                 self._entries.append(((step, step, epoch, when, 1.0), []))
                 progress.step, progress.epoch, self._finished = step, epoch, (step, 0.0)
@@ -158,12 +180,29 @@ class Recorder:
                 self._seal()
         self._wake_for_large_values(parts)
 
+    def post(
+        self, values: Mapping[Any, Any], step: int | None = None, epoch: int | None = None
+    ) -> None:
+        """From any thread: one row of its own, with names as keys. It is merged with no rank's."""
+        with self._post_lock:
+            parts = self.snapshot(values, "mean")
+        progress = self._progress
+        step = progress.step if step is None else step
+        stamp = (new_group(), step, progress.epoch if epoch is None else epoch, clock.now(), 1.0)
+        with self._lock:
+            self._entries.append((stamp, parts))
+        if any(lane is TYPED for lane, _ in parts):
+            self.wake.set()
+
     def take(self) -> Batch:
         """Hands all that is queued to the background side, the unfinished block included."""
         with self._lock:
             blocks, self._blocks = list(self._blocks), deque()
             entries, self._entries = self._entries, []
-            batch = Batch(blocks, *self._finished, self._evaluation)
+            marks, self._marks = self._marks, []
+            batch = Batch(
+                blocks, *self._finished, self._evaluation, marks, self._claims.passed_over()
+            )
         if entries:
             blocks.append(pack(entries, in_background=True))
         return batch

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..rules.problems import COMMAND, describe
+from ..values.notices import Upload
 from .items import Pending
 from .rows import Rows
 from .runs import Run
@@ -36,6 +37,8 @@ def _save(rows: Sequence[Rows], items: Sequence[Pending], run: Run) -> str:
         for block in rows:
             files.add_rows(block)
         for pending in items:
+            if pending.capture.kind == Upload.kind:
+                continue
             if pending.capture.has_arrived and (item := pending.item()) is not None:
                 files.add_item(item)
     finally:

@@ -1,10 +1,11 @@
 """Points as a writer sees them: rows of keys and values, with each window's min and max."""
 
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ..rules.keys import HIGHEST, LOWEST, KeyFilter
 from .points import KEYS, REDUCTION, Points, in_step_order, join, run_starts, select
@@ -27,6 +28,7 @@ class Rows:
     """
 
     def __init__(self, points: Points) -> None:
+        self._points = points
         firsts = run_starts(points["group"])
         self.starts = np.append(firsts, len(points))
         lasts = self.starts[1:] - 1
@@ -40,6 +42,19 @@ class Rows:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    def where(self, mask: NDArray[np.bool_]) -> "Rows":
+        """`mask` has an entry for each value."""
+        return Rows(select(self._points, mask))
+
+    def without(self, held: Mapping[tuple[int, str], float]) -> "Rows":
+        """Compares as float32, which is all that some backends keep."""
+        places = zip(self._points["step"].tolist(), self.keys.tolist(), strict=True)
+        found = [held.get((step, self.names[key])) for step, key in places]
+        with np.errstate(over="ignore"):
+            theirs, ours = np.array(found, float).astype(np.float32), self.values.astype(np.float32)
+        is_same = (theirs == ours) | (np.isnan(theirs) & np.isnan(ours))
+        return self.where(~(is_same & np.array([value is not None for value in found])))
 
     def __iter__(self) -> Iterator[Row]:
         names = list(map(self.names.__getitem__, self.keys.tolist()))

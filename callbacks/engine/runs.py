@@ -8,11 +8,12 @@ import secrets
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
 from ..rules.config import Config
+from .storage import is_remote, replace_file
 
 RECORD_VERSION = 1
 # Event files and datatables may share a folder, and each has a record of its own.
@@ -62,7 +63,7 @@ class Ledger:
             if record["version"] != RECORD_VERSION:
                 return None
             return Run(**{part.name: record[part.name] for part in fields(Run)})
-        except (OSError, ValueError, KeyError, TypeError):
+        except Exception:  # An object store's client has errors of its own.
             return None
 
     def claim(self, run: Run, is_taken: Callable[[Path], bool] = lambda folder: False) -> Path:
@@ -84,7 +85,9 @@ class Ledger:
                 break
             beside = (Ledger(self.folder_of, record).find(name) for record in RECORD_FILES)
             is_anothers = any(other and other.id != run.id for other in beside) or is_taken(folder)
-            if not is_anothers and _reserve(folder / self._record):
+            # A kill may have left the record empty.
+            is_resumed = recorded is None and attempt == 1 and run.notes.get("attempt", 1) > 1
+            if not is_anothers and (is_resumed or _reserve(folder / self._record)):
                 break
         run.name = name
         try:
@@ -96,22 +99,13 @@ class Ledger:
         return folder
 
     def save(self, run: Run) -> None:
-        record = {"version": RECORD_VERSION, **asdict(run)}
+        record = {"version": RECORD_VERSION, **vars(run), "notes": dict(run.notes)}
         replace_file(self.folder_of(run.name) / self._record, json.dumps(record, indent=1).encode())
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Writes a whole file, so that a reader or a crash never meets half of it."""
-    path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".draft-{secrets.token_hex(4)}")
-    try:
-        draft.write_bytes(content)
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
-
-
 def _reserve(record: Path) -> bool:
+    if is_remote(record):
+        return not record.exists()
     if record.parent.is_file():
         return False
     record.parent.mkdir(parents=True, exist_ok=True)

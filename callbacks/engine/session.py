@@ -1,46 +1,84 @@
 """One fit or evaluation: picks each destination's run, and connects the recorder to them."""
 
+import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ..rules.config import Config
-from ..rules.problems import Reporter, warn
+from ..rules.problems import Reporter, describe, warn
 from ..rules.triggers import Trigger
 from .channel import Channel
 from .collector import Collector
 from .feed import Feed
 from .outlet import OPEN_SECONDS, Outlet
+from .preemption import Preempted
 from .progress import Location, Progress
+from .ranks.exchange import Receiver, Sender
+from .ranks.link import Link
 from .recorder import Recorder
-from .runs import Run
+from .run_choice import choose_runs
+from .watcher import Watcher
+
+_DEFAULT_TIMEOUT = 60.0
+# What a healthy backend needs to write a second's values. The rest goes into the checkpoint.
+_SECONDS_AT_A_CHECKPOINT = 0.5
+
+
+class RankFailedError(RuntimeError):
+    """What a run ends with when the fit failed on another rank."""
 
 
 class Session:
+    """Off rank 0 it has no outlets, and sends its values through `link`.
+
+    Args:
+        default_every: With None, each backend chooses the windows that the user has not.
+        mode: A limit on the outlets' own modes.
+    """
+
     def __init__(
         self,
         outlets: Sequence[Outlet],
         progress: Progress,
-        model: Any,
-        host_config: Config,
+        model: Any = None,
+        host_config: Config | None = None,
+        *,
+        watchers: Sequence[Watcher] = (),
+        link: Link | None = None,
+        is_first_rank: bool = True,
         default_every: int | None = None,
+        mode: str | None = None,
     ) -> None:
-        """With no `default_every`, each backend chooses the windows that the user has not."""
         self.reporter = Reporter(strict=any(outlet.options.strict for outlet in outlets))
-        self._outlets = outlets
+        self._timeout = max((o.options.close_timeout for o in outlets), default=_DEFAULT_TIMEOUT)
+        self._outlets = outlets = outlets if is_first_rank else ()
         self._progress = progress
-        self._host_config = host_config
-        runs = _choose_runs(outlets, progress, model)
-        self._channels = [
-            outlet.start(run, progress, model) for outlet, run in zip(outlets, runs, strict=True)
-        ]
-        feeds = []
-        for outlet, channel in zip(outlets, self._channels, strict=True):
+        self._host_config = host_config or {}
+        self._channels, self._feeds = [], []
+        for outlet, run in zip(outlets, choose_runs(outlets, progress, model), strict=True):
+            carry = outlet.take_carry(run, progress)
+            channel = outlet.start(run, progress, model, mode)
             every = outlet.options.every or default_every
             trigger = channel.writer.default_trigger() if every is None else Trigger.parse(every)
-            feeds.append(Feed(channel, outlet.options.keys, trigger, progress.step))
-        self.recorder = Recorder(progress, self.reporter)
-        self._collector = Collector(self.recorder, feeds, progress.step, self.reporter)
+            self._channels.append(channel)
+            self._feeds.append(Feed(channel, outlet.options.keys, trigger, progress.step, carry))
+        for outlet in outlets:
+            outlet.sessions += 1
+        self.recorder = recorder = Recorder(progress, self.reporter, takes_typed=is_first_rank)
+        self._ranks: Sender | Receiver | None = None
+        if link is not None and is_first_rank:
+            self._ranks = Receiver(
+                link,
+                None if progress.training else progress.step,
+                self.reporter,
+                lambda step, key, value: recorder.post({key: value}, step),
+            )
+        elif link is not None:
+            self._ranks = Sender(link)
+        self._collector = Collector(
+            recorder, self._feeds, watchers, self._ranks, progress.step, self.reporter
+        )
 
     def wait_until_open(self, started: float) -> None:
         """Waits, so that the user's own calls to a backend work from the first step on."""
@@ -61,10 +99,38 @@ class Session:
     def locations(self) -> list[Location]:
         return [channel.writer.location for channel in self._channels if channel.writer.location]
 
-    def flush(self) -> bool:
+    @property
+    def files_folder(self) -> str | None:
+        folders = (channel.writer.files_folder for channel in self._channels)
+        return next(filter(None, folders), None)
+
+    def note_epoch_end(self) -> None:
+        for outlet, channel in zip(self._outlets, self._channels, strict=True):
+            if isinstance(outlet.options.continue_run, str):
+                channel.put_note("next_epoch", [self._progress.step, self._progress.epoch + 1])
+
+    def settle(self) -> None:
+        """Waits until the watchers have seen all that was logged, and closes no window."""
+        self._collector.flush(self._timeout, closes_windows=False)
+
+    @contextlib.contextmanager
+    def carrying(self) -> Iterator[None]:
+        """Meanwhile each outlet's state holds what its backend has not got yet."""
+        self.settle()
+        deadline = time.monotonic() + _SECONDS_AT_A_CHECKPOINT
+        for outlet, channel, feed in zip(self._outlets, self._channels, self._feeds, strict=True):
+            channel.wait_until_idle(deadline)
+            outlet.carry = feed.carry()
+        try:
+            yield
+        finally:
+            for outlet in self._outlets:
+                outlet.carry = None
+
+    def flush(self, closes_windows: bool = True) -> bool:
         """Waits for at most `close_timeout`. Returns whether all that was logged is delivered."""
         started = time.monotonic()
-        self._collector.flush(self._longest_timeout())
+        self._collector.flush(self._timeout, closes_windows)
         for channel in self._channels:
             channel.begin_drain(close=False)
         for channel in self._channels:
@@ -79,14 +145,25 @@ class Session:
                 f"The last {count} training batches made no optimizer update, so their values "
                 "have no step and were not written. End the fit on a batch that makes an update."
             )
-        timeout = self._longest_timeout()
-        if not self._collector.finish(timeout):
+        timeout, ranks = self._timeout, self._ranks
+        if isinstance(ranks, Sender) and error is not None and not isinstance(error, Preempted):
+            ranks.error = describe(error)[:1000]
+        if not self._collector.finish(timeout, failed=error is not None):
             self.reporter.report(
                 "device",
                 f"The device did not give the last values within close_timeout={timeout:g} s, "
                 "and they were not written. Look for a hung stream, or raise close_timeout.",
             )
+        if isinstance(ranks, Receiver) and ranks.failure:
+            error, finished = RankFailedError(ranks.failure), False
+        for key, rank in self._collector.typed_keys_of_other_ranks().items():
+            self.reporter.report(
+                ("value", key),
+                f"{key!r} was not logged: only rank {rank} had it, and typed values are taken from "
+                "rank 0 alone. Log it there.",
+            )
         for outlet in self._outlets:
+            outlet.sessions -= 1
             outlet.note_end(self._progress, error, finished)
         self._progress.training = self._progress.evaluating = False
         self._release([o for o in self._outlets if not o.backend.closes_last], started)
@@ -96,9 +173,6 @@ class Session:
         # Another backend may have used up the time, and the summary needs only a moment.
         last = [outlet for outlet in self._outlets if outlet.backend.closes_last]
         self._release(last, max(started, time.monotonic() + 1 - timeout))
-
-    def _longest_timeout(self) -> float:
-        return max(outlet.options.close_timeout for outlet in self._outlets)
 
     def _share_errors(self, channel: Channel) -> None:
         """Gives the training thread one place to look for what `strict` has kept."""
@@ -113,34 +187,3 @@ class Session:
             outlet.begin_release()
         for outlet in outlets:
             outlet.wait_for_release(started)
-
-
-def _choose_runs(outlets: Sequence[Outlet], progress: Progress, model: Any) -> list[Run]:
-    """Decides for all destinations at once, so that they never disagree."""
-    earlier = [o.run_to_continue(progress.training, progress.step, model) for o in outlets]
-    continued = [run for run in earlier if run is not None]
-    if not progress.training:
-        for run in continued:
-            if run.step >= progress.step:
-                progress.step, progress.epoch = run.step, run.epoch
-    elif passed := [run for run in continued if run.finished and progress.step < run.step]:
-        # A branch must not hide the end of the run that it comes from.
-        if any(isinstance(outlet.options.continue_run, str) for outlet in outlets):
-            warn(
-                f"Run {passed[0].name!r} finished at step {passed[0].step}, and this fit starts at "
-                f"step {progress.step}, so it is a new run. To continue, start from that step."
-            )
-        earlier = [None] * len(outlets)
-
-    runs = [run or _opened_ahead(outlet) for outlet, run in zip(outlets, earlier, strict=True)]
-    like = next(filter(None, runs), None)
-    starts_anew = any(outlet.options.continue_run is False for outlet in outlets)
-    if like is None or (starts_anew and like.trained):
-        like = Run.new()
-    return [run or outlet.new_run(like) for outlet, run in zip(outlets, runs, strict=True)]
-
-
-def _opened_ahead(outlet: Outlet) -> Run | None:
-    """A run that is open and has seen no fit yet is waiting for this one."""
-    run = outlet.run
-    return run if outlet.channel is not None and run is not None and not run.trained else None

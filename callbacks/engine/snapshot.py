@@ -80,6 +80,13 @@ class Snapshotter:
         except Exception as error:
             return self._take_one_by_one(values, error)
 
+    def lane_for(self, names: tuple[str, ...]) -> Lane:
+        """For floats that come later, in the order of `names`."""
+        if (layout := self._layouts.get(names)) is None:
+            slots = np.array([self._claims.slot(name, *self._claim) for name in names], np.int32)
+            layout = self._layouts[names] = Layout([Lane("deferred", slots, tuple)], None)
+        return layout.lanes[0]
+
     def _take_with_care(
         self, values: Mapping[Any, Any], given: tuple[Any, ...], signature: object
     ) -> Snapshot:
@@ -109,8 +116,12 @@ class Snapshotter:
                 self._refuse(name, refused[name])
                 continue
             try:
+                if typed.is_notice:
+                    parts.append((TYPED, Capture(name, typed, self._reporter)))
+                    continue
                 key = self._claims.typed_key(name, self._claim[0], typed.kind)
-                parts.append((TYPED, Capture(key, typed, self._reporter)))
+                if self._claims.takes_typed:
+                    parts.append((TYPED, Capture(key, typed, self._reporter)))
             except Exception as error:
                 self._refuse(name, why_not(error))
         return parts

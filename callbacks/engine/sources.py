@@ -36,7 +36,9 @@ EPOCH_LOGS = Source("the epoch's logs", unasked=("loss",), is_result=True)
 class Claims:
     """Gives each source's names their slots, and warns when two of them meet in one key."""
 
-    def __init__(self, reporter: Reporter) -> None:
+    def __init__(self, reporter: Reporter, takes_typed: bool = True) -> None:
+        self.takes_typed = takes_typed
+        self._passed_over = 0
         self._reporter = reporter
         self._owners: dict[tuple[str, Source | None], tuple[Source, str]] = {}
         self._reductions: dict[str, str] = {}
@@ -47,6 +49,14 @@ class Claims:
 
     def knows(self, key: str) -> bool:
         return key in self._reductions or key in self._unasked
+
+    def passed_over(self) -> list[str]:
+        """The keys of typed values that are new since the last call, where none is taken."""
+        if self.takes_typed:
+            return []
+        keys = list(self._kinds)[self._passed_over :]
+        self._passed_over += len(keys)
+        return keys
 
     def typed_key(self, name: str, scope: Scope, kind: str) -> str:
         """A backend's panel for a key shows one kind of value."""

@@ -7,6 +7,7 @@ from ..rules.config import Config
 from ..rules.modes import Mode
 from ..rules.problems import Reporter
 from ..rules.triggers import StepTrigger, Trigger
+from ..values.notices import Upload
 from .items import Item
 from .progress import Location, Progress
 from .rows import Rows
@@ -26,6 +27,8 @@ class Context:
     # The step from which training (re)starts, or None for a run opened for anything else.
     first_step: int | None
     totals: dict[str, Total] = field(default_factory=dict)
+    # Whether `totals` began with those of a checkpoint.
+    carries_totals: bool = False
 
 
 class Writer(ABC):
@@ -35,6 +38,8 @@ class Writer(ABC):
     """
 
     wants_totals = False
+    # Whether a resumed run should get the rows that a crash kept from it.
+    keeps_rows = True
     # What `replay --to` calls this backend.
     replay_target: str | None = None
     # Seconds between calls of `refresh`.
@@ -43,6 +48,7 @@ class Writer(ABC):
     def __init__(self, context: Context) -> None:
         self.context = context
         self.location: Location | None = None
+        self.files_folder: str | None = None  # Where the run's files are, for messages.
 
     def prepare(self) -> None:  # noqa: B027
         """Runs on the caller's thread, for what needs the user, such as a login."""
@@ -61,11 +67,22 @@ class Writer(ABC):
 
     def takes(self, kind: str) -> bool:
         """Whether it wants typed values of this kind. The others cost it nothing."""
-        return True
+        return kind != Upload.kind
+
+    def held_from(self, step: int) -> dict[tuple[int, str], float]:
+        """The values of earlier attempts, by step and key, so that none is written twice."""
+        return {}
+
+    def all_totals(self) -> dict[str, Total]:
+        """Those of earlier fits of the run, too."""
+        return self.context.totals
 
     @abstractmethod
     def write_item(self, item: Item) -> None:
-        """A `ValueError` or a `TypeError` says that no retry will help."""
+        """One of `PERMANENT_ERRORS` gives the value up."""
+
+    def save_record(self) -> None:  # noqa: B027
+        """Called when the run's notes have changed."""
 
     def refresh(self) -> None:  # noqa: B027
         """Also called when a fit ends while the run stays open."""
@@ -81,12 +98,16 @@ class Backend(ABC):
     name: str | None = None
     # Its closing words tell of the other destinations, so it closes after them.
     closes_last = False
+    # Whether a name means one run everywhere, and not only inside one folder.
+    has_global_names = True
+    # Whether it has nothing to write to when offline.
+    needs_network = False
 
     def mode(self) -> Mode:
         """The mode that the backend's own environment variable asks for."""
         return "online"
 
-    def ledger(self) -> Ledger | None:
+    def ledger(self, mode: Mode) -> Ledger | None:
         return None
 
     @abstractmethod

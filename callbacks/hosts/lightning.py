@@ -45,6 +45,7 @@ class Adapter(Host):
     """Serves one call of `fit`, `validate` or `test`. Its `on_` methods are Lightning's hooks."""
 
     label = "Lightning"
+    logs_after_epochs = True
     ignores = (
         *("setup", "on_fit_start", "on_fit_end", "on_sanity_check_start", "on_sanity_check_end"),
         *("on_validation_epoch_start", "on_test_epoch_start", *_IDLE_HOOKS),
@@ -66,7 +67,7 @@ class Adapter(Host):
         self._in_epoch = self._batch_ended = self._epoch_ended = False
         self._phase = "eval"
         self._loader: int | None = None
-        self._evaluating = self._unannounced = False
+        self._evaluating = self._unannounced = self._is_saving = False
         self._guest_of: Driver | None = None
 
     def attach(self) -> None:
@@ -102,7 +103,11 @@ class Adapter(Host):
         return host_variables("batch").get("batch")
 
     def save_checkpoint(self, path: Path) -> bool:
-        self.trainer.save_checkpoint(path)
+        self._is_saving = True
+        try:
+            self.trainer.save_checkpoint(path)
+        finally:
+            self._is_saving = False
         return True
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -114,6 +119,8 @@ class Adapter(Host):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         for member in self._members:  # Saved under keys that mean nothing in the next process.
             checkpoint.get("callbacks", {}).pop(member.state_key, None)
+        if not self._is_saving:  # One of our own saves comes before the module's end hooks.
+            self._catch_up()
         step = self._driver.progress.step if self._driver.progress.training else self._step()
         checkpoint[CHECKPOINT_KEY] = saved_state(self._members, step, self.trainer.current_epoch)
 
@@ -272,6 +279,7 @@ class Adapter(Host):
                 recorder.log_after_batch(values, SELF_LOG, reduce)
         if recorder is not None and self._epoch_ended:
             recorder.end_epoch(self._logged.after_epoch())
+            self._driver.mark_epoch_end()
         self._batch_ended = self._epoch_ended = False
 
     def _step(self) -> int:

@@ -4,6 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from lightning.pytorch import LightningModule
 from torchmetrics import Metric
@@ -113,6 +114,8 @@ def _metric_value(name: str, value: Any) -> Any:
         return {key: _metric_value(f"{name}/{key}", part) for key, part in value.items()}
     if isinstance(value, torch.Tensor) and value.numel() == 1:
         return value.reshape(())
+    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        value = value.item()
     if not isinstance(value, int | float):
         log({name: value})  # Written if it is a scalar of another kind, and warned of otherwise.
         return None

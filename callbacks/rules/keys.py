@@ -7,6 +7,8 @@ from typing import NamedTuple
 
 REDUCTIONS = ("mean", "sum", "min", "max", "last")
 BATCH_SIZE = "batch_size"
+# In place of the epoch, for a point whose step is the number of an episode.
+ON_EPISODE_CLOCK = -1
 LOWEST, HIGHEST = "min/", "max/"
 
 _PHASE_WORD = re.compile(r"(train|validation|valid|val|eval|test)[_/](.+)", re.DOTALL)
@@ -61,6 +63,13 @@ def is_evaluation_key(key: str) -> bool:
 def is_extreme(key: str, keys: Container[str]) -> bool:
     """Whether it is the `min/` or `max/` of another of the keys."""
     return key.startswith((LOWEST, HIGHEST)) and key.partition("/")[2] in keys
+
+
+def series_of(key: str) -> tuple[str, str] | None:
+    """The chart and the line in it, for a key that is meant to share its chart with others."""
+    section, *rest = key.split("/", 2)
+    is_shared = section == "feature_importance" and len(rest) == 2
+    return (f"{section}/{rest[0]}", rest[1]) if is_shared else None
 
 
 def keeps_own_step(key: str) -> bool:

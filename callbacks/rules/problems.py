@@ -9,6 +9,9 @@ from collections.abc import Hashable
 # `fit_callbacks`, where a project's own `callbacks.py` hides this package.
 COMMAND = f"python -m {__name__.partition('.')[0]}"
 
+# What no retry mends.
+PERMANENT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NameError)
+
 
 class LoggingWarning(UserWarning):
     """A value could not be logged, or a backend failed. Training goes on."""

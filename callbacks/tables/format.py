@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..engine.runs import TABLES_RECORD, Ledger
+from ..engine.storage import names_in
 
 VERSION = 1
 SCALARS, ARRAYS = "scalars", "arrays"
@@ -25,5 +26,5 @@ def file_name(table: str, number: int) -> str:
 
 def table_files(folder: Path) -> list[tuple[int, str, Path]]:
     """Each file's number, its table and its path, in the order in which they were begun."""
-    matches = ((_FILE.fullmatch(path.name), path) for path in folder.glob("*.arrows"))
-    return sorted((int(match[2]), match[1], path) for match, path in matches if match)
+    matches = filter(None, map(_FILE.fullmatch, names_in(folder)))
+    return sorted((int(match[2]), match[1], folder / match[0]) for match in matches)

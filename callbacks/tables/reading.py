@@ -8,6 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ..engine.storage import is_remote
+from ..rules.keys import ON_EPISODE_CLOCK
 from ..rules.problems import describe, warn
 from . import format
 from .batches import ARRAYS_SCHEMA
@@ -25,12 +27,23 @@ def batches_of(folder: Path, table: str, columns: list[str] | None = None) -> It
         limit = min(limit, _replaces_from(path))
     for path, limit in reversed(files):
         for batch in _batches_in(path, columns):
-            yield batch if limit == math.inf else batch.filter(pc.less(batch["step"], limit))
+            yield batch if limit == math.inf else _before(batch, limit)
+
+
+def _opened(path: Path) -> Any:
+    return pa.BufferReader(path.read_bytes()) if is_remote(path) else pa.OSFile(str(path))
+
+
+def _before(batch: Any, limit: float) -> Any:
+    is_kept = pc.less(batch["step"], limit)
+    if "epoch" in batch.schema.names:  # An episode's number is no step.
+        is_kept = pc.or_(is_kept, pc.equal(batch["epoch"], ON_EPISODE_CLOCK))
+    return batch.filter(is_kept)
 
 
 def _replaces_from(path: Path) -> float:
     try:
-        with pa.OSFile(str(path)) as file:
+        with _opened(path) as file:
             metadata = pa.ipc.open_stream(file).schema.metadata or {}
     except (pa.ArrowInvalid, OSError):
         return math.inf  # `_batches_in` tells a torn file from a damaged one.
@@ -45,7 +58,7 @@ def _replaces_from(path: Path) -> float:
 def _batches_in(path: Path, columns: list[str] | None) -> Iterator[Any]:
     fields = columns and sorted(map(ARRAYS_SCHEMA.names.index, columns))
     options = pa.ipc.IpcReadOptions(included_fields=fields, use_threads=False)
-    with pa.OSFile(str(path)) as file:
+    with _opened(path) as file:
         size = file.size()
         try:
             for batch in pa.ipc.open_stream(file, options=options):

@@ -7,6 +7,7 @@ from typing import Any
 
 from ..engine.items import Item
 from ..engine.runs import TABLES_RECORD, Run
+from ..engine.storage import as_folder
 from ..rules.config import Config
 from ..rules.keys import KeyFilter
 from ..rules.problems import warn
@@ -36,8 +37,10 @@ class StoredRun:
 
     @property
     def status(self) -> str:
-        """`"finished"`, `"failed"`, or `"open"` for a run that still trains or was killed."""
+        """`"finished"`, `"failed"`, `"preempted"`, or `"open"`: still training, or killed."""
         record = self._record()
+        if record.notes.get("preempted"):
+            return "preempted"
         return "failed" if record.failed else "finished" if record.notes.get("closed") else "open"
 
     def scalars(self, *, integers: bool = False) -> Any:
@@ -97,7 +100,7 @@ def read_run(path: str | os.PathLike[str]) -> StoredRun:
     Example:
         read_run("runs/baseline").scalars().to_pandas()
     """
-    folder = Path(path).expanduser()
+    folder = as_folder(path)
     if not folder.is_dir():
         raise FileNotFoundError(f"{folder} is not a folder. Pass a run's, such as runs/<name>.")
     if (folder / TABLES_RECORD).exists() or format.table_files(folder):

@@ -6,11 +6,11 @@ from typing import Any
 
 import pyarrow as pa
 
-from ..engine.append_file import AppendFile
+from ..engine.append_file import AppendFile, RemoteFile, append_file
 from ..engine.items import Item
 from ..engine.rows import Rows
-from ..engine.runs import replace_file
-from ..values.run_file import RunFile
+from ..engine.storage import make_folder, replace_file
+from ..values.notices import RunFile
 from . import format
 from .batches import ARRAYS_SCHEMA, SCALARS_SCHEMA, ScalarBatches, item_batch
 
@@ -39,16 +39,23 @@ class TableFiles:
         else:
             self._add(format.ARRAYS, ARRAYS_SCHEMA, item_batch(item))
 
+    def begin(self) -> None:
+        """Puts `replaces_from` on disk, also for an attempt that writes nothing."""
+        if self._replaces_from is not None and format.table_files(self._folder):
+            self._add(
+                format.SCALARS, SCALARS_SCHEMA, pa.RecordBatch.from_pylist([], SCALARS_SCHEMA)
+            )
+
     def close(self) -> None:
         while self._streams:
             self._streams.popitem()[1].close()
 
     def _add(self, table: str, schema: Any, batch: Any) -> None:
-        if table not in self._streams:
+        if table not in self._streams or self._streams[table].is_full:
             self._streams[table] = self._begin(table, schema)
         try:
             self._streams[table].write(batch)
-        except OSError:
+        except Exception:
             # The stream takes its schema and its keys as sent, so a retry needs a new one.
             self._streams.pop(table).close()
             raise
@@ -58,21 +65,25 @@ class TableFiles:
         metadata = {format.VERSION_KEY: str(format.VERSION)}
         if self._replaces_from is not None:
             metadata[format.REPLACES_KEY] = str(self._replaces_from)
-        self._folder.mkdir(parents=True, exist_ok=True)
+        make_folder(self._folder)
         while True:
             number = 1 + max((found[0] for found in format.table_files(self._folder)), default=0)
             try:
-                file = AppendFile(self._folder / format.file_name(table, number))
+                file = append_file(self._folder / format.file_name(table, number))
             except FileExistsError:  # Another writer of this run was quicker.
                 continue
             return _Stream(file, schema.with_metadata(metadata))
 
 
 class _Stream:
-    def __init__(self, file: AppendFile, schema: Any) -> None:
+    def __init__(self, file: AppendFile | RemoteFile, schema: Any) -> None:
         self._file = file
         self._buffer = io.BytesIO()
         self._writer = pa.ipc.new_stream(self._buffer, schema, options=_OPTIONS)
+
+    @property
+    def is_full(self) -> bool:
+        return self._file.closed
 
     def write(self, batch: Any) -> None:
         self._writer.write_batch(batch)
@@ -83,5 +94,6 @@ class _Stream:
 
     def close(self) -> None:
         self._file.close()
-        if self._file.size == 0:  # Or each retry on a full disk would leave an empty file.
+        # Or each retry on a full disk would leave an empty file.
+        if self._file.size == 0 and isinstance(self._file, AppendFile):
             self._file.path.unlink(missing_ok=True)

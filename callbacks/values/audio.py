@@ -15,7 +15,12 @@ from .value import Arrays, Finish, Note, Value, captions_for, check_limit, check
 MAX_CLIPS = 256
 _LOUDEST = 1.1
 _AXES = Axes(
-    "ntc", ("t", "tc", "ct", "ntc", "nct"), (1, 2), range(1, 9), "Sound has 1 to 8 channels."
+    "Audio",
+    "ntc",
+    ("t", "tc", "ct", "ntc", "nct"),
+    (1, 2),
+    range(1, 9),
+    "Sound has 1 to 8 channels.",
 )
 
 

@@ -10,7 +10,9 @@ from .value import Arrays, Finish, Note, Value, captions_for, check_limit, check
 
 MAX_PICTURES = 4096
 MAX_PIXELS = 8192 * 8192
-_AXES = Axes("nhwc", ("hw", "hwc", "chw", "nhwc", "nchw"), CHANNELS, CHANNELS, ABOUT_CHANNELS)
+_AXES = Axes(
+    "Image", "nhwc", ("hw", "hwc", "chw", "nhwc", "nchw"), CHANNELS, CHANNELS, ABOUT_CHANNELS
+)
 
 
 class Image(Value):

@@ -11,6 +11,7 @@ from ..rules.problems import BadValueError
 class Axes(NamedTuple):
     """The axes of one kind of value."""
 
+    name: str
     normal: str
     # The layouts that a shape alone may select, and the channel counts that select them.
     usual: tuple[str, ...]
@@ -45,7 +46,8 @@ class Axes(NamedTuple):
             other = next((f"layout={fit!r}" for fit in self._fits(shape)), "another layout=")
             raise BadValueError(
                 f"it has shape {shape}, which layout {layout!r} reads as {channels} channels. "
-                f"{self.about_channels} If the axes are in another order, pass {other}."
+                f"{self.about_channels} If the axes are in another order, pass {other} to "
+                f"callbacks.{self.name}."
             )
         return layout
 

@@ -109,6 +109,8 @@ def _held(cell: Any, given: dict[str, Any]) -> Any:
 def _by_column(data: Any, given: list[Any] | None) -> tuple[list[str], list[Any]]:
     if hasattr(data, "to_pydict"):  # Arrow
         data = data.to_pydict()
+    if hasattr(data, "reset_index") and given is None and type(data.index).__name__ != "RangeIndex":
+        data = data.reset_index()  # Row labels are data too.
     names: list[Any]
     if isinstance(data, Mapping) or hasattr(data, "columns"):
         names = (

@@ -31,6 +31,7 @@ class Value(ABC):
     array_names: ClassVar[tuple[str, ...]] = ()
     setting_names: ClassVar[tuple[str, ...]] = ()
     is_normal = False
+    is_notice = False
 
     @abstractmethod
     def capture(self) -> tuple[dict[str, Any], Finish]:
@@ -47,6 +48,10 @@ class Value(ABC):
     @classmethod
     def normal(cls: type[_Self], **attributes: Any) -> _Self:
         value = object.__new__(cls)
+        for name in cls.array_names:
+            if attributes[name] is not None:  # Every backend gets the same arrays.
+                attributes[name] = attributes[name].view()
+                attributes[name].flags.writeable = False
         vars(value).update(attributes, is_normal=True)
         return value
 

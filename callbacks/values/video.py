@@ -11,7 +11,9 @@ from .value import Arrays, Finish, Note, Value, captions_for, check_limit, check
 
 MAX_CLIPS = 256
 MAX_SIDE = 8192
-_AXES = Axes("nthwc", ("thw", "thwc", "tchw", "nthwc", "ntchw"), CHANNELS, CHANNELS, ABOUT_CHANNELS)
+_AXES = Axes(
+    "Video", "nthwc", ("thw", "thwc", "tchw", "nthwc", "ntchw"), CHANNELS, CHANNELS, ABOUT_CHANNELS
+)
 
 
 class Video(Value):

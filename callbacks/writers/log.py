@@ -6,7 +6,7 @@ from ..engine.items import Item
 from ..engine.rows import Rows
 from ..engine.writer import Backend, Context, Writer
 from ..rules.config import Config
-from ..values.run_file import RunFile
+from ..values.kinds import KINDS
 from .stdout import text
 
 _logger = logging.getLogger("callbacks")
@@ -32,7 +32,7 @@ class _LogWriter(Writer):
             self._log(f"step {row.step} | {text.cells(row.values)}")
 
     def takes(self, kind: str) -> bool:
-        return kind != RunFile.kind and _logger.isEnabledFor(logging.INFO)
+        return kind in KINDS and _logger.isEnabledFor(logging.INFO)
 
     def write_item(self, item: Item) -> None:
         self._log(f"step {item.step} | {text.item_cell(item)}")

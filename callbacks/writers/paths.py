@@ -3,9 +3,13 @@
 import os
 from pathlib import Path
 
+from ..engine.storage import is_url
+
 
 def short_path(path: str | os.PathLike[str]) -> str:
     """Relative to the working directory where it lies inside it, and never like an option."""
+    if is_url(path):
+        return str(path)
     try:
         relative = str(Path(path).relative_to(Path.cwd()))
     except (ValueError, OSError):

@@ -42,7 +42,10 @@ def test_a_lightning_cli_file_names_our_callbacks(namespace):
         LightningCLI(BoringModel, save_config_callback=None)
         """
     run_script(source, "fit", "--config", "fit.yaml")
-    assert {key: len(curve) for key, curve in read_scalars().items()} == {"train/loss": 64, "eval/x": 1}
+    assert {key: len(curve) for key, curve in read_scalars().items()} == {
+        "train/loss": 64,
+        "eval/x": 1,
+    }
     assert (wandb_run().info.project, list(wandb_run().info.tags)) == ("cli", ["a"])
     assert callbacks.read_run("runs").status == "finished"
 

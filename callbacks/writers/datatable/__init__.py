@@ -1,23 +1,20 @@
 """The datatables backend."""
 
-from pathlib import Path
-
 from ...engine.runs import Ledger
-from ...engine.writer import Backend, Context, Writer
+from ...engine.writer import Context, Writer
+from ...rules.modes import Mode
 from ...tables.format import tables_ledger
+from ..folder_backend import FolderBackend
 
 
-class DatatableBackend(Backend):
+class DatatableBackend(FolderBackend):
     label = "the datatables"
 
-    def __init__(self, folder: str, name: str | None) -> None:
-        self.folder = folder
-        self.name = name
-
-    def ledger(self) -> Ledger:
-        return tables_ledger(Path(self.folder).joinpath)
+    def ledger(self, mode: Mode) -> Ledger:
+        return tables_ledger(self.root(mode).joinpath)
 
     def writer(self, context: Context) -> Writer:
         from .writer import DatatableWriter
 
-        return DatatableWriter(context, self.ledger())
+        self.report_stand_in(context.mode)
+        return DatatableWriter(context, self.ledger(context.mode))

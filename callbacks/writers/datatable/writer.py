@@ -9,7 +9,8 @@ from ...engine.runs import Ledger
 from ...engine.writer import Context, Writer
 from ...rules.config import Config
 from ...rules.problems import COMMAND
-from ...tables.format import table_files
+from ...tables.format import ARTIFACTS, SCALARS, table_files
+from ...tables.reading import batches_of
 from ...tables.writing import TableFiles
 from ..paths import short_path
 
@@ -26,11 +27,23 @@ class DatatableWriter(Writer):
         run.notes["closed"] = False
         folder = self._ledger.claim(run, is_taken=lambda folder: bool(table_files(folder)))
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)
-        where = short_path(folder)
+        self._files.begin()
+        self._folder, where = folder, short_path(folder)
+        self.files_folder = short_path(folder / ARTIFACTS)
         self.location = Location("Datatables", where, f"{COMMAND} show {shlex.quote(where)}")
 
     def write_config(self, config: Config) -> None:
         self._ledger.save(self.context.run)
+
+    def save_record(self) -> None:
+        self._ledger.save(self.context.run)
+
+    def held_from(self, step: int) -> dict[tuple[int, str], float]:
+        held = {}
+        for batch in batches_of(self._folder, SCALARS):
+            for row in batch.filter(batch["step"].to_numpy() >= step).to_pylist():
+                held[row["step"], row["key"]] = row["value"]
+        return held
 
     def write(self, rows: Rows) -> None:
         self._files.add_rows(rows)

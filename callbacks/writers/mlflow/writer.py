@@ -9,12 +9,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ...engine.items import Item
+from ...engine.preemption import Preempted
 from ...engine.progress import Location
 from ...engine.rows import Rows
 from ...engine.writer import Context, Writer
 from ...rules.config import Config
 from ...rules.problems import describe
-from ...values.run_file import RunFile
+from ...values.notices import RunFile, Upload
 from ..names import Stems, safe_name, with_hash
 from . import MLflowBackend, opening
 
@@ -99,9 +100,15 @@ class MLflowWriter(Writer):
             self._log_batch(metrics=unsent[:_METRICS_A_BATCH])
             del unsent[:_METRICS_A_BATCH]
 
+    def takes(self, kind: str) -> bool:
+        return True
+
     def write_item(self, item: Item) -> None:
         from ..files import files_of
 
+        if isinstance(item.value, Upload):
+            self._client.log_artifacts(self._run_id, item.value.folder, "checkpoints")
+            return
         if isinstance(item.value, RunFile):
             stem, files = PurePosixPath(item.key), {"": item.value.text.encode()}
         else:
@@ -116,7 +123,7 @@ class MLflowWriter(Writer):
 
     def close(self, error: BaseException | None) -> None:
         if self._found.open_run_id is None:
-            failure = "KILLED" if isinstance(error, KeyboardInterrupt) else "FAILED"
+            failure = "KILLED" if isinstance(error, KeyboardInterrupt | Preempted) else "FAILED"
             status = failure if self.context.run.failed else "FINISHED"
             self._client.set_terminated(self._run_id, status)
 

@@ -2,14 +2,16 @@
 
 import contextlib
 import io
+import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TextIO
 
 from rich.console import Console
 from rich.text import Text
 
 from ...rules.keys import encodable
+from ...rules.problems import warn
 
 # Takes the most lines that fit, and whether only ASCII can be shown.
 Frame = Callable[[int, bool], list[Text]]
@@ -35,11 +37,24 @@ class Screen:
         stream = self.stream
         if stream is None:  # A program with no console.
             return
-        stream.write(self._encodable("".join(f"{line}\n" for line in lines)))
+        with self._noticing_a_closed_pipe():
+            stream.write(self._encodable("".join(f"{line}\n" for line in lines)))
 
     def flush(self) -> None:
         if flush := getattr(self.stream, "flush", None):
-            flush()
+            with self._noticing_a_closed_pipe():
+                flush()
+
+    @contextlib.contextmanager
+    def _noticing_a_closed_pipe(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            warn("Nothing reads stdout any more, so printing stops. Training goes on.")
+            # Or Python would fail on the unwritten text at exit, and change the exit code.
+            with contextlib.suppress(AttributeError, OSError), open(os.devnull, "w") as null:
+                os.dup2(null.fileno(), self.stream.fileno())
+            self._stream = _Nowhere()
 
     def show(self, frame: Frame) -> None:
         pass

@@ -8,7 +8,7 @@ from ...engine.progress import Location, Progress
 from ...engine.rows import Row
 from ...engine.totals import Total
 from ...rules.config import Config
-from ...rules.keys import HIGHEST, LOWEST, is_evaluation_key, is_extreme
+from ...rules.keys import HIGHEST, LOWEST, ON_EPISODE_CLOCK, is_evaluation_key, is_extreme
 
 _SUMMARY_KEYS = 40
 _LONGEST_SETTING = 60
@@ -38,6 +38,8 @@ def duration(seconds: float) -> str:
 
 
 def position(step: int, epoch: int, progress: Progress) -> str:
+    if epoch == ON_EPISODE_CLOCK:
+        return f"episode {step}"
     text = f"step {step}/{progress.total_steps}" if progress.total_steps else f"step {step}"
     return f"{text}  epoch {epoch}" if progress.has_epochs else text
 

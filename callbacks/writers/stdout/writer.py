@@ -11,10 +11,10 @@ from ...engine.items import Item
 from ...engine.rows import Rows
 from ...engine.writer import Context, Writer
 from ...rules.config import Config
-from ...rules.keys import is_evaluation_key, keeps_own_step
+from ...rules.keys import ON_EPISODE_CLOCK, is_evaluation_key, keeps_own_step
 from ...rules.problems import describe
 from ...rules.triggers import TimeTrigger, Trigger
-from ...values.run_file import RunFile
+from ...values.kinds import KINDS
 from . import text
 from .screens import NotebookScreen, Screen, in_notebook
 from .terminal import TerminalScreen, is_terminal
@@ -45,6 +45,7 @@ class ReadableTrigger(Trigger):
 
 class StdoutWriter(Writer):
     wants_totals = True
+    keeps_rows = False
 
     def __init__(self, context: Context, stream: TextIO | None) -> None:
         super().__init__(context)
@@ -88,12 +89,12 @@ class StdoutWriter(Writer):
         self._screen.flush()
 
     def takes(self, kind: str) -> bool:
-        return kind != RunFile.kind
+        return kind in KINDS
 
     def write_item(self, item: Item) -> None:
         """One line in its place. A key that is logged at every step must not flood the screen."""
         since = item.time - self._item_times.get(item.key, -math.inf)
-        if is_evaluation_key(item.key) or since >= _LONGEST_GAP:
+        if is_evaluation_key(item.key) or item.value.is_notice or since >= _LONGEST_GAP:
             where = text.position(item.step, item.epoch, self.context.progress)
             self._screen.print([f"{where} | {text.item_cell(item)}"])
             self._item_times[item.key] = item.time
@@ -114,6 +115,7 @@ class StdoutWriter(Writer):
         run, progress = self.context.run, self.context.progress
         if error is not None:
             verb = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            verb = "was pre-empted" if run.notes.get("preempted") else verb
         else:
             verb = "finished" if self.context.first_step is None or run.finished else "ended"
         headline = f"Run {progress.kept_name or run.name} {verb} at step {run.step}"
@@ -123,6 +125,7 @@ class StdoutWriter(Writer):
         lines = [text.printable(headline)]
         if run.trained and self.context.first_step is not None:
             lines += text.totals_table(self.context.totals)
+        lines += map(text.printable, progress.findings)
         if self._items_passed_over:
             lines.append(f"  and {self._items_passed_over:,} typed values that were not printed")
         try:
@@ -145,9 +148,8 @@ class StdoutWriter(Writer):
                 if results:
                     lines.append(text.row_line(row._replace(values=results), progress))
             else:
-                pace = (
-                    "" if all(map(keeps_own_step, row.values)) else self._pace(row.time, row.step)
-                )
+                is_result = row.epoch == ON_EPISODE_CLOCK or all(map(keeps_own_step, row.values))
+                pace = "" if is_result else self._pace(row.time, row.step)
                 lines.append(text.row_line(row, progress, pace))
         return lines
 

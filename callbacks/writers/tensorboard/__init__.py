@@ -1,24 +1,25 @@
 """The TensorBoard backend."""
 
-from pathlib import Path
-
 from ...engine.runs import Ledger
-from ...engine.writer import Backend, Context, Writer
+from ...engine.writer import Context, Writer
+from ...rules.modes import Mode
+from ..folder_backend import FolderBackend
 
 
-class TensorBoardBackend(Backend):
+class TensorBoardBackend(FolderBackend):
     label = "TensorBoard"
 
     def __init__(self, log_dir: str, name: str | None, shares_folder: bool = False) -> None:
         """With `shares_folder`, event files from another tool do not make the name taken."""
-        self.log_dir = log_dir
-        self.name = name
+        super().__init__(log_dir, name)
         self.shares_folder = shares_folder
 
-    def ledger(self) -> Ledger:
-        return Ledger(Path(self.log_dir).joinpath)
+    def ledger(self, mode: Mode) -> Ledger:
+        return Ledger(self.root(mode).joinpath)
 
     def writer(self, context: Context) -> Writer:
         from .writer import TensorBoardWriter
 
-        return TensorBoardWriter(context, self.log_dir, self.ledger(), self.shares_folder)
+        self.report_stand_in(context.mode)
+        root, ledger = self.root(context.mode), self.ledger(context.mode)
+        return TensorBoardWriter(context, root, ledger, self.shares_folder)

@@ -7,7 +7,7 @@ import numpy as np
 from google.protobuf import text_format
 from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 
-from ...engine.runs import replace_file
+from ...engine.storage import replace_file
 from ...values.embedding import Embedding
 from ..stdout.text import printable
 

@@ -21,7 +21,8 @@ _MODE_OF_VARIABLE: dict[str, Mode] = {
 class WandbBackend(Backend):
     label = "W&B"
 
-    def __init__(self, arguments: dict[str, Any]) -> None:
+    def __init__(self, arguments: dict[str, Any], x_axis: str) -> None:
+        self.x_axis = x_axis
         # Only what the user chose: any keyword would beat W&B's own variables.
         self.arguments = {name: value for name, value in arguments.items() if value is not None}
         self.name = self.arguments.get("name")
@@ -32,7 +33,7 @@ class WandbBackend(Backend):
     def mode(self) -> Mode:
         return _MODE_OF_VARIABLE.get(os.environ.get("WANDB_MODE", "").strip().lower(), "online")
 
-    def ledger(self) -> Ledger:
+    def ledger(self, mode: Mode) -> Ledger:
         root = self.arguments.get("dir") or os.environ.get("WANDB_DIR") or "."
         project = self.arguments.get("project") or os.environ.get("WANDB_PROJECT") or "default"
         folder = (
@@ -43,7 +44,7 @@ class WandbBackend(Backend):
     def writer(self, context: Context) -> Writer:
         from .writer import WandbWriter
 
-        return WandbWriter(context, self.arguments, self.ledger())
+        return WandbWriter(context, self.arguments, self.ledger(context.mode), self.x_axis)
 
 
 class NoRun:

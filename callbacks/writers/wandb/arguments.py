@@ -27,7 +27,7 @@ INIT_KEYWORDS = {
     *("dir", "force", "mode", "monitor_gym", "save_code", "settings", "sync_tensorboard"),
     "tensorboard",
 }
-_OUR_KEYWORDS = ("every", "include", "exclude", "continue_run", "strict", "close_timeout")
+_OUR_KEYWORDS = ("every", "include", "exclude", "continue_run", "strict", "close_timeout", "x_axis")
 
 
 def check_init_arguments(arguments: dict[str, Any], may_import: bool) -> None:

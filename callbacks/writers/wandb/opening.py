@@ -79,6 +79,34 @@ def forget(run: Any) -> None:
     _our_runs.discard(run)
 
 
+def is_finished(run: Any) -> bool:
+    return bool(getattr(run, "_is_finished", False))
+
+
+def is_service_error(error: BaseException) -> bool:
+    return type(error).__name__ in (
+        "HandleAbandonedError",
+        "MailboxClosedError",
+        "AlreadyJoinedError",
+    )
+
+
+def abandon(run: Any) -> None:
+    """Lets go of a run whose folder or service process has failed, so that it can be reopened."""
+    forget(run)
+    try:
+        run.status()
+    except Exception:  # The service is dead, and only a teardown starts a new one.
+        with _init_lock:
+            for step in (lambda: run.finish(exit_code=1), wandb.teardown):
+                with contextlib.suppress(Exception):
+                    step()
+    else:
+        with contextlib.suppress(Exception):
+            run.finish(exit_code=1)
+    time.sleep(1)  # A run's folder is named by the second in which it starts.
+
+
 def _init_after_failure(context: Context, arguments: dict[str, Any]) -> Any:
     """A failed `wandb.init` leaves its id in use, and only a private call frees it."""
     run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)

@@ -1,0 +1,83 @@
+"""Lets any rank ask for something, such as a stop, that all must then do at the same point.
+
+The points are the ends of steps and of epochs. Until somebody asks, no rank waits or talks. Then
+each rank votes the last point that it has passed, and waits at its next one for the outcome: all
+act at the first point beyond every vote. The votes come from the links' threads, so a rank that is
+inside a collective still answers.
+"""
+
+import json
+import threading
+import time
+from collections.abc import Callable
+from typing import Any
+
+from .merger import LATE_SECONDS
+
+_NOTHING: frozenset[str] = frozenset()
+
+
+class Agreement:
+    def __init__(self, step: int, wake: Callable[[], None]) -> None:
+        self._wake = wake
+        self._changed = threading.Condition()
+        self._passed = 2 * step
+        self._wishes: set[str] = set()
+        self._round = 0
+        self._voted_at: float | None = None
+        self._outcome: tuple[int, frozenset[str]] | None = None
+        self._is_alone = False
+
+    @property
+    def is_under_way(self) -> bool:
+        return self._voted_at is not None
+
+    def wish(self, topic: str) -> None:
+        """From any thread."""
+        with self._changed:
+            self._wishes.add(topic)
+        self._wake()
+
+    def arrive(self, step: int, is_epoch_end: bool) -> frozenset[str]:
+        """On the training thread. Returns the topics to act on now."""
+        with self._changed:
+            if (self._wishes or self.is_under_way) and not self._changed.wait_for(
+                lambda: self._outcome is not None or self._is_alone, LATE_SECONDS * 1.5
+            ):
+                self._is_alone = True
+            self._passed = 2 * step + is_epoch_end
+            if self._is_alone and self._outcome is None:
+                self._outcome = (-1, frozenset(self._wishes))
+            if self._outcome is None or self._passed <= self._outcome[0]:
+                return _NOTHING
+            topics, self._outcome = self._outcome[1], None
+            self._wishes -= topics
+            return topics
+
+    def give_up(self) -> None:
+        with self._changed:
+            self._is_alone = True
+            self._changed.notify_all()
+
+    def poll(self, store: Any) -> None:
+        """On the link's thread."""
+        votes = f"votes/{self._round}"
+        if self._outcome is not None or self._is_alone:
+            return
+        if self._voted_at is None:
+            if not (self._wishes or store.check([votes])):
+                return
+            with self._changed:
+                self._voted_at = time.monotonic()
+                vote = json.dumps([self._passed, sorted(self._wishes)])
+            store.append(votes, f"{vote}\n")
+        cast = [json.loads(line) for line in store.get(votes).splitlines()]
+        key, is_overdue = f"outcome/{self._round}", time.monotonic() - self._voted_at > LATE_SECONDS
+        if len(cast) >= store.add("joined", 0) or is_overdue or store.check([key]):
+            mine = [max(passed for passed, _ in cast), [t for _, topics in cast for t in topics]]
+            # The first outcome holds, in case the ranks gave up on a late one at different times.
+            passed, topics = json.loads(store.compare_set(key, "", json.dumps(mine)))
+            with self._changed:
+                self._outcome, self._voted_at = (passed, frozenset(topics)), None
+                self._round += 1
+                self._changed.notify_all()

@@ -1,0 +1,57 @@
+"""Checks on a W&B run's own folder, whose losses its client passes over in silence."""
+
+import json
+import os
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+_PROBE = bytes(64 * 1024)
+# The `.wandb` file is a LevelDB log: blocks of 32 KiB, of chunks with a 7-byte header.
+_BLOCK, _HEADER = 32 * 1024, 7
+_WHOLE, _FIRST_PART, _LAST_PART = 1, 2, 4
+_TAIL = 256 * _BLOCK
+
+
+def check_writable(folder: Path) -> None:
+    """Raises where the disk is full, or the folder is gone or read-only."""
+    probe = folder / f".probe-{os.getpid()}"
+    try:
+        probe.write_bytes(_PROBE)
+    finally:
+        probe.unlink(missing_ok=True)
+
+
+def last_timestamp(path: str) -> float | None:
+    """That of the last whole row of ours in a `.wandb` file."""
+    from wandb.proto.wandb_internal_pb2 import Record
+
+    try:
+        with open(path, "rb") as file:
+            start = max(file.seek(0, 2) - _TAIL, 0) // _BLOCK * _BLOCK
+            file.seek(start)
+            payloads = list(_payloads(file.read(), 0 if start else _HEADER))
+    except OSError:
+        return None
+    for payload in reversed(payloads):
+        try:
+            items = Record.FromString(payload).history.item
+        except Exception:
+            continue
+        row = {item.key or "".join(item.nested_key): item.value_json for item in items}
+        if "attempt" in row and "_timestamp" in row:
+            return float(json.loads(row["_timestamp"]))
+    return None
+
+
+def _payloads(data: bytes, at: int) -> Iterator[bytes]:
+    payload = b""
+    while at + _HEADER <= len(data):
+        if 0 < -at % _BLOCK < _HEADER:
+            at += -at % _BLOCK
+            continue
+        _, size, kind = struct.unpack_from("<IHB", data, at)
+        part, at = data[at + _HEADER : at + _HEADER + size], at + _HEADER + size
+        payload = part if kind in (_WHOLE, _FIRST_PART) else payload + part
+        if kind in (_WHOLE, _LAST_PART) and at <= len(data):
+            yield payload
