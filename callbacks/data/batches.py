@@ -1,0 +1,51 @@
+"""Makes the batches of one pass: read, transform, stack."""
+
+import contextlib
+from collections.abc import Callable, Generator
+from dataclasses import dataclass
+from typing import Any
+
+from .batching import stacked, unbatched
+from .plan import Plan
+from .profiling import Stopwatch, stage_names
+from .reading import ReadOptions, read_batches
+from .seeds import Seed
+from .transforms import Chain, Step
+from .transport import Parcel
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a process needs to make any batch. Workers get this, and never the pipeline."""
+
+    source: Any
+    plan: Plan
+    steps: tuple[Step, ...]
+    seed: Seed
+    batched: bool
+    read_options: ReadOptions
+
+    def make(
+        self, pass_number: int, starts: range, profiled: bool
+    ) -> Generator[Parcel, None, None]:
+        all_keys = (self.plan.batch(pass_number, start) for start in starts)
+        reads = read_batches(self.source, all_keys, self.read_options)
+        next_read, steps = reads.__next__, list(self.steps)
+        join: Callable[[list[Any], list[int]], Any] = stacked if self.batched else _single
+        watch = Stopwatch(len(stage_names(steps))) if profiled else None
+        if watch is not None:
+            next_read, join = watch.timed(0, next_read), watch.timed(-1, join)
+            steps = [
+                step._replace(function=watch.timed(stage, step.function))
+                for stage, step in enumerate(steps, 1)
+            ]
+        transform = Chain(steps, self.seed)
+        with contextlib.closing(reads):
+            for _ in starts:
+                examples, keys = next_read()
+                batch = join(transform(examples, keys), keys.indices)
+                yield Parcel(batch, len(examples), None if watch is None else watch.take())
+
+
+def _single(examples: list[Any], indices: list[int]) -> Any:
+    return unbatched(examples[0])

@@ -1,0 +1,52 @@
+"""One process's examples, for random access, and the shards that a subclass makes itself."""
+
+import operator
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch.distributed
+
+from .plan import Plan
+from .reading import read
+from .seeds import Seed
+from .transforms import Chain, Step
+
+
+class Shard(Sequence[Any]):
+    """This process's examples of a plan of one epoch, read and transformed when asked for."""
+
+    def __init__(self, source: Any, plan: Plan, steps: tuple[Step, ...], seed: Seed) -> None:
+        self._source = source
+        self._plan = plan
+        self._steps = steps
+        self._seed = seed
+
+    def __len__(self) -> int:
+        plan = self._plan
+        whole, rest = divmod(plan.end, plan.batch_size)
+        return whole * (plan.batch_size // plan.world_size) + len(plan.share(plan.end - rest))
+
+    def __getitem__(self, item: Any) -> Any:
+        if isinstance(item, slice):
+            return [self[place] for place in range(len(self))[item]]
+        place, length, plan = operator.index(item), len(self), self._plan
+        if not -length <= place < length:
+            raise IndexError(f"Index {place} is outside a shard of {length:,} examples.")
+        batch, offset = divmod(place % length, plan.batch_size // plan.world_size)
+        keys = plan.keys(0, plan.share(batch * plan.batch_size)[offset : offset + 1])
+        examples = read(self._source, keys.indices)
+        return (Chain(self._steps, self._seed)(examples, keys) if self._steps else examples)[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(self.__getitem__, range(len(self)))
+
+
+def can_ask_other_processes() -> bool:
+    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+
+def lengths_in_all_processes(length: int) -> list[int]:
+    """A collective call: every process must make it."""
+    lengths: list[Any] = [None] * torch.distributed.get_world_size()
+    torch.distributed.all_gather_object(lengths, length)
+    return lengths

@@ -1,0 +1,91 @@
+"""How a batch travels from a worker to the loop.
+
+Torch sends each tensor through shared memory of its own, at a fixed cost that is many times that
+of a small batch. So small tensors travel as bytes, and large ones are stacked in place.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch.utils.data import get_worker_info
+
+from .structure import map_leaves
+
+SHARED_FROM_BYTES = 256 * 1024
+
+
+@dataclass
+class Parcel:
+    """A batch, and with profiling the seconds that each stage spent on it."""
+
+    batch: Any
+    size: int
+    seconds: list[float] | None
+
+    def pin_memory(self) -> "Parcel":
+        """`DataLoader` calls it in its pinning thread."""
+        return Parcel(map_leaves(_pinned, self.batch), self.size, self.seconds)
+
+
+def packed(parcel: Parcel) -> Parcel:
+    """What a worker sends. Unpickling it gives back the tensors."""
+    return Parcel(map_leaves(_packed, parcel.batch), parcel.size, parcel.seconds)
+
+
+def shared_batch(rows: Sequence[Any]) -> torch.Tensor | None:
+    """In a worker, shared memory to stack large `rows` into, which saves a copy."""
+    first = rows[0]
+    if get_worker_info() is None:
+        return None
+    if isinstance(first, np.ndarray):
+        dtype = getattr(torch, first.dtype.name, None) if first.dtype.kind in "biufc" else None
+    else:
+        dtype = first.dtype if _is_plain(first) else None
+    if dtype is None or (size := first.nbytes * len(rows)) < SHARED_FROM_BYTES:
+        return None
+    if any(getattr(row, "dtype", None) != first.dtype for row in rows):
+        return None
+    storage = torch.UntypedStorage._new_shared(size)
+    return torch.empty(0, dtype=dtype).set_(storage).view(len(rows), *first.shape)
+
+
+class _AsBytes:
+    def __init__(self, tensor: torch.Tensor) -> None:
+        flat = tensor.resolve_conj().resolve_neg().contiguous().as_strided((tensor.numel(),), (1,))
+        self._parts = (flat.view(torch.uint8).numpy().tobytes(), tensor.dtype, tuple(tensor.shape))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_bytes, self._parts
+
+
+def _from_bytes(data: bytes, dtype: torch.dtype, shape: tuple[int, ...]) -> torch.Tensor:
+    tensor = torch.empty(shape, dtype=dtype, device="cpu")
+    if math.prod(shape):
+        tensor.view(-1).view(torch.uint8).numpy().data[:] = data
+    return tensor
+
+
+def _packed(leaf: Any) -> Any:
+    if not _is_plain(leaf):
+        return leaf
+    if leaf.nbytes < SHARED_FROM_BYTES:
+        return _AsBytes(leaf)
+    # Of a view, torch would move the whole base into shared memory.
+    return leaf if leaf.is_shared() or leaf._base is None else leaf.clone()
+
+
+def _pinned(leaf: Any) -> Any:
+    return leaf.pin_memory() if _is_plain(leaf) else leaf
+
+
+def _is_plain(leaf: Any) -> bool:
+    return (
+        type(leaf) is torch.Tensor
+        and leaf.is_cpu
+        and leaf.layout is torch.strided
+        and not (leaf.requires_grad or leaf.is_quantized or leaf.is_nested)
+    )

@@ -1,0 +1,103 @@
+"""Spreads the batches of a pass over torch's `DataLoader` workers."""
+
+import contextlib
+import math
+import multiprocessing
+import os
+from collections.abc import Callable, Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.utils.data import DataLoader, IterableDataset, get_worker_info
+
+from ..rules.ranks import current_rank
+from .batches import Recipe
+from .seeds import derive
+from .transport import Parcel, packed
+
+MOST_BY_DEFAULT = 8
+CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
+
+
+@dataclass(frozen=True)
+class Workers:
+    count: int | None
+    buffer_size: int
+    init_fn: Callable[[int, int], object] | None
+    profiled: bool
+
+    def fetch(
+        self, recipe: Recipe, pass_number: int, starts: range
+    ) -> Generator[Parcel, None, None]:
+        """The batches in order. Closing the generator ends the workers."""
+        count = self.count
+        if count is None:
+            count = max(fitting_count(), int(self.init_fn is not None))
+            count = min(count, len(starts))
+        pin = torch.cuda.is_available()
+        if count == 0:
+            with contextlib.closing(recipe.make(pass_number, starts, self.profiled)) as parcels:
+                yield from map(Parcel.pin_memory, parcels) if pin else parcels
+            return
+        # Without a generator, DataLoader draws from torch's global one, and a resumed fit's
+        # dropout would differ.
+        seed = derive(recipe.seed, "workers", pass_number, starts.start, recipe.plan.rank)[0]
+        loader = DataLoader(
+            _Turns(self, recipe, pass_number, starts),
+            batch_size=None,
+            num_workers=count,
+            collate_fn=_unchanged,
+            pin_memory=pin,
+            prefetch_factor=self.buffer_size,
+            generator=torch.Generator().manual_seed(seed),
+        )
+        fetched: Any = iter(loader)
+        try:
+            yield from fetched
+        finally:
+            fetched._shutdown_workers()  # A traceback that someone keeps would keep them alive.
+
+
+def fitting_count() -> int:
+    """This process's share of the machine's cores, less one for the loop."""
+    if multiprocessing.current_process().daemon:  # It may not have children.
+        return 0
+    world_size = current_rank()[1]
+    named = os.environ.get("LOCAL_WORLD_SIZE", "")
+    guess = min(world_size, torch.cuda.device_count() or world_size)
+    neighbours = max(int(named), 1) if named.isdecimal() else guess
+    return max(0, min(_usable_cores() // neighbours - 1, MOST_BY_DEFAULT))
+
+
+class _Turns(IterableDataset[Parcel]):
+    """`DataLoader` asks its workers in turn, so of n workers each makes every nth batch."""
+
+    def __init__(self, workers: Workers, recipe: Recipe, pass_number: int, starts: range) -> None:
+        self._workers = workers
+        self._recipe = recipe
+        self._pass_number = pass_number
+        self._starts = starts
+
+    def __iter__(self) -> Iterator[Parcel]:
+        worker = get_worker_info()
+        assert worker is not None
+        if self._workers.init_fn is not None:
+            self._workers.init_fn(worker.id, worker.num_workers)
+        starts = self._starts[worker.id :: worker.num_workers]
+        profiled = self._workers.profiled and worker.id == 0
+        return map(packed, self._recipe.make(self._pass_number, starts, profiled))
+
+
+def _unchanged(parcel: Any) -> Any:
+    return parcel
+
+
+def _usable_cores() -> int:
+    affinity = getattr(os, "sched_getaffinity", None)
+    cores = len(affinity(0)) if affinity else os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):  # A container sees more than it may use.
+        quota, period = map(int, CPU_QUOTA_FILE.read_text().split())
+        cores = min(cores, math.ceil(quota / period))
+    return cores
