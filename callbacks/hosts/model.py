@@ -75,7 +75,8 @@ class Model:
         """Trains the net, and evaluates it after each epoch.
 
         Args:
-            train_data: A dataset of `(*inputs, target)`, or a loader of such batches.
+            train_data: A dataset of `(*inputs, target)`, or a loader or a `Pipeline` of such
+                batches. An endless pipeline needs `max_steps`.
             eval_data: The same, or a dict that names several.
             batch_size: For datasets. A loader keeps its own, as it keeps its order and workers.
             epochs: The number of passes over `train_data`.
@@ -111,7 +112,17 @@ class Model:
         options = {"max_epochs": epochs, **trainer_options}
         if eval_loaders is None:
             options["limit_val_batches"] = 0
-        with self._trainer(callbacks, [], settings, options) as (trainer, module):
+        _check_evaluation_ends(eval_loaders, "limit_val_batches", options)
+        helpers = []
+        if _is_pipeline(train_loader):
+            from ..data.lightning import RestorePipeline
+
+            options = _pipeline_defaults(train_loader, options) | options
+            if ckpt_path is None:
+                train_loader.sampler.begin_fit()
+            else:
+                helpers.append(RestorePipeline())
+        with self._trainer(callbacks, helpers, settings, options) as (trainer, module):
             # Lightning keeps the mode that it finds. A part frozen in eval mode stays so.
             if not self.net.training:
                 self.net.train()
@@ -137,6 +148,8 @@ class Model:
         if phase not in ("eval", "test"):
             raise ValueError(f'phase={phase!r} is not known. Use "eval" or "test".')
         loaders, results = _eval_loaders(eval_data, batch_size, num_workers), _Results()
+        limit = "limit_test_batches" if phase == "test" else "limit_val_batches"
+        _check_evaluation_ends(loaders, limit, trainer_options)
         with self._trainer(callbacks, [results], {}, trainer_options) as (trainer, module):
             (trainer.test if phase == "test" else trainer.validate)(module, loaders, verbose=False)
         scalars = scalars_of(results.values, lambda name, why: None)
@@ -146,7 +159,7 @@ class Model:
     def _trainer(
         self,
         callbacks: Any,
-        ours: list[Callback],
+        ours: list[Any],
         settings: dict[str, Any],
         options: dict[str, Any],
     ) -> Iterator[tuple[Any, Any]]:
@@ -221,6 +234,10 @@ def _loader(argument: str, data: Any, batch_size: int, num_workers: int, shuffle
     from torch.utils.data import DataLoader, IterableDataset
 
     _check_positive("batch_size", batch_size)
+    if _is_pipeline(data) and data.batch_size is None:
+        raise ValueError(
+            f"{argument} is a Pipeline of single examples. Give the pipeline a batch_size."
+        )
     if isinstance(data, IterableDataset):
         return DataLoader(data, batch_size, num_workers=num_workers)
     if isinstance(data, Mapping | str) or not (
@@ -243,6 +260,37 @@ def _eval_loaders(data: Any, batch_size: int, num_workers: int) -> Any:
         name: _loader(f"eval_data[{name!r}]", part, batch_size, num_workers, shuffle=False)
         for name, part in data.items()
     }
+
+
+def _is_pipeline(data: Any) -> bool:
+    from ..data import Pipeline
+
+    return isinstance(data, Pipeline)
+
+
+def _pipeline_defaults(pipeline: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """An endless pipeline is one epoch with no end, at which to stop or to evaluate."""
+    if pipeline.num_epochs is not None or isinstance(options.get("limit_train_batches"), int):
+        return {}
+    if options.get("max_steps") is None and options.get("max_time") is None:
+        raise ValueError(
+            "train_data is a Pipeline that never ends. Pass max_steps= to fit(), or give the "
+            "pipeline num_epochs=1 so that epochs= counts its passes."
+        )
+    if options.get("max_steps", -1) > 0:
+        batches = options["max_steps"] * options.get("accumulate_grad_batches", 1)
+        return {"val_check_interval": batches}
+    return {}
+
+
+def _check_evaluation_ends(loaders: Any, limit: str, options: dict[str, Any]) -> None:
+    for loader in loaders.values() if isinstance(loaders, dict) else [loaders]:
+        endless = _is_pipeline(loader) and loader.num_epochs is None
+        if endless and not isinstance(options.get(limit), int):
+            raise ValueError(
+                "eval_data is a Pipeline that never ends. Give the pipeline num_epochs=1, or pass "
+                f"a number of batches as {limit}=."
+            )
 
 
 def _named_metrics(metrics: Any) -> dict[str, Any]:
