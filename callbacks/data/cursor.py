@@ -62,8 +62,8 @@ class Cursor:
             if epoch > 0 and self.position == 0 and not self._resuming:
                 warnings.warn(
                     f"An endless pipeline starts from its first batch in epoch {epoch}. To resume "
-                    "training data, set Trainer(max_steps=...) or add the callback RestorePipeline: "
-                    "Lightning otherwise ignores a loader's state at an epoch's end.",
+                    "training data, set Trainer(max_steps=...) or add the RestorePipeline "
+                    "callback: Lightning otherwise ignores a loader's state at an epoch's end.",
                     stacklevel=2,
                 )
             return
