@@ -1,6 +1,5 @@
 import collections
 import dataclasses
-import types
 
 import numpy as np
 import pytest
@@ -37,16 +36,13 @@ def nested(i):
         "words": ["a"] * (i + 1),
         "name": f"n{i}",
         "picture": Image.new("RGB", (4, 5)),
-        "fixed": types.MappingProxyType({"nothing": np.zeros((0, 2))}),
+        "fixed": collections.OrderedDict({"nothing": np.zeros((0, 2))}),
     }
 
 
 @pytest.mark.parametrize("workers", [0, 1])
 def test_a_batch_has_the_structure_of_its_examples(workers):
-    examples = [nested(i) for i in range(2)]
-    for example in examples:
-        example["fixed"] = collections.OrderedDict(example["fixed"])
-    batch = first_batch(examples, workers)
+    batch = first_batch([nested(i) for i in range(2)], workers)
     assert batch["pair"].left.tolist() == [[[0] * 3] * 2, [[1] * 3] * 2]
     assert [part.tolist() for part in batch["pair"].right] == [[0, 1], [0, 0.5], [False, True]]
     assert batch["box"].corner.tolist() == [0, 1]
@@ -79,6 +75,13 @@ def test_every_dtype_arrives_unchanged(workers, width, batch_size):
     for dtype, tensor in batch.items():
         assert tensor.dtype == dtype
         assert torch.equal(tensor.to(torch.complex128), expected.to(dtype).to(torch.complex128))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1])
+def test_numpys_bfloat16_becomes_torchs(batch_size):
+    bfloat16 = pytest.importorskip("ml_dtypes").bfloat16
+    batch = first_batch([np.array([1.5, -2], bfloat16)], batch_size=batch_size)
+    assert (batch.dtype, batch.flatten().tolist()) == (torch.bfloat16, [1.5, -2])
 
 
 def test_arrays_of_another_byte_order_or_of_text_are_batched():

@@ -1,5 +1,6 @@
 """A fit that is killed and resumed has the losses of one that ran through."""
 
+import multiprocessing
 import signal
 import subprocess
 import sys
@@ -243,6 +244,20 @@ def test_a_process_that_is_killed_mid_epoch_resumes_with_other_workers():
     assert done.returncode == -signal.SIGKILL, done.stderr
     rest = model_fit(pipeline(num_epochs=1, num_workers=1), None, ckpt_path="batch-6.ckpt")
     assert rest["train/loss"] == model_fit(pipeline(num_epochs=1), None)["train/loss"][6:]
+
+
+@pytest.mark.parametrize("fit", [model_fit, trainer_fit])
+def test_a_fit_that_stops_or_fails_leaves_no_worker(fit):
+    class Fails(pl.Callback):
+        def on_train_batch_end(self, *_):
+            raise OSError("disk full")
+
+    before, data = set(multiprocessing.active_children()), pipeline(num_workers=2)
+    fit(data, None, max_steps=2)
+    assert set(multiprocessing.active_children()) <= before
+    with pytest.raises(OSError, match="disk full") as kept:
+        fit(data, None, [Fails()], max_steps=2)
+    assert set(multiprocessing.active_children()) <= before, kept
 
 
 def test_an_endless_fit_is_evaluated_at_its_end():

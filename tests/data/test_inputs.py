@@ -4,6 +4,7 @@ import functools
 import threading
 
 import numpy as np
+import pyarrow
 import pytest
 import torch
 
@@ -101,7 +102,8 @@ def test_grains_sources_transforms_and_read_options_work():
 
 def test_a_hugging_face_dataset_gives_dicts_of_tensors():
     datasets = pytest.importorskip("datasets")
-    source = datasets.Dataset.from_dict({"ids": [[1, 2], [3, 4]], "text": ["a", "b"]})
+    table = pyarrow.table({"ids": [[1, 2], [3, 4]], "text": ["a", "b"]})
+    source = datasets.Dataset(table, fingerprint="fixed")
     for form in (None, "numpy", "torch"):
         (batch,) = Pipeline(source.with_format(form), batch_size=2, shuffle=False, num_epochs=1)
         assert (batch["ids"].tolist(), batch["text"]) == ([[1, 2], [3, 4]], ["a", "b"])
