@@ -17,10 +17,25 @@ from .destinations.wandb import WandbCallback
 from .direct.build_writer import WriterInitArgs, build_writer
 from .direct.metric_writer import MetricWriter
 from .direct.stats import StatInitArgs, global_stats
+from .direct.writer_cache import SummaryWriterCache
 from .engine.items import Item
 from .engine.rows import Row
 from .hosts.model import Model
+from .monitors.alerts import Alerts
+from .monitors.checkpoint_saver import CheckpointSaver
+from .monitors.failure_report import FailureReport
+from .monitors.feature_importance import FeatureImportance
+from .monitors.gradient_monitor import GradientMonitor
+from .monitors.profiler import Profiler
+from .monitors.run_info import RunInfo
+from .monitors.step_counter import StepCounter
+from .monitors.summary_saver import EpisodeSummarySaver, SummarySaver
+from .monitors.system_monitor import SystemMonitor
+from .monitors.time_budget import TimeBudget
+from .monitors.timer import SecondOrStepTimer
+from .monitors.weight_summary import WeightSummary
 from .rules.problems import LoggingError, LoggingWarning
+from .standard_suite import standard
 from .tables.stored_run import StoredRun, read_run
 from .values.array import Array
 from .values.audio import Audio
@@ -34,20 +49,27 @@ from .values.text import Text
 from .values.video import Video
 
 if TYPE_CHECKING:
+    from . import data as data
     from .hosts.lightning_callback import LightningCallback as LightningCallback
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Alerts",
     "Array",
     "Audio",
     "BackendCallback",
     "BackendRun",
     "Callback",
     "CallbackList",
+    "CheckpointSaver",
     "DatatableCallback",
     "Destination",
     "Embedding",
+    "EpisodeSummarySaver",
+    "FailureReport",
+    "FeatureImportance",
+    "GradientMonitor",
     "Histogram",
     "Image",
     "Item",
@@ -59,26 +81,38 @@ __all__ = [
     "Model",
     "PRCurve",
     "PointCloud",
+    "Profiler",
     "Row",
+    "RunInfo",
+    "SecondOrStepTimer",
     "StatInitArgs",
     "StdoutCallback",
+    "StepCounter",
     "StoredRun",
+    "SummarySaver",
+    "SummaryWriterCache",
+    "SystemMonitor",
     "Table",
     "TensorBoardCallback",
     "Text",
+    "TimeBudget",
     "Video",
     "WandbCallback",
+    "WeightSummary",
     "WriterInitArgs",
     "build_writer",
     "global_stats",
     "log",
     "log_config",
     "read_run",
+    "standard",
 ]
 
 
 def __getattr__(name: str) -> Any:
     """These import a host or torch, so they load on first use, and not with `import *`."""
+    if name == "data":
+        return importlib.import_module(".data", __name__)
     if name == "LightningCallback":
         return importlib.import_module(".hosts.lightning_callback", __name__).LightningCallback
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -65,6 +65,7 @@ class Driver:
         self.start = (0, 0)  # The step and the epoch at which the next session begins.
         self.depth = 0  # How many hooks are running.
         self.is_open = False
+        self.writes = False  # Whether any destination is not disabled.
         self.recorder: Recorder | None = None
         self.listeners: dict[str, list[Callable[..., Any]]] = {name: [] for name in HOOKS}
         self.beside: Sequence[running.RunningLoop] = ()  # Others that `callbacks.log` reaches.
@@ -105,7 +106,7 @@ class Driver:
             if (other := member._driver) is not None and other is not self:
                 other.abandon()
             member._driver = self
-        writes = any(m._outlet and m._outlet.mode != "disabled" for m in self.members)
+        self.writes = writes = any(m._outlet and m._outlet.mode != "disabled" for m in self.members)
         self._working = [
             member
             for member in self.members
@@ -193,6 +194,7 @@ class Driver:
     def on_train_begin(self, logs: Logs = None) -> None:
         self.open(training=True)
         self._fit_hook("on_train_begin", logs=logs)
+        self._act_alone()
         self.timeline.go_on("on_train_begin", evaluating=False)
 
     def on_train_end(self, logs: Logs = None) -> None:
@@ -235,6 +237,10 @@ class Driver:
         if self.session is not None:
             self.session.recorder.mark_epoch_end()
             self.session.note_epoch_end()
+
+    def start_timeline(self) -> Timeline:
+        self.timeline.start(self, HOOKS)
+        return self.timeline
 
     def ask_for(self, topic: str, *, every_rank_asks: bool) -> None:
         """Has `actions[topic]` run at the end of a step or an epoch, the same on every rank."""
@@ -332,6 +338,8 @@ class Driver:
             self._evaluation, self.progress.evaluating = None, False
         if self._ends_with_evaluation:
             self.close()
+        elif self._due and not (self.host and self.host.has_more_sets()):
+            self._act_alone()
         self._reporter.raise_pending()
 
     def on_failure(self, error: BaseException) -> None:
@@ -342,9 +350,13 @@ class Driver:
             self.close(error)
 
     def _act(self, is_epoch_end: bool) -> None:
-        topics, self._due = self._due, set()
         if (agreement := self.loop._agreement) is not None:
-            topics |= agreement.arrive(self.progress.step, is_epoch_end)
+            self._due |= agreement.arrive(self.progress.step, is_epoch_end)
+        self._act_alone()
+
+    def _act_alone(self) -> None:
+        """For what needs no agreement."""
+        topics, self._due = self._due, set()
         if STOP in topics:
             self.loop._stop()
         for topic in sorted(topics & self.actions.keys()):

@@ -31,6 +31,10 @@ class Host:
     def request_stop(self) -> None:
         """Called once a callback has asked to stop."""
 
+    def has_more_sets(self) -> bool:
+        """Whether another dataset's evaluation follows the one that ends."""
+        return False
+
     def current_batch(self) -> Any:
         """The training batch under way, where the host shows it."""
         return None

@@ -1,6 +1,5 @@
 """Keeps `torch.compile` out of a function, without importing torch."""
 
-import contextlib
 import functools
 import sys
 from collections.abc import Callable
@@ -27,7 +26,13 @@ def uncompiled(function: Callable[_Arguments, None]) -> Callable[_Arguments, Non
 
 def _hide(function: Callable[_Arguments, None], caller: CodeType) -> Callable[_Arguments, None]:
     torch = sys.modules["torch"]
-    # Or the caller's frame is compiled anew for each set of keys. torch has no public call for it.
-    with contextlib.suppress(AttributeError):
-        torch._dynamo.eval_frame.skip_code(caller)
-    return torch.compiler.disable(function)  # type: ignore[no-any-return]
+    skip_code = getattr(sys.modules.get("torch._dynamo.eval_frame"), "skip_code", None)
+
+    def skipping(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
+        # Or the caller's frame is compiled anew for each set of keys. torch has no public call for
+        # it, and a reset of the compiler forgets it.
+        if skip_code is not None:
+            skip_code(caller)
+        function(*args, **kwargs)
+
+    return torch.compiler.disable(skipping)  # type: ignore[no-any-return]

@@ -15,7 +15,7 @@ from .points import new_group
 from .progress import Progress
 from .scalars import as_scalar, flattened, is_on_device
 from .snapshot import TYPED, Part, Snapshotter, weight_part
-from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, LOG_CALL, Claims, Source
+from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, MONITOR, Claims, Source
 
 BLOCK_ENTRIES = 256
 MAX_BLOCKS = 4096
@@ -89,7 +89,7 @@ class Recorder:
         self, names: Sequence[str], reduce: str, compute: Callable[[], Sequence[float]]
     ) -> None:
         """For values that only the background side may wait for, such as a CUDA event's time."""
-        lane = self._snapshotter(self._scope, LOG_CALL, reduce).lane_for(tuple(names))
+        lane = self._snapshotter(self._scope, MONITOR, reduce).lane_for(tuple(names))
         self._unplaced.append(([(lane, Deferred(compute))], 1.0))
 
     def log_after_batch(self, values: Mapping[Any, Any], source: Source, reduce: str) -> None:

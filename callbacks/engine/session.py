@@ -76,6 +76,8 @@ class Session:
             )
         elif link is not None:
             self._ranks = Sender(link)
+        for watcher in watchers:
+            watcher.recorder, watcher.files_folder = recorder, lambda: self.files_folder
         self._collector = Collector(
             recorder, self._feeds, watchers, self._ranks, progress.step, self.reporter
         )
@@ -101,17 +103,18 @@ class Session:
 
     @property
     def files_folder(self) -> str | None:
-        folders = (channel.writer.files_folder for channel in self._channels)
-        return next(filter(None, folders), None)
+        """A folder of the run's own is better than one inside a backend's."""
+        folders = filter(None, (channel.writer.files_folder for channel in self._channels))
+        return min(folders, key=lambda folder: not folder.endswith("artifacts"), default=None)
 
     def note_epoch_end(self) -> None:
         for outlet, channel in zip(self._outlets, self._channels, strict=True):
             if isinstance(outlet.options.continue_run, str):
                 channel.put_note("next_epoch", [self._progress.step, self._progress.epoch + 1])
 
-    def settle(self) -> None:
+    def settle(self, timeout: float | None = None) -> None:
         """Waits until the watchers have seen all that was logged, and closes no window."""
-        self._collector.flush(self._timeout, closes_windows=False)
+        self._collector.flush(timeout or self._timeout, closes_windows=False)
 
     @contextlib.contextmanager
     def carrying(self) -> Iterator[None]:

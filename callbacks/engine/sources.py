@@ -26,6 +26,7 @@ class Source(NamedTuple):
 
 LOG_CALL = Source("callbacks.log")
 BATCH_LOGS = Source("the batch's logs", unasked=("loss",))
+MONITOR = Source("a monitor")
 DIRECT = Source("a direct write")
 FIT_LOGS = Source("the fit's logs")
 LEARNING_RATE = Source("the optimizer", all_unasked=True)

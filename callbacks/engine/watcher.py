@@ -1,10 +1,11 @@
 """What a monitor implements to see every step's values, on the background side."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
 from .points import KEYS, POINT, PerKey, Points, select
+from .recorder import Recorder
 
 # Keys that a monitor logs for its own watcher. No destination gets them.
 PRIVATE = "_monitor/"
@@ -12,7 +13,15 @@ IS_PRIVATE = PerKey(lambda key: KEYS.names[key].startswith(PRIVATE), bool)
 
 
 class Watcher:
-    """Its methods run on the collector's thread, about once a second, with points in step order."""
+    """Runs on the collector's thread, about once a second, with points in step order.
+
+    Attributes:
+        recorder: Takes its posts, also while the fit is closing.
+        files_folder: Gives the folder of the run's files, if a destination here keeps any.
+    """
+
+    recorder: Recorder
+    files_folder: Callable[[], str | None]
 
     def see_own(self, points: Points) -> None:
         """Gets this rank's points, before they are merged with the others'."""

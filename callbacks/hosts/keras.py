@@ -209,7 +209,7 @@ class Adapter(ListAdapter):
 
     def _hyperparameters(self) -> Config:
         settings = {
-            name: value
+            name: type(self._model.optimizer).__name__ if name == "name" else value
             for name, value in self._model.optimizer.get_config().items()
             if value is not None and value is not False
         }

@@ -99,6 +99,9 @@ class Adapter(Host):
         if self._guest_of is None:
             self.trainer.should_stop = True
 
+    def has_more_sets(self) -> bool:
+        return self._evaluating
+
     def current_batch(self) -> Any:
         return host_variables("batch").get("batch")
 

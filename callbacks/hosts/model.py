@@ -9,11 +9,9 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from ..core.callback import Callback, Logs
 from ..core.gate import is_from_lightning
 from ..core.members import as_members
 from ..destinations.stdout import StdoutCallback
-from ..engine.scalars import is_tensor, scalars_of
 from ..rules.ranks import current_rank
 
 
@@ -64,7 +62,7 @@ class Model:
         train_data: Any,
         eval_data: Any = None,
         batch_size: int = 32,
-        epochs: int = 1,
+        epochs: int | None = None,
         callbacks: Any = None,
         *,
         shuffle: bool = True,
@@ -79,7 +77,7 @@ class Model:
                 batches. An endless pipeline needs `max_steps`.
             eval_data: The same, or a dict that names several.
             batch_size: For datasets. A loader keeps its own, as it keeps its order and workers.
-            epochs: The number of passes over `train_data`.
+            epochs: The number of passes over `train_data`: one, or as many as `max_steps` takes.
             callbacks: One callback or a list. Lightning's own may be among them.
                 The default is a `StdoutCallback`; an empty list prints nothing.
             shuffle: Whether to shuffle a training dataset in each epoch.
@@ -92,7 +90,15 @@ class Model:
             raise RuntimeError(
                 "fit() needs an optimizer and a loss. Call prepare(optimizer, loss)."
             )
-        _check_positive("epochs", epochs)
+        if epochs is None and trainer_options.get("max_steps", -1) < 0:
+            epochs = 1
+        if epochs is not None:
+            _check_positive("epochs", epochs)
+        if isinstance(train_data, Iterator) and (epochs or 1) > 1:
+            raise ValueError(
+                f"train_data is a {type(train_data).__name__}, which is used up after one epoch. "
+                "Pass a dataset or a loader."
+            )
         if "max_epochs" in trainer_options:
             raise TypeError("fit() takes the number of epochs as epochs=, not as max_epochs=.")
         train_loader = _loader("train_data", train_data, batch_size, num_workers, shuffle)
@@ -109,7 +115,8 @@ class Model:
             },
             **{k: v for k, v in trainer_options.items() if isinstance(v, str | int | float)},
         }
-        options = {"max_epochs": epochs, **trainer_options}
+        is_one_pass = isinstance(train_data, Iterator)
+        options = {"max_epochs": epochs or (1 if is_one_pass else -1), **trainer_options}
         if eval_loaders is None:
             options["limit_val_batches"] = 0
         _check_evaluation_ends(eval_loaders, "limit_val_batches", options)
@@ -147,13 +154,18 @@ class Model:
             raise RuntimeError("evaluate() needs a loss or a metric. Call prepare(loss=...) first.")
         if phase not in ("eval", "test"):
             raise ValueError(f'phase={phase!r} is not known. Use "eval" or "test".')
-        loaders, results = _eval_loaders(eval_data, batch_size, num_workers), _Results()
+        loaders = _eval_loaders(eval_data, batch_size, num_workers)
         limit = "limit_test_batches" if phase == "test" else "limit_val_batches"
         _check_evaluation_ends(loaders, limit, trainer_options)
-        with self._trainer(callbacks, [results], {}, trainer_options) as (trainer, module):
+        from .model_evaluation import Results, without_padding
+
+        loaders = without_padding(loaders)
+        with (
+            Results() as results,
+            self._trainer(callbacks, [results], {}, trainer_options) as (trainer, module),
+        ):
             (trainer.test if phase == "test" else trainer.validate)(module, loaders, verbose=False)
-        scalars = scalars_of(results.values, lambda name, why: None)
-        return {name: value.item() if is_tensor(value) else value for name, value in scalars}
+            return results.read()
 
     @contextlib.contextmanager
     def _trainer(
@@ -199,18 +211,6 @@ class Model:
                 raise
 
 
-class _Results(Callback):
-    def __init__(self) -> None:
-        self.values: dict[str, Any] = {}
-        self._prefix = ""
-
-    def on_eval_begin(self, logs: Logs | None = None) -> None:
-        self._prefix = f"{logs['name']}/" if logs and "name" in logs else ""
-
-    def on_eval_end(self, logs: Logs | None = None) -> None:
-        self.values |= {self._prefix + name: value for name, value in (logs or {}).items()}
-
-
 @contextlib.contextmanager
 def _quiet_lightning() -> Iterator[None]:
     """Hides advice about a Trainer that the user never made."""
@@ -220,7 +220,9 @@ def _quiet_lightning() -> Iterator[None]:
         for log in (logger, logging.getLogger("lightning.fabric.utilities.rank_zero"))
     }
     with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*(does not have many workers|LeafSpec)")
+        warnings.filterwarnings(
+            "ignore", ".*(does not have many workers|LeafSpec|You defined a `valid)"
+        )
         try:
             for log in loggers:
                 log.setLevel(logging.WARNING)

@@ -72,8 +72,14 @@ class Supervised(LightningModule):
         log(objects)  # Each is computed once, when this dataset's evaluation ends.
         if self._for_lightning_callbacks:  # EarlyStopping and ModelCheckpoint see only `self.log`.
             phase = "test" if self.trainer.testing else "eval"
+            sets = (
+                self.trainer.test_dataloaders if phase == "test" else self.trainer.val_dataloaders
+            )
+            if isinstance(sets, Mapping) and len(sets) > 1:
+                phase += f"/{list(sets)[dataloader_idx]}"
             named = {f"{phase}/{name}": v for name, v in flattened(logs) if v is not None}
-            self.log_dict(named, logger=False, batch_size=len(targets), sync_dist=True)
+            options: dict[str, Any] = {"logger": False, "sync_dist": True}
+            self.log_dict(named, batch_size=len(targets), add_dataloader_idx=False, **options)
         return logs
 
     def on_validation_epoch_end(self) -> None:

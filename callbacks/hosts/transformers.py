@@ -160,7 +160,7 @@ class Adapter(ListAdapter):
         finally:
             self._batches = None
         self.leave()
-        if self._epoch_is_over and not self._more_sets_follow():
+        if self._epoch_is_over and not self.has_more_sets():
             self._end_epoch()
 
     on_predict = on_evaluate
@@ -222,10 +222,12 @@ class Adapter(ListAdapter):
             )
         if (size := batch_size_of(variables.get("inputs"))) is not None:
             logs[BATCH_SIZE] = size
+        if isinstance(inputs := variables.get("inputs"), Mapping) and "input_ids" in inputs:
+            recorded = {**recorded, "tokens": inputs["input_ids"].numel()}  # For `StepCounter`.
         self._index += 1
         driver.on_train_batch_end(self._index - 1, logs, updated=updated, recorded=recorded)
 
-    def _more_sets_follow(self) -> bool:
+    def has_more_sets(self) -> bool:
         variables = next(
             (v for v in all_host_variables("eval_dataset_name") if "eval_dataset_name" in v), None
         )

@@ -48,6 +48,10 @@ class StepTrigger(Trigger):
         self._last = step
         return step // self.steps > before // self.steps
 
+    def is_far(self, steps: int, seconds: float) -> bool:
+        """Whether this distance from the last firing is enough."""
+        return abs(steps) >= self.steps
+
 
 class TimeTrigger(Trigger):
     """Fires once `seconds` have passed since it last fired, or since its first step."""
@@ -59,11 +63,14 @@ class TimeTrigger(Trigger):
     def fires(self, step: int, now: float) -> bool:
         if self._since is None:
             self._since = now
-        # abs(): a wall clock that is set back must not hold a window open for that long.
-        if abs(now - self._since) < self.seconds:
+        if not self.is_far(0, now - self._since):
             return False
         self._since = now
         return True
+
+    def is_far(self, steps: int, seconds: float) -> bool:
+        # abs(): a wall clock that is set back must not hold a window open for that long.
+        return abs(seconds) >= self.seconds
 
     def restart(self, now: float) -> None:
         self._since = now

@@ -1,8 +1,11 @@
+import copy
 import pickle
 import re
 import threading
+from pathlib import Path
 
 import numpy as np
+import pytest
 
 import callbacks
 from callbacks.engine import items
@@ -63,7 +66,7 @@ def test_a_typed_value_is_retried_but_one_that_is_refused_blocks_no_other(warned
 
 
 def test_typed_values_that_were_never_taken_are_saved(warned):
-    fit_with_logs([{"x": callbacks.Text("a")}] * 3, Memory(lambda item: 1 / 0))
+    fit_with_logs([{"x": callbacks.Text("a")}] * 3, Memory(lambda item: open("missing")))
     saved = callbacks.read_run(re.search(r"callbacks show (\S+)", warned()[-1])[1])
     assert [(item.step, item.value.text) for item in saved.items()] == [(n, "a") for n in (1, 2, 3)]
 
@@ -80,3 +83,42 @@ def test_under_a_backlog_the_oldest_media_go_and_that_is_reported(warned, monkey
     assert [item.step for item in memory.items][-3:] == [18, 19, 20]
     assert "oldest are dropped" in heard[0]
     assert f"lacks {20 - len(memory.items)} typed values" in warned()[0]
+
+
+def test_a_row_that_can_never_be_written_does_not_hold_up_the_others(warned):
+    memory = Memory(lambda row: row.values["train/loss"])
+    fit_with_logs([{"other": 1}, {"loss": 2}, {"other": 3}], memory)
+    assert memory.curves == {"train/loss": [(2, 2)]}
+    (message,) = warned()
+    assert re.search(r"step 1, at .*test_backend_callback.py:\d+ \(KeyError", message)
+
+
+def test_a_misspelt_method_is_refused():
+    with pytest.raises(TypeError, match="Name it write_image"):
+        type("Mine", (callbacks.BackendCallback,), {"write_images": print})
+
+
+def test_one_that_needs_the_network_is_off_when_offline():
+    remote = type("Remote", (Memory,), {"needs_network": True})
+    suite = [remote(mode="offline"), Memory(mode="offline"), remote()]
+    fit_with_logs([{"x": 1}], suite)
+    assert [len(memory.rows) for memory in suite] == [0, 1, 1]
+
+
+class Lines(callbacks.BackendCallback):
+    def open(self, run):
+        self.file = open("lines.txt", "a")  # noqa: SIM115
+
+    def write_array(self, item):
+        print(item.value.data.flags.writeable, file=self.file)
+
+    def flush(self):
+        self.file.flush()
+
+
+def test_it_is_flushed_gets_read_only_arrays_and_can_be_copied_while_open():
+    with callbacks.MetricWriter("work", backends=(lines := Lines())) as writer:
+        writer.write_summaries(0, {"x": [1, 2]})
+        writer.flush()
+        assert Path("lines.txt").read_text() == "False\n"
+        assert not hasattr(copy.deepcopy(lines), "file")

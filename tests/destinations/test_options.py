@@ -133,7 +133,8 @@ def test_a_wrong_keyword_raises_at_construction(kind, options, words):
     ("make", "words"),
     [
         (lambda: callbacks.TensorBoardCallback(None), "not a path"),
-        (lambda: callbacks.TensorBoardCallback("s3://bucket"), "not a local path"),
+        (lambda: callbacks.TensorBoardCallback("nothing://bucket"), "cannot be opened"),
+        (lambda: callbacks.WandbCallback(dir="s3://bucket"), "not a local path"),
         (lambda: callbacks.TensorBoardCallback(__file__), "is a file"),
         (lambda: callbacks.TensorBoardCallback(name="../elsewhere"), "inside log_dir"),
         (lambda: callbacks.TensorBoardCallback(continue_run="/etc"), "inside log_dir"),

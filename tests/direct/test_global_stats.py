@@ -122,3 +122,16 @@ def test_build_writer_knows_every_backend():
 def test_a_wrong_call_names_the_cause(call, words):
     with pytest.raises((TypeError, ValueError), match=words):
         call()
+
+
+def test_values_held_for_long_are_all_counted_and_leftovers_get_a_step_of_their_own():
+    memory = Memory()
+    global_stats.rebuild(StatInitArgs(), [memory])
+    for number in range(5001):
+        global_stats.update("mean", torch.tensor(float(number)))
+        global_stats.update("last", number, reduce="last")
+    assert len(global_stats._held[False]._scalars) < 2000
+    global_stats.log_long_stats(8)
+    global_stats.update("mean", 1.0)
+    global_stats.finish()
+    assert memory.curves == {"mean": [(8, 2500), (9, 1)], "last": [(8, 5000)]}

@@ -198,3 +198,46 @@ def test_strict_raises_a_bad_value():
         MetricWriter("runs", strict=True) as writer,
     ):
         writer.write_images(1, {"x": np.zeros((1, 3, 5, 7))})
+
+
+def test_writers_of_other_folders_are_other_runs_in_added_backends():
+    memory = Memory()
+    for folder in ("a", "b", "a"):
+        with callbacks.MetricWriter(folder, backends=memory) as writer:
+            writer.write_scalars(1, {"loss": 1})
+    first, second, again = (run.id for run in memory.runs)
+    assert first == again != second
+
+
+def test_a_backend_may_be_shared_by_two_writers_and_a_fit():
+    memory = Memory()
+    train, evaluation = (callbacks.MetricWriter("w", name, backends=memory) for name in "ab")
+    train.write_scalars(1, {"a": 1})
+    with callbacks.CallbackList(memory) as hooks:
+        evaluation.write_scalars(1, {"b": 2})
+        train.close()
+        hooks.on_train_batch_end(0, {"loss": 3})
+    evaluation.write_scalars(2, {"b": 4})
+    evaluation.close()
+    assert memory.curves == {"a": [(1, 1)], "b": [(1, 2), (2, 4)], "train/loss": [(1, 3)]}
+    assert len(memory.runs) == 1
+
+
+def test_the_mode_holds_for_added_backends():
+    memory = Memory()
+    for mode in ("disabled", "offline"):
+        with callbacks.MetricWriter("w", backends=memory, mode=mode) as writer:
+            writer.write_scalars(1, {"a": 1})
+    assert [run.offline for run in memory.runs] == [True]
+
+
+def test_a_later_writer_mends_the_status_and_configs_add_up():
+    with pytest.raises(ZeroDivisionError), callbacks.MetricWriter("w") as writer:
+        writer.write_scalars(1, {"a": 1})
+        raise ZeroDivisionError
+    assert callbacks.read_run("w").status == "failed"
+    with callbacks.MetricWriter("w") as writer:
+        writer.write_config({"a": 1})
+        writer.write_config({"b": 2})
+    assert callbacks.read_run("w").status == "finished"
+    assert json.loads(Path("w/train/artifacts/config.json").read_text()) == {"a": 1, "b": 2}

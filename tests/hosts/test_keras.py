@@ -25,7 +25,7 @@ def test_the_curve_is_each_batchs_own_loss_and_what_is_no_mean_is_running():
     assert memory.curves["train/loss_epoch"] == [(2, 2)]
     assert memory.curves["train/rmse_running"] == [(1, 1), (2, pytest.approx(5**0.5))]
     assert {"train/auc_running", "train/auc"} & memory.curves.keys() == {"train/auc_running"}
-    assert (memory.config["batch_size"], memory.config["optimizer/name"]) == (2, "sgd")
+    assert (memory.config["batch_size"], memory.config["optimizer/name"]) == (2, "SGD")
 
 
 @pytest.mark.parametrize("in_order", [False, True])

@@ -344,10 +344,13 @@ def test_a_checkpoint_saved_after_the_fit_carries_the_run():
     trainer.save_checkpoint("end.ckpt")
     trainer = trainer_with(callbacks.TensorBoardCallback(), max_epochs=2)
     trainer.fit(Validates(), given(3, 4), ckpt_path="end.ckpt")
-    trainer = trainer_with(callbacks.TensorBoardCallback())
-    trainer.test(Validates(), given(5), ckpt_path="end.ckpt", verbose=False)
-    assert read_scalars()["train/loss"] == [(1, 1), (2, 2), (3, 3), (4, 4)]
-    assert read_scalars()["test/size"] == [(4, 1)]
+    trainer.save_checkpoint("last.ckpt")
+    for name in ("last.ckpt", "end.ckpt"):
+        trainer = trainer_with(callbacks.TensorBoardCallback())
+        trainer.test(Validates(), given(5), ckpt_path=name, verbose=False)
+    fit, earlier_checkpoint = map(read_scalars, run_folders())
+    assert fit["train/loss"] == [(1, 1), (2, 2), (3, 3), (4, 4)]
+    assert (fit["test/size"], earlier_checkpoint["test/size"]) == ([(4, 1)], [(2, 1)])
 
 
 def test_a_subclass_with_a_mixin_super_calls_and_names_that_lightning_uses():
@@ -414,7 +417,7 @@ def test_a_validation_inside_a_hand_written_fit_joins_its_run():
 
 
 @pytest.mark.parametrize("strategy", ["ddp", "ddp_spawn"])
-def test_only_rank_0_writes(strategy, monkeypatch):
+def test_rank_0_writes_the_mean_of_all_ranks(strategy, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     done = run_script(
         """
@@ -447,7 +450,7 @@ def test_only_rank_0_writes(strategy, monkeypatch):
         """,
         strategy,
     )
-    assert read_scalars()["train/loss"] == [(1, 0), (2, 0), (3, 0)]
+    assert read_scalars()["train/loss"] == [(1, 0.5), (2, 0.5), (3, 0.5)]
     assert read_scalars()["train/shared_epoch"] == [(3, 0.5)]
     assert wandb_run().summary["rank"] == 0
     assert done.stdout.count("finished at step 3") == 1

@@ -1,4 +1,6 @@
+import lightning
 import lightning.pytorch as pl
+import numpy as np
 import pytest
 import torch
 import torchmetrics
@@ -147,3 +149,18 @@ def test_a_net_left_in_eval_mode_is_trained_in_training_mode():
 def test_bad_input_names_the_cause(call, error, words):
     with pytest.raises(error, match=words):
         call()
+
+
+def test_max_steps_takes_as_many_epochs_as_it_needs_and_numpy_metrics_count():
+    net, memory = torch.nn.Linear(1, 1), Memory()
+    data = torch.utils.data.TensorDataset(torch.ones(4, 1), torch.ones(4, 1))
+    model = callbacks.Model(net)
+    model.prepare(
+        torch.optim.SGD(net.parameters(), 0), torch.nn.MSELoss(), lambda *_: np.float32(2)
+    )
+    stop = lightning.pytorch.callbacks.EarlyStopping("eval/b/metric", patience=9)
+    model.fit(data, {"a": data, "b": data}, batch_size=2, callbacks=[memory, stop], max_steps=5)
+    assert (len(memory.curves["train/loss"]), stop.best_score) == (5, 2)
+    assert model.evaluate(data, callbacks=[])["metric"] == 2
+    with pytest.raises(ValueError, match="used up after one epoch"):
+        model.fit(iter(data), epochs=2)

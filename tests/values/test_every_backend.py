@@ -120,7 +120,7 @@ def test_an_image_and_a_scalar_of_one_evaluation_share_a_step():
     assert [row["step"] for row in wandb_run().history] == [47, 47]
 
 
-@pytest.mark.parametrize("host", HOSTS)
+@pytest.mark.parametrize("host", [name for name in HOSTS if HOSTS[name]().runs_the_net])
 def test_typed_values_add_no_read_in_any_host(host):
     net, memory, made = new_net(), Memory(), values(torch.tensor)
 

@@ -1,0 +1,171 @@
+"""`Alerts`."""
+
+import sys
+import threading
+import traceback
+from collections.abc import Iterable
+from typing import Any
+
+from ..core.callback import Logs
+from ..core.driver import Driver
+from ..destinations.destination import Patterns
+from ..engine.points import Points
+from ..engine.watcher import Watcher
+from ..rules import clock
+from ..rules.keys import KeyFilter
+from ..rules.problems import warn
+from ..rules.triggers import TimeTrigger, Trigger
+from ..values.notices import Alert
+from . import alert_rules
+from .alert_rules import Finding
+from .monitor import Monitor, checked_amount, checked_steps
+
+RULES = ("non_finite", "spike", "plateau", "stall")
+
+
+class Alerts(Monitor):
+    """Watches every step in the background, so an alert comes about a second after its cause.
+
+    An alert is a warning, the text `alerts/<rule>` in every destination, and a real alert in W&B.
+
+    | Rule | When |
+    |---|---|
+    | `non_finite` | Any value is NaN or inf |
+    | `spike` | A value is far above the mean of the 100 before it |
+    | `plateau` | A value has not improved for `plateau_steps` |
+    | `stall` | No batch has ended for `stall`. The alert holds every thread's stack |
+
+    Args:
+        non_finite: Whether that rule is on.
+        spike: The keys to watch for spikes, as glob patterns, or None.
+        spike_deviations: How many standard deviations make a spike.
+        plateau: The keys to watch for a plateau, or None.
+        plateau_steps, plateau_best, plateau_min_delta: The patience, whether `"min"` or `"max"` is
+            best, and the change that counts as better.
+        stall: A duration, or None.
+        stop_on: The rules whose alert also stops training.
+        cooldown: The least time between two alerts of one rule.
+    """
+
+    _of_the_fit = ("_watch",)
+
+    def __init__(
+        self,
+        *,
+        non_finite: bool = True,
+        spike: Patterns = "train/loss",
+        spike_deviations: float = 10.0,
+        plateau: Patterns = None,
+        plateau_steps: int = 1000,
+        plateau_best: str = "min",
+        plateau_min_delta: float = 0.0,
+        stall: str | None = "30m",
+        stop_on: str | Iterable[str] = (),
+        cooldown: str = "10m",
+    ) -> None:
+        self.stop_on = frozenset([stop_on] if isinstance(stop_on, str) else stop_on)
+        is_on = dict(zip(RULES, (non_finite, spike, plateau, stall), strict=True))
+        for rule in self.stop_on:
+            if not is_on.get(rule):
+                active = ", ".join(name for name in RULES if is_on[name])
+                raise ValueError(f"stop_on={rule!r} is not among the rules that are on: {active}.")
+        if plateau_best not in ("min", "max"):
+            raise ValueError(f'plateau_best={plateau_best!r} is not "min" or "max".')
+        self._only_logs = not self.stop_on
+        self._non_finite = non_finite
+        self._spike = (
+            KeyFilter(spike or (), None),
+            checked_amount("spike_deviations", spike_deviations),
+        )
+        self._plateau = (
+            KeyFilter(plateau or (), None),
+            checked_steps("plateau_steps", plateau_steps),
+            1 if plateau_best == "min" else -1,
+            plateau_min_delta and checked_amount("plateau_min_delta", plateau_min_delta),
+        )
+        self._stall = None if stall is None else _seconds("stall", stall)
+        self._cooldown = _seconds("cooldown", cooldown)
+        self._best: dict[str, list[float]] = {}
+        self._watch: _Watch | None = None
+
+    def _watcher(self, training: bool) -> Watcher | None:
+        if training and self._running.progress.step == 0:
+            self._best = {}
+        self._watch = _Watch(self, self._running)
+        return self._watch
+
+    def on_eval_batch_end(self, step: int, logs: Logs | None = None) -> None:
+        if self._watch is not None:
+            self._watch.evaluated_batches += 1
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"version": 1, "best": {key: list(best) for key, best in self._best.items()}}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._best = {key: list(best) for key, best in state_dict["best"].items()}
+
+
+class _Watch(Watcher):
+    def __init__(self, alerts: Alerts, driver: Driver) -> None:
+        self.evaluated_batches = 0
+        self._alerts = alerts
+        self._loop, self._progress = driver.loop, driver.progress
+        self._spikes = alert_rules.Spikes(*alerts._spike)
+        self._plateaus = alert_rules.Plateaus(*alerts._plateau)
+        self._plateaus.best = alerts._best
+        self._raised: dict[str, float] = {}
+        self._moved: tuple[object, float | None] = (None, None)
+
+    def see_own(self, points: Points) -> None:
+        """Here, since the merged value would not tell which rank it came from."""
+        where = f" on rank {self._loop.rank}" if self._loop.world_size > 1 else ""
+        if self._alerts._non_finite:
+            self._raise(alert_rules.non_finite(points), where)
+        self._raise(self._stalls(where))
+
+    def see(self, points: Points, last: bool) -> None:
+        self._raise(self._spikes.find(points))
+        self._raise(self._plateaus.find(points))
+
+    def _stalls(self, where: str) -> list[Finding]:
+        step, now, limit = self._progress.step, clock.now(), self._alerts._stall
+        position = (step, self.evaluated_batches, self.recorder.batches_without_update)
+        last_position, since = self._moved
+        if position != last_position:
+            self._moved = (position, now)
+        elif limit is not None and since is not None and now - since >= limit:
+            self._moved = (position, None)
+            text = f"No batch has ended for {now - since:.0f} s after step {step}{where}"
+            return [Finding("stall", "", step, f"{text}\n\n{_stacks()}")]
+        return []
+
+    def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
+        alerts, now = self._alerts, clock.now()
+        for rule, _, step, text in findings:
+            stops = rule in alerts.stop_on and self._progress.training
+            if stops:
+                self._loop.request_stop()
+            if rule not in self._raised or abs(now - self._raised[rule]) >= alerts._cooldown:
+                self._raised[rule] = now
+                headline, gap, rest = text.partition("\n")
+                text = f"{headline}{where}.{' Training stops.' * stops}{gap}{rest}"
+                warn(f"Alert: {text}")
+                self.recorder.post({f"alerts/{rule}": Alert(text)}, step)
+
+
+def _stacks() -> str:
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    return "\n".join(
+        f"{names.get(ident, ident)}:\n{''.join(traceback.format_stack(frame))}"
+        for ident, frame in reversed(sys._current_frames().items())
+        if ident != threading.get_ident()
+    )
+
+
+def _seconds(argument: str, duration: Any) -> float:
+    try:
+        if isinstance(trigger := Trigger.parse(duration), TimeTrigger):
+            return trigger.seconds
+    except (TypeError, ValueError):
+        pass
+    raise ValueError(f'{argument}={duration!r} is not a duration, such as "10m".')

@@ -1,0 +1,98 @@
+"""A checkpoint folder, and the index of the files in it that `CheckpointSaver` wrote."""
+
+import itertools
+import json
+import math
+import secrets
+import shutil
+from pathlib import Path
+from typing import Any
+
+from ..engine.storage import names_in, replace_file
+
+INDEX_VERSION = 1
+
+
+class CheckpointFiles:
+    """Each entry has its `fit`, its `step`, its `files` and its `score`."""
+
+    def __init__(self, folder: Path, basename: str, fit: str | None, first_step: int) -> None:
+        self._folder, self._basename = folder, basename
+        self._index = folder / f"{basename}.index.json"
+        self._entries: list[dict[str, Any]] = self._read()
+        if fit is None and first_step:  # A host that restores no state has resumed.
+            resumed = (e["fit"] for e in reversed(self._entries) if e["step"] == first_step)
+            fit = next(resumed, None)
+        self.fit = fit or secrets.token_hex(4)
+
+    @property
+    def own(self) -> list[dict[str, Any]]:
+        return [entry for entry in self._entries if entry["fit"] == self.fit]
+
+    def adopt(self, draft: Path, name: str, step: int) -> list[Path]:
+        """Moves a finished checkpoint out of its draft folder. The host's own file comes first."""
+        endings = sorted((n.removeprefix(name) for n in names_in(draft)), key=_is_callback_state)
+        replaced = [entry for entry in self.own if entry["step"] == step]
+        own = {file for entry in replaced for file in entry["files"]}
+        stems = (f"{name}-v{n}" if n else name for n in itertools.count())
+        stem = next(
+            stem
+            for stem in stems
+            if all(
+                stem + end in own or not (self._folder / (stem + end)).exists() for end in endings
+            )
+        )
+        files = [stem + ending for ending in endings]
+        for ending in reversed(endings):
+            target = self._folder / (stem + ending)
+            if target.is_dir():
+                target.rename(draft / f"replaced{ending}")
+            (draft / (name + ending)).replace(target)
+        self._entries = [entry for entry in self._entries if entry not in replaced]
+        self._entries.append({"fit": self.fit, "step": step, "files": files, "score": None})
+        self._write()
+        return [self._folder / file for file in files]
+
+    def prune(self, scores: dict[int, float], keep_last: int | None, sign: int | None) -> None:
+        """`sign` is 1 where the lowest score is best, -1 for the highest, and None for no best."""
+        own = self.own
+        for entry in own:
+            if math.isfinite(scores.get(entry["step"], math.nan)):
+                entry["score"] = scores[entry["step"]]
+        kept = own if keep_last is None else own[-keep_last:]
+        if sign is not None and (scored := [e for e in own if e["score"] is not None]):
+            kept = [*kept, min(scored, key=lambda entry: entry["score"] * sign)]
+        for entry in (entry for entry in own if entry not in kept):
+            for file in entry["files"]:
+                path = self._folder / Path(file).name
+                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            self._entries.remove(entry)
+        self._write()
+
+    def best(self, sign: int) -> Path | None:
+        scored = [entry for entry in self.own if entry["score"] is not None]
+        best = min(scored, key=lambda entry: entry["score"] * sign, default=None)
+        return None if best is None else self._folder / best["files"][0]
+
+    def _read(self) -> list[dict[str, Any]]:
+        if not self._index.exists():
+            return []
+        try:
+            index = json.loads(self._index.read_bytes())
+            if index["version"] == INDEX_VERSION:
+                names = ("fit", "step", "files", "score")
+                return [{name: entry[name] for name in names} for entry in index["checkpoints"]]
+        except (ValueError, KeyError, TypeError):
+            pass
+        raise ValueError(
+            f"{self._index} is damaged, or from a newer release. Move it away, or upgrade "
+            "fit-callbacks. The checkpoints themselves are not affected."
+        )
+
+    def _write(self) -> None:
+        index = {"version": INDEX_VERSION, "checkpoints": self._entries}
+        replace_file(self._index, json.dumps(index, indent=1).encode())
+
+
+def _is_callback_state(ending: str) -> tuple[bool, bool]:
+    return "fit_callbacks" in ending, ending == ".pdopt"

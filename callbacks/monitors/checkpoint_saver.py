@@ -1,0 +1,226 @@
+"""`CheckpointSaver`."""
+
+import os
+import shutil
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from ..core.callback import Logs
+from ..core.members import saved_state
+from ..core.timeline import SAVING
+from ..destinations.destination import checked_folder
+from ..engine.points import KEYS, PerKey, Points, select
+from ..engine.watcher import Watcher
+from ..rules.keys import Scope, curve_key, is_evaluation_key
+from ..rules.problems import describe
+from ..values.notices import Upload
+from .checkpoint_files import CheckpointFiles
+from .monitor import Monitor, checked_steps
+from .timer import timer_of
+
+_LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
+
+
+class CheckpointSaver(Monitor):
+    """Saves `<checkpoint_basename>-<step>` at the start, on its timer and at the end.
+
+    A checkpoint has the host's own format, and appears only once it is whole. For a hand-written
+    loop it is a dict for `torch.load`, with `model`, `optimizers`, `callbacks` and all of `extra`.
+    No file but this fit's own is ever replaced or removed.
+
+    Args:
+        checkpoint_dir: The folder.
+        save_secs, save_steps: The distance between saves. Set exactly one.
+        checkpoint_basename: The start of each name.
+        listeners: Objects with any of `begin()`, `before_save(step)`, `after_save(step)` and
+            `end(step)`. A true result of `after_save` stops training.
+        keep_last: How many of the newest to keep. By default all, or one beside `keep_best`.
+        keep_best: A key. The checkpoint with its best finite value, logged at that checkpoint's
+            own step, is kept too. For an evaluation's key, each evaluation is followed by a save.
+        best: `"min"` or `"max"`.
+        upload: Whether each checkpoint also goes to W&B, and to MLflow, as an artifact.
+        extra: For a hand-written loop: further objects with a `state_dict`, by name.
+
+    Attributes:
+        last_path, best_path: This fit's newest and best checkpoint, on rank 0.
+    """
+
+    _only_logs = False
+
+    def __init__(
+        self,
+        checkpoint_dir: str | os.PathLike[str],
+        save_secs: float | None = None,
+        save_steps: int | None = None,
+        checkpoint_basename: str = "model.ckpt",
+        listeners: Iterable[Any] | None = None,
+        *,
+        keep_last: int | None = None,
+        keep_best: str | None = None,
+        best: str = "min",
+        upload: bool = False,
+        extra: Mapping[str, Any] | None = None,
+    ) -> None:
+        self._folder = Path(checked_folder("checkpoint_dir", checkpoint_dir))
+        self._timer = timer_of(save_secs=save_secs, save_steps=save_steps)
+        self._goes_by_time = save_secs is not None
+        if not checkpoint_basename or Path(checkpoint_basename).name != checkpoint_basename:
+            raise ValueError(f"checkpoint_basename={checkpoint_basename!r} is not a plain name.")
+        self._basename = checkpoint_basename
+        self._listeners = list(listeners or ())
+        for listener in self._listeners:
+            if not any(hasattr(listener, method) for method in _LISTENER_METHODS):
+                raise TypeError(f"{listener!r} has none of {', '.join(_LISTENER_METHODS)}.")
+        if best not in ("min", "max"):
+            raise ValueError(f'best={best!r} is not "min" or "max".')
+        self._key = None if keep_best is None else curve_key(keep_best, Scope())
+        self._sign = None if keep_best is None else 1 if best == "min" else -1
+        self._keep_last = (
+            keep_best and 1 if keep_last is None else checked_steps("keep_last", keep_last)
+        )
+        self._upload = upload
+        self._extra = dict(extra or {})
+        for name, part in self._extra.items():
+            if name in ("model", "optimizers", "callbacks") or not hasattr(part, "state_dict"):
+                raise ValueError(f"extra[{name!r}] needs a name of its own, and a state_dict().")
+        self._files: CheckpointFiles | None = None
+        self._fit: str | None = None
+        self._saved: int | None = None
+        self._scores: dict[int, float] = {}
+        self.last_path: Path | None = None
+        self.best_path: Path | None = None
+
+    def _watcher(self, training: bool) -> Watcher | None:
+        self._scores = {}
+        return _Scores(self._key, self._scores) if training and self._key else None
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        driver = self._running
+        step, host = driver.progress.step, driver.host
+        if driver.loop.model is None:
+            raise ValueError("CheckpointSaver has no model to save. Pass model= to CallbackList.")
+        if self._extra and host is not None and host.always_ends:
+            self._warn(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
+        self._topic = f"checkpoint {driver.members.index(self)}"
+        driver.actions[self._topic] = self._save
+        self._saved = self.last_path = self.best_path = None
+        if driver.loop.rank == 0:
+            fit = self._fit if step else None
+            self._files = CheckpointFiles(self._folder, self._basename, fit, step)
+            self._fit = self._files.fit
+        self._tell("begin")
+        driver.ask_for(self._topic, every_rank_asks=True)
+
+    def on_update(self) -> None:
+        loop = self.loop
+        # Clocks differ, so rank 0's decides, and the others agree.
+        if not (self._goes_by_time and loop.rank) and self._timer.should_trigger_for_step(
+            loop.step
+        ):
+            self._running.ask_for(self._topic, every_rank_asks=not self._goes_by_time)
+
+    def on_eval_end(self, logs: Logs | None = None) -> None:
+        if self._key and is_evaluation_key(self._key) and self._running.progress.training:
+            self._running.ask_for(self._topic, every_rank_asks=True)
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._save()
+        self._prune()
+        if self._key and self.best_path is None and self._files is not None:
+            self._warn(f"found no finite {self._key!r} at any checkpoint's step. Check the key.")
+        self._tell("end", self.loop.step)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"version": 1, "fit": self._fit}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._fit = state_dict["fit"]
+
+    def _save(self) -> None:
+        driver, step = self._running, self.loop.step
+        if self._saved == step:
+            return
+        if self._saved is None or self._timer.should_trigger_for_step(step) or self._goes_by_time:
+            self._timer.update_last_triggered_step(step)
+        self._saved = step
+        self._tell("before_save", step)
+        earlier = driver.timeline.switch(SAVING)
+        try:
+            self._write(step)
+        except (OSError, RuntimeError) as error:
+            if driver.loop.world_size > 1:  # The other ranks may be waiting for this one.
+                raise
+            self._warn(f"could not save step {step} ({describe(error)}). It tries again next time.")
+            return
+        finally:
+            driver.timeline.switch(earlier)
+        if any(self._tell("after_save", step)):
+            self.loop.request_stop()
+
+    def _write(self, step: int) -> None:
+        host, name = self._running.host, f"{self._basename}-{step}"
+        draft = self._folder / f".draft-{self._basename}"
+        if self._files is not None:
+            draft.mkdir(parents=True, exist_ok=True)
+        try:
+            if host is None or not host.save_checkpoint(draft / name):
+                self._write_plain(draft / name)
+            if self._files is None:
+                return
+            paths = self._files.adopt(draft, name, step)
+        finally:
+            if self._files is not None:
+                shutil.rmtree(draft, ignore_errors=True)
+        self.last_path = paths[0]
+        self._prune()
+        if self._upload and self._running.writes:
+            self._post({self._basename: Upload(paths)}, step)
+
+    def _write_plain(self, path: Path) -> None:
+        import torch
+
+        driver, loop = self._running, self.loop
+        model = getattr(loop.model, "_orig_mod", loop.model)
+        if isinstance(model, torch.nn.parallel.DistributedDataParallel):
+            model = model.module
+        if any(hasattr(parameter, "placements") for parameter in model.parameters()):
+            from torch.distributed.checkpoint import state_dict as sharded
+
+            whole = sharded.StateDictOptions(full_state_dict=True, cpu_offload=True)
+            weights = sharded.get_model_state_dict(model, options=whole)
+            states = [
+                sharded.get_optimizer_state_dict(model, optimizer, options=whole)
+                for optimizer in loop.optimizers
+            ]
+        else:
+            weights, states = model.state_dict(), [o.state_dict() for o in loop.optimizers]
+        checkpoint = {name: part.state_dict() for name, part in self._extra.items()}
+        checkpoint["callbacks"] = saved_state(driver.members, loop.step, loop.epoch)
+        if loop.rank == 0:
+            torch.save({"model": weights, "optimizers": states, **checkpoint}, path)
+
+    def _prune(self) -> None:
+        if self._files is None:
+            return
+        if self._key and (session := self._running.session) is not None:
+            session.settle()
+        scores = dict(self._scores)
+        self._files.prune(scores, self._keep_last, self._sign)
+        self.best_path = self._files.best(self._sign) if self._sign else None
+        for step in scores:
+            if step < self.loop.step:
+                del self._scores[step]
+
+    def _tell(self, method: str, *args: int) -> list[Any]:
+        return [getattr(one, method)(*args) for one in self._listeners if hasattr(one, method)]
+
+
+class _Scores(Watcher):
+    def __init__(self, key: str, scores: dict[int, float]) -> None:
+        self._is_key = PerKey(lambda index: KEYS.names[index] == key, bool)
+        self._scores = scores
+
+    def see(self, points: Points, last: bool) -> None:
+        found = select(points, self._is_key[points["key"]])
+        self._scores.update(zip(found["step"].tolist(), found["value"].tolist(), strict=True))

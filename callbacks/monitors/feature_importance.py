@@ -1,0 +1,78 @@
+"""`FeatureImportance`."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..engine.scalars import is_on_device, is_tensor
+from .monitor import Monitor, checked_function, checked_steps
+
+
+class FeatureImportance(Monitor):
+    """Logs how much a model uses each feature. In TensorBoard each is a run, so they share a chart.
+
+    | Key | Meaning |
+    |---|---|
+    | `feature_importance/usage_counts/<name>` | As given |
+    | `feature_importance/usage_fraction/<name>` | Over the sum for all features; 0 if that is 0 |
+    | `feature_importance/gains/<name>` | As given |
+    | `feature_importance/gains_fraction/<name>` | Over the sum for all features; 0 if that is 0 |
+
+    Args:
+        importance_fn: Returns the features' names, their usage counts and their gains.
+        every_n_steps: It is called at each step that is a multiple of this.
+    """
+
+    def __init__(
+        self, importance_fn: Callable[[], tuple[Sequence[str], Any, Any]], every_n_steps: int = 100
+    ) -> None:
+        self._importance_fn = checked_function("importance_fn", importance_fn)
+        self._every = checked_steps("every_n_steps", every_n_steps)
+
+    def on_update(self) -> None:
+        if self.loop.step % self._every:
+            return
+        names, counts, gains = self._importance_fn()
+        if not len(names) == len(counts) == len(gains):
+            raise ValueError(
+                f"importance_fn gave {len(names)} names, {len(counts)} usage counts and "
+                f"{len(gains)} gains. Give one of each for every feature."
+            )
+        if len(set(names)) < len(names):
+            raise ValueError("importance_fn gave a name twice. Give each feature its own.")
+        counts, gains = _vector(counts), _vector(gains)
+        charts = {
+            "usage_counts": counts,
+            "usage_fraction": _fractions(counts),
+            "gains": gains,
+            "gains_fraction": _fractions(gains),
+        }
+        self.loop.log(
+            {
+                f"feature_importance/{chart}/{name}": value
+                for chart, values in charts.items()
+                for name, value in zip(names, values, strict=True)
+            },
+            reduce="last",
+        )
+
+
+def _vector(values: Any) -> Any:
+    if not is_on_device(values) and len(values) and is_tensor(values[0]):
+        import torch
+
+        values = torch.stack(list(values))
+    return (
+        values.detach()
+        if is_tensor(values)
+        else values
+        if is_on_device(values)
+        else np.asarray(values)
+    )
+
+
+def _fractions(values: Any) -> Any:
+    total = (values := values * 1.0).sum()
+    is_zero = (total == 0) * 1.0 if is_tensor(total) else (total == 0).astype(total.dtype)
+    return values * (1 - is_zero) / (total + is_zero)

@@ -1,0 +1,122 @@
+"""`GradientMonitor`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..core.callback import Logs
+from ..engine.sources import MONITOR
+from ..engine.watcher import Watcher
+from .monitor import Monitor, checked_steps
+from .parameters import Roots, local_part, log_roots, shares_of, squares_of, torch_parameters
+
+_ELEMENTS_AT_ONCE = 2**24
+
+
+class GradientMonitor(Monitor):
+    """Logs the true gradients of an update: accumulated, unscaled and not yet clipped.
+
+    | Key | Meaning |
+    |---|---|
+    | `grad/norm` | The L2 norm of all gradients |
+    | `grad_norm/<layer>` | That of one module's own parameters |
+    | `grad/non_finite` | How many of their values are NaN or inf |
+    | `grad/update_ratio` | The norm of the weights' change, over the norm of the weights |
+
+    Args:
+        every: It measures each update whose step is a multiple of this.
+        per_layer: Whether to log each layer's norm.
+        update_ratio: Whether to log the ratio, which holds a copy of the weights over an update.
+    """
+
+    _of_the_fit = ("_before", "_layers")
+
+    def __init__(self, every: int = 10, *, per_layer: bool = True, update_ratio: bool = True):
+        self._every = checked_steps("every", every)
+        self._per_layer, self._update_ratio = per_layer, update_ratio
+        self._before: tuple[list[Any], list[Any], list[float] | None] | None = None
+        self._layers: tuple[list[str], list[str], Any] | None = None
+        self._measured: int | None = None
+
+    def _watcher(self, training: bool) -> Watcher | None:
+        is_needed = training and self.loop.world_size > 1
+        return Roots(("grad/", "grad_norm/")) if is_needed else None
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._before = self._layers = self._measured = None
+        if self.loop.model is None:
+            self._warn("has no model to look at. Pass model= to CallbackList.")
+
+    def on_gradients(self) -> None:
+        loop = self.loop
+        if (loop.step + 1) % self._every:
+            return
+        import torch
+
+        self._measured = loop.step + 1
+        named = {n: p for n, p in torch_parameters(loop.model).items() if p.grad is not None}
+        if not named:
+            return
+        given = [parameter.grad for parameter in named.values()]
+        shares = shares_of(given, loop.model, loop.world_size)
+        grads = list(map(local_part, given))
+        squares = squares_of(grads, shares)
+        names, sums = ["grad/norm"], squares.sum()[None]
+        if self._per_layer:
+            layers, indices = self._layers_of(list(named), squares.device)
+            by_layer = squares.new_zeros(len(layers)).index_add_(0, indices, squares)
+            names, sums = [*names, *layers], torch.cat([sums, by_layer])
+        log_roots(self._running, names, sums, shares is not None)
+        count = {"grad/non_finite": _non_finite(grads, shares)}
+        self._running.log(count, "max" if shares is None else "sum", None, MONITOR)
+        if self._update_ratio and self._before is None:
+            parameters = list(named.values())
+            copies = torch._foreach_mul(list(map(local_part, parameters)), 1)
+            self._before = (parameters, list(copies), shares)
+
+    def on_update(self) -> None:
+        loop, before, self._before = self.loop, self._before, None
+        if before is not None:
+            import torch
+
+            parameters, copies, shares = before
+            weights = squares_of(copies, shares).sum()[None]
+            torch._foreach_sub_(copies, list(map(local_part, parameters)))
+            change = squares_of(copies, shares).sum()[None]
+            log_roots(self._running, ["grad/update_ratio"], change, shares is not None, weights)
+        elif self._measured is None and loop.step % self._every == 0:
+            self._measured = loop.step
+            if not (loop._host and loop._host.lacks):  # The driver has said why.
+                self._warn("sees no gradients. Call hooks.on_gradients() before each update.")
+
+    def _layers_of(self, names: list[str], device: Any) -> tuple[list[str], Any]:
+        if self._layers is None or self._layers[0] != names:
+            import torch
+
+            layers: dict[str, int] = {}
+            keys = (f"grad_norm/{name.rpartition('.')[0] or name}" for name in names)
+            indices = torch.tensor([layers.setdefault(key, len(layers)) for key in keys])
+            indices = indices.pin_memory() if device.type == "cuda" else indices
+            self._layers = (names, list(layers), indices.to(device, non_blocking=True))
+        return self._layers[1], self._layers[2]
+
+
+def _non_finite(grads: Sequence[Any], shares: Sequence[float] | None) -> Any:
+    """Joins small tensors, so that the number of operations goes by their size."""
+    import torch
+
+    buckets: dict[Any, list[list[Any]]] = {}
+    sizes: dict[Any, int] = {}
+    for grad, share in zip(grads, shares or [1] * len(grads), strict=True):
+        kind = (grad.device, grad.dtype, share)
+        sizes[kind] = sizes.get(kind, _ELEMENTS_AT_ONCE) + grad.numel()
+        if sizes[kind] > _ELEMENTS_AT_ONCE or kind not in buckets:
+            buckets.setdefault(kind, []).append([])
+            sizes[kind] = grad.numel()
+        buckets[kind][-1].append(grad)
+    counts = []
+    for (_, _, share), parts in buckets.items():
+        for part in parts:
+            # Zero times a value is zero, unless the value is NaN or inf.
+            count = torch.count_nonzero(torch._utils._flatten_dense_tensors(part) * 0)
+            counts.append((count if share == 1 else count * share).to(grads[0].device))
+    return sum(counts[1:], counts[0])

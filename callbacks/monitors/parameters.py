@@ -1,0 +1,119 @@
+"""A model's trainable parameters, and sums of squares that are right when they are sharded."""
+
+import math
+import re
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..core.driver import Driver
+from ..engine.points import KEYS, PerKey, Points, join, select
+from ..engine.scalars import is_tensor
+from ..engine.sources import MONITOR
+from ..engine.watcher import PRIVATE, Watcher, of_key, renamed
+
+_WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
+_SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
+_IS_SQUARES = PerKey(lambda key: KEYS.names[key].startswith(_SQUARES), bool)
+
+
+def named_parameters(model: Any) -> dict[str, Any]:
+    """Of a torch, Keras or Paddle model."""
+    if hasattr(model, "trainable_weights"):
+        return {weight.path: weight.value for weight in model.trainable_weights}
+    found = model.named_parameters() if hasattr(model, "named_parameters") else ()
+    return {
+        _WRAPPERS.sub("", name): parameter
+        for name, parameter in found
+        if getattr(parameter, "requires_grad", None) or getattr(parameter, "trainable", False)
+        if type(parameter).__name__ != "UninitializedParameter"
+    }
+
+
+def torch_parameters(model: Any) -> dict[str, Any]:
+    return {name: p for name, p in named_parameters(model).items() if is_tensor(p)}
+
+
+def flat_shard_count(model: Any) -> int:
+    """Over how many ranks the first FSDP has spread the model's plain tensors."""
+    fsdp = getattr(sys.modules.get("torch.distributed.fsdp"), "FullyShardedDataParallel", ())
+    for module in model.modules() if fsdp and hasattr(model, "modules") else ():
+        if isinstance(module, fsdp):
+            return 1 if module.sharding_strategy.name == "NO_SHARD" else int(module.world_size)
+    return 1
+
+
+def local_part(tensor: Any) -> Any:
+    tensor = tensor.detach()
+    tensor = tensor.to_local() if hasattr(tensor, "placements") else tensor
+    return tensor.coalesce().values() if tensor.is_sparse else tensor
+
+
+def shares_of(tensors: Sequence[Any], model: Any, world_size: int) -> list[float] | None:
+    """What each tensor's sum counts for in a sum over all ranks. None if none is sharded."""
+    flat = flat_shard_count(model)
+    shards = [
+        math.prod(t.device_mesh.size(d) for d, p in enumerate(t.placements) if not p.is_replicate())
+        if hasattr(t, "placements")
+        else flat
+        for t in tensors
+    ]
+    return [count / world_size for count in shards] if max(shards) > 1 else None
+
+
+def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
+    """Each tensor's sum of squares, as one vector. It takes a few fused operations."""
+    import torch
+
+    device = tensors[0].device
+    exact = torch.float32 if device.type == "mps" else torch.float64
+    alike: dict[Any, list[int]] = {}
+    for index, tensor in enumerate(tensors):
+        alike.setdefault((tensor.device, tensor.dtype), []).append(index)
+    norms: list[Any] = [None] * len(tensors)
+    for (_, dtype), indices in alike.items():
+        # A norm in 16 bits would round, or overflow.
+        options = {"dtype": torch.float32} if dtype.itemsize < 4 else {}
+        found = torch._foreach_norm([tensors[index] for index in indices], 2, **options)
+        for index, norm in zip(indices, found, strict=True):
+            norms[index] = norm if len(alike) == 1 else norm.to(device, exact, non_blocking=True)
+    if shares is not None:
+        norms = torch._foreach_mul(norms, [share**0.5 for share in shares])  # type: ignore[assignment]
+    return torch.stack(norms).to(exact).square()
+
+
+def log_roots(
+    driver: Driver, names: Sequence[str], squares: Any, is_sharded: bool, over: Any = None
+) -> None:
+    """Logs the root of each of `squares`, or of `squares / over`. Shards are summed first."""
+    if not is_sharded:
+        roots = (squares if over is None else squares / over).sqrt()
+        driver.log(dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0, MONITOR)
+        return
+    for prefix, sums in ((_SQUARES, squares), (_OVER, over)):
+        if sums is not None:
+            values: Mapping[str, Any] = {prefix + n: s for n, s in zip(names, sums, strict=True)}
+            driver.log(values, "sum", None, MONITOR)
+
+
+class Roots(Watcher):
+    """Takes the roots for `log_roots` on rank 0, once the ranks' sums are merged."""
+
+    def __init__(self, prefixes: tuple[str, ...]) -> None:
+        self._prefixes = prefixes
+
+    def see(self, points: Points, last: bool) -> Points | None:
+        squares, added = select(points, _IS_SQUARES[points["key"]]), []
+        for key in np.unique(squares["key"]):
+            name = KEYS.names[key].removeprefix(_SQUARES)
+            if name.startswith(self._prefixes):
+                part, over = (
+                    select(squares, squares["key"] == key),
+                    of_key(points, _OVER + name, "sum"),
+                )
+                with np.errstate(all="ignore"):
+                    roots = np.sqrt(part["value"] / (over["value"] if len(over) else 1))
+                added.append(renamed(part, name, "mean", roots))
+        return join(*added)

@@ -1,0 +1,184 @@
+"""`RunInfo`."""
+
+import contextlib
+import importlib.metadata
+import json
+import math
+import os
+import platform
+import re
+import shlex
+import subprocess
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any
+
+from ..core.callback import Logs
+from ..direct.structure import leaves
+from ..rules.problems import describe
+from ..values.notices import RunFile
+from ..values.table import Table
+from .monitor import Monitor
+
+_PACKAGES = (
+    *("fit-callbacks", "torch", "numpy", "lightning", "pytorch-lightning", "keras", "jax"),
+    *("paddlepaddle", "transformers", "accelerate", "wandb", "tensorboard"),
+)
+_SECRET_NAME = re.compile(
+    r"(?i)(token|secret|passw(or)?d|passphrase|pwd|credentials?|auth|key)(?![a-z])"
+)
+# A URL's login or query, and keys that are known by their form.
+_SECRET_VALUE = re.compile(
+    r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S*|\b(hf_|sk-|ghp_|AKIA|wandb_v1_)[\w-]{12,}|\b[0-9a-f]{40}\b"
+)
+_HIDDEN = "***"
+_COLUMNS = ["name", "shape", "dtype", "count"]
+
+
+class RunInfo(Monitor):
+    """Records what ran, and on what. It reads no environment variable, and hides secret arguments.
+
+    | Key | Meaning |
+    |---|---|
+    | `run_info/facts` | A table: the command, git's commit and state, versions and hardware |
+    | `run_info/parameters` | A table of names, shapes, dtypes and counts |
+    | `run_info/batch` | The same for the first batch, or else for the model's first inputs |
+
+    The facts are also the run's file `run_info.json`.
+    """
+
+    _of_the_fit = ("_thread", "_handle")
+
+    def __init__(self) -> None:
+        self._thread: threading.Thread | None = None
+        self._handle: Any = None
+        self._lacks_batch = self._lacks_parameters = False
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        loop = self.loop
+        self._lacks_batch = self._lacks_parameters = loop.rank == 0
+        if loop.rank == 0:
+            self._thread = threading.Thread(target=self._post_facts, args=(loop.step,), daemon=True)
+            self._thread.start()
+            is_compiled = hasattr(loop.model, "_orig_mod")  # A hook would be compiled into it.
+            is_users_loop = loop._host is None or not loop._host.always_ends
+            if is_users_loop and not is_compiled and hasattr(loop.model, "_forward_pre_hooks"):
+                self._handle = loop.model.register_forward_pre_hook(_InputsHook(self))
+
+    def on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
+        self._look_at_batch()
+
+    def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
+        if self._lacks_parameters:  # Only now, since a layer may be built by its first batch.
+            self._look_at_batch()
+            self._lacks_parameters = self._lacks_batch = False
+            self._remove_hook()
+            model = self.loop.model
+            if hasattr(model, "weights") and hasattr(model, "trainable_weights"):
+                model = {weight.path: weight.value for weight in model.weights}
+            if model is not None:
+                self._post_table("run_info/parameters", model, with_total=True)
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        self._remove_hook()
+        if self._thread is not None:
+            self._thread.join(10)
+            self._thread = None
+
+    def on_failure(self, error: BaseException) -> None:
+        self.on_train_end()
+
+    def _look_at_batch(self, inputs: Any = None) -> None:
+        if self._lacks_batch:
+            host = self.loop._host
+            batch = inputs if host is None or inputs is not None else host.current_batch()
+            if batch is not None:
+                self._lacks_batch = False
+                self._post_table("run_info/batch", batch, with_total=False)
+
+    def _remove_hook(self) -> None:
+        if self._handle is not None:
+            self._handle.remove()
+            self._handle = None
+
+    def _post_table(self, key: str, tree: Any, with_total: bool) -> None:
+        rows: list[list[Any]] = [[*leaf, leaf.size] for leaf in leaves(tree)]
+        if with_total:
+            rows.append(["total", None, None, sum(row[3] or 0 for row in rows)])
+        self._post({key: Table(rows, _COLUMNS)})
+
+    def _post_facts(self, step: int) -> None:
+        try:
+            facts = {"command": shlex.join(without_secrets(sys.argv)), **_git(), **_machine()}
+        except Exception as error:
+            self._warn(f"could not gather its facts ({describe(error)}).")
+            return
+        table = Table([[name, str(fact)] for name, fact in facts.items()], ["name", "value"])
+        file = RunFile(json.dumps(facts, indent=1) + "\n")
+        self._post({"run_info/facts": table, "run_info.json": file}, step)
+
+
+class _InputsHook:
+    """A class, so that a model that holds it can still be copied."""
+
+    def __init__(self, monitor: RunInfo | None = None) -> None:
+        self._monitor = monitor
+
+    def __call__(self, module: Any, inputs: Any) -> None:
+        if self._monitor is not None and inputs:
+            self._monitor._look_at_batch(inputs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _InputsHook, ()
+
+
+def without_secrets(arguments: Sequence[str]) -> list[str]:
+    shown, hides_next = [], False
+    for argument in arguments:
+        name, equals, _ = argument.partition("=")
+        is_secret = bool(_SECRET_NAME.search(name)) and "://" not in name
+        if hides_next and not argument.startswith("--"):
+            shown.append(_HIDDEN)
+        elif (is_secret and equals) or (argument[:1] in "{[" and _SECRET_NAME.search(argument)):
+            shown.append(f"{name}={_HIDDEN}" if name[:1] not in "{[" else _HIDDEN)
+        else:
+            shown.append(_SECRET_VALUE.sub(_HIDDEN, argument))
+        hides_next = is_secret and not equals and argument.startswith("-")
+    return shown
+
+
+def _git() -> dict[str, Any]:
+    """Of the script's own checkout, or else of the working directory's."""
+    script = getattr(sys.modules["__main__"], "__file__", None) or ""
+    is_installed = "site-packages" in script
+    folder = None if is_installed or not script else os.path.dirname(os.path.abspath(script))
+
+    def git(*arguments: str) -> str:
+        command = ["git", "--no-optional-locks", *arguments]
+        done = subprocess.run(command, cwd=folder, capture_output=True, timeout=5, check=True)
+        return done.stdout.decode(errors="replace").strip()
+
+    try:
+        commit = git("rev-parse", "HEAD")
+        return {"git/commit": commit, "git/clean": not git("status", "--porcelain", "-uno")}
+    except (OSError, subprocess.SubprocessError):
+        return {"git/commit": None}
+
+
+def _machine() -> dict[str, Any]:
+    import psutil
+
+    facts: dict[str, Any] = {"versions/python": platform.python_version()}
+    for package in _PACKAGES:
+        with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+            facts[f"versions/{package}"] = importlib.metadata.version(package)
+    facts["hardware/system"] = f"{platform.system()} {platform.release()} {platform.machine()}"
+    facts["hardware/cores"] = os.cpu_count()
+    facts["hardware/memory_gib"] = math.ceil(psutil.virtual_memory().total / 2**30)
+    torch = sys.modules.get("torch")
+    if torch is not None and torch.cuda.is_initialized():
+        facts["versions/cuda"] = torch.version.cuda
+        for device in range(torch.cuda.device_count()):
+            facts[f"hardware/gpu{device}"] = torch.cuda.get_device_name(device)
+    return facts

@@ -1,0 +1,129 @@
+"""`StepCounter`."""
+
+from collections.abc import Callable
+from typing import Any
+
+from ..core.callback import Logs
+from ..engine.sources import MONITOR
+from ..engine.watcher import Watcher
+from ..rules.keys import BATCH_SIZE
+from . import throughput
+from .monitor import Monitor, checked_amount
+from .parameters import torch_parameters
+from .stopwatch import Stopwatch
+from .timer import trigger_of
+
+_DEFAULT_STEPS: Any = type("_Default", (int,), {})(100)
+
+
+class StepCounter(Monitor):
+    """Logs the whole job's speed. Evaluations and checkpoints are left out of the time.
+
+    | Key | Meaning |
+    |---|---|
+    | `global_step/sec` | Updates a second |
+    | `throughput/samples_per_sec`, `throughput/tokens_per_sec` | Over all ranks |
+    | `throughput/total_samples`, `throughput/total_tokens` | So far; at every step |
+    | `throughput/seconds_left` | At this speed, where the fit's length is known |
+    | `throughput/mfu` | The share of the devices' peak FLOP/s that the model uses |
+    | `ranks/slowest`, `ranks/slowest_step_time` | The rank whose own work on a step took longest |
+
+    Samples are the logs' `batch_size`. Tokens are the logs' `tokens`, or what you give to
+    `callbacks.log({"tokens": n}, reduce="sum")`.
+
+    Args:
+        every_n_steps, every_n_secs: How often the rates are logged. Set at most one.
+        tokens_per_sample: For batches that do not count their tokens.
+        flops_per_sample, flops_per_token: Of the forward and the backward pass together.
+        peak_flops: One device's FLOP/s, at the precision in use.
+    """
+
+    _of_the_fit = ("_stopwatch", "_handle")
+
+    def __init__(
+        self,
+        every_n_steps: int | None = _DEFAULT_STEPS,
+        every_n_secs: float | None = None,
+        *,
+        tokens_per_sample: int | None = None,
+        flops_per_sample: float | None = None,
+        flops_per_token: float | None = None,
+        peak_flops: float | None = None,
+    ) -> None:
+        if every_n_steps is _DEFAULT_STEPS:
+            every_n_steps = int(every_n_steps) if every_n_secs is None else None
+        self._every = {"every_n_secs": every_n_secs, "every_n_steps": every_n_steps}
+        trigger_of(**self._every)
+        self._sizes = throughput.Sizes(
+            tokens_per_sample, flops_per_sample, flops_per_token, peak_flops
+        )
+        for name, value in self._sizes._asdict().items():
+            if value is not None:
+                checked_amount(name, value)
+        if (flops_per_sample is not None) + (flops_per_token is not None) != (
+            peak_flops is not None
+        ):
+            raise ValueError(
+                "For FLOP utilisation, set peak_flops and exactly one of flops_per_sample and "
+                "flops_per_token."
+            )
+        self._totals: dict[str, float] = {}
+        self._stopwatch: Stopwatch | None = None
+        self._handle: Any = None
+
+    def _watcher(self, training: bool) -> Watcher | None:
+        if not training:
+            return None
+        driver = self._running
+        self._totals = dict(self._totals) if driver.progress.step else {}
+        trigger, world_size = trigger_of(**self._every), driver.loop.world_size
+        return throughput.Rates(trigger, self._sizes, self._totals, driver.progress, world_size)
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        driver = self._running
+        first = next(iter(torch_parameters(driver.loop.model).values()), None)
+        device = first.device if first is not None and first.is_cuda else None
+        self._stopwatch = stopwatch = Stopwatch(device)
+        driver.start_timeline().on_pause.append(stopwatch.set_paused)
+        if first is not None and driver.loop.world_size > 1:
+            # Every rank's step lasts as long as the slowest one's. The first parameter's gradient
+            # comes last, and just before the wait for the others.
+            self._handle = first.register_post_accumulate_grad_hook(lambda _: stopwatch.split())
+
+    def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
+        logs = logs or {}
+        counts = {throughput.SAMPLES: logs.get(BATCH_SIZE), throughput.TOKENS: logs.get("tokens")}
+        self._running.log({k: v for k, v in counts.items() if v is not None}, "sum", None, MONITOR)
+
+    def on_update(self) -> None:
+        driver = self._running
+        if self._stopwatch is None or driver.recorder is None:
+            return
+        lap, timeline = self._stopwatch.lap(), driver.timeline
+        if timeline.step_is_blurred:
+            timeline.step_is_blurred = False
+        else:
+            names = (throughput.SECONDS, throughput.OWN_TIME)
+            driver.recorder.log_later(names, "max", _with_rank(lap, driver.loop.rank))
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self._handle is not None:
+            self._handle.remove()
+        self._stopwatch = self._handle = None
+
+    def on_failure(self, error: BaseException) -> None:
+        self.on_train_end()
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"version": 1, "totals": dict(self._totals)}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._totals = dict(state_dict["totals"])
+
+
+def _with_rank(lap: Callable[[], tuple[float, float]], rank: int) -> Callable[[], list[float]]:
+    def compute() -> list[float]:
+        whole, own = lap()
+        return [whole, throughput.tagged(own, rank)]
+
+    return compute

@@ -1,0 +1,102 @@
+"""`SystemMonitor`."""
+
+import contextlib
+import threading
+from typing import Any
+
+from ..core.callback import Logs
+from ..rules.problems import describe
+from ..rules.triggers import TimeTrigger, Trigger
+from .monitor import Monitor
+
+_GIB = 2**30
+
+
+class SystemMonitor(Monitor):
+    """Samples rank 0's machine, on a thread of its own. A step gets at most one sample.
+
+    | Key | Meaning |
+    |---|---|
+    | `system/cpu_percent` | Of all cores, since the last sample |
+    | `system/memory_percent` | The machine's memory in use |
+    | `system/process_cpu_percent` | This process's; 100 is one core |
+    | `system/process_memory_gib` | Its resident memory |
+    | `system/gpu<n>/percent` | Each NVIDIA GPU's use, by NVML's numbers |
+    | `system/gpu<n>/memory_gib`, `system/gpu<n>/watts` | Its memory in use, and its power |
+
+    Args:
+        every: A duration, such as `"10s"`.
+    """
+
+    _of_the_fit = ("_ended", "_thread")
+
+    def __init__(self, every: str = "10s") -> None:
+        if not isinstance(trigger := Trigger.parse(every), TimeTrigger):
+            raise TypeError(f'every={every!r} is not a duration. Pass one, such as "10s".')
+        self._seconds = trigger.seconds
+        self._ended: threading.Event | None = None
+        self._thread: threading.Thread | None = None
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        if self.loop.rank == 0:
+            self._ended = threading.Event()
+            self._thread = threading.Thread(
+                target=self._sample, args=(self._ended, self._driver), daemon=True
+            )
+            self._thread.start()
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        if self._ended is not None and self._thread is not None:
+            self._ended.set()
+            self._thread.join(5)
+        self._ended = self._thread = None
+
+    def on_failure(self, error: BaseException) -> None:
+        self.on_train_end()
+
+    def _sample(self, ended: threading.Event, driver: Any) -> None:
+        try:
+            import psutil
+
+            process, gpus, sampled = psutil.Process(), _gpus(), None
+            psutil.cpu_percent(), process.cpu_percent()  # Each gives the use since its last call.
+            is_last = False
+            while not is_last and driver.is_open:
+                is_last = ended.wait(self._seconds)
+                if sampled != (step := driver.progress.step):
+                    sampled = step
+                    values = {
+                        "cpu_percent": psutil.cpu_percent(),
+                        "memory_percent": psutil.virtual_memory().percent,
+                        "process_cpu_percent": process.cpu_percent(),
+                        "process_memory_gib": process.memory_info().rss / _GIB,
+                    }
+                    self._post({"system": values | _gpu_values(gpus)}, step)
+        except Exception as error:
+            self._warn(f"has stopped ({describe(error)}).")
+
+
+def _gpus() -> list[Any]:
+    import pynvml
+
+    try:
+        pynvml.nvmlInit()
+        return list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
+    except pynvml.NVMLError:  # There is no driver.
+        return []
+
+
+def _gpu_values(gpus: list[Any]) -> dict[str, float]:
+    import pynvml
+
+    readers = {
+        "percent": lambda gpu: pynvml.nvmlDeviceGetUtilizationRates(gpu).gpu,
+        "memory_gib": lambda gpu: pynvml.nvmlDeviceGetMemoryInfo(gpu).used / _GIB,
+        "watts": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
+    }
+    values = {}
+    for number, gpu in enumerate(gpus):
+        for name, read in readers.items():
+            with contextlib.suppress(pynvml.NVMLError):  # A part of a GPU lacks some.
+                values[f"gpu{number}/{name}"] = read(gpu)  # type: ignore[no-untyped-call]
+    return values

@@ -1,0 +1,79 @@
+"""`WeightSummary`."""
+
+from typing import Any
+
+from ..core.callback import Logs
+from ..engine.scalars import is_tensor
+from ..engine.watcher import Watcher
+from ..values.histogram import Histogram
+from .monitor import Monitor, checked_steps
+from .parameters import (
+    Roots,
+    flat_shard_count,
+    local_part,
+    log_roots,
+    named_parameters,
+    shares_of,
+    squares_of,
+)
+
+
+class WeightSummary(Monitor):
+    """Logs the trainable parameters after an update.
+
+    | Key | Meaning |
+    |---|---|
+    | `weights/<parameter>` | Its histogram |
+    | `weight_norm/<parameter>` | Its L2 norm |
+    | `weight_norm/all` | The norm of them all |
+
+    Args:
+        every: It logs at each step that is a multiple of this.
+        bins: The histograms' bins. None logs the norms alone. For a histogram, a DTensor is
+            gathered, so every rank needs this callback.
+    """
+
+    def __init__(self, every: int = 500, *, bins: int | None = 64) -> None:
+        self._every = checked_steps("every", every)
+        self._bins = bins
+        if bins is not None:
+            Histogram([], bins)
+
+    def _watcher(self, training: bool) -> Watcher | None:
+        return Roots(("weight_norm/",)) if training and self.loop.world_size > 1 else None
+
+    def on_train_begin(self, logs: Logs | None = None) -> None:
+        if self.loop.model is None:
+            self._warn("has no model to look at. Pass model= to CallbackList.")
+
+    def on_update(self) -> None:
+        if self.loop.step % self._every == 0 and (named := named_parameters(self.loop.model)):
+            self._log_norms(named)
+            if self._bins is not None:
+                self._log_histograms(named, self._bins)
+
+    def _log_norms(self, named: dict[str, Any]) -> None:
+        names, tensors = [f"weight_norm/{name}" for name in (*named, "all")], list(named.values())
+        if not is_tensor(tensors[0]):
+            tensors = [t.detach() if hasattr(t, "detach") else t for t in tensors]
+            sums = [(tensor.astype("float32") ** 2).sum() for tensor in tensors]
+            self.loop.log({n: s**0.5 for n, s in zip(names, [*sums, sum(sums)], strict=True)})
+            return
+        import torch
+
+        shares = shares_of(tensors, self.loop.model, self.loop.world_size)
+        squares = squares_of(list(map(local_part, tensors)), shares)
+        squares = torch.cat([squares, squares.sum()[None]])
+        log_roots(self._running, names, squares, shares is not None)
+
+    def _log_histograms(self, named: dict[str, Any], bins: int) -> None:
+        if flat_shard_count(self.loop.model) > 1:
+            self._warn("logs no histograms under FullyShardedDataParallel. Use fully_shard.")
+            return
+        histograms = {}
+        for name, tensor in named.items():
+            if hasattr(tensor, "placements"):  # One at a time, since all might not fit.
+                self.loop.log({f"weights/{name}": Histogram(tensor.detach().full_tensor(), bins)})
+            else:
+                histograms[f"weights/{name}"] = Histogram(tensor, bins)
+        self.loop.log(histograms)

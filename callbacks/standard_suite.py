@@ -1,0 +1,62 @@
+"""`standard`."""
+
+import os
+from typing import Any
+
+from .core.callback import Callback
+from .destinations.datatable import DatatableCallback
+from .destinations.destination import Options
+from .destinations.stdout import StdoutCallback
+from .destinations.tensorboard import TensorBoardCallback
+from .destinations.wandb import WandbCallback
+from .engine.storage import is_url
+from .monitors.alerts import Alerts
+from .monitors.failure_report import FailureReport
+from .monitors.run_info import RunInfo
+from .monitors.step_counter import StepCounter
+from .monitors.system_monitor import SystemMonitor
+from .monitors.time_budget import TimeBudget
+
+# What would crowd a terminal out. The other destinations have it.
+_NOT_PRINTED = ("system/*", "time/*", "run_info/*", "throughput/total_*", "throughput/seconds_left")
+
+
+def standard(
+    project: str | None = None,
+    dir: str | os.PathLike[str] = "runs",
+    mode: str | None = None,
+    **kwargs: Any,
+) -> list[Callback]:
+    """Returns W&B, TensorBoard, stdout and the datatables, with the cheap monitors.
+
+    The monitors are `StepCounter`, `TimeBudget`, `SystemMonitor`, `Alerts`, `FailureReport` and
+    `RunInfo`.
+
+    Args:
+        project: The W&B project.
+        dir: The folder of all runs, or an fsspec URL. W&B keeps its own `wandb` folder.
+        mode: `"online"`, `"offline"` or `"disabled"`.
+        **kwargs: `name`, and the keywords of every destination, go to each. The rest go to W&B.
+
+    Example:
+        model.fit(train_data, eval_data, callbacks=callbacks.standard("digits"))
+    """
+    shared: Any = {key: kwargs.pop(key) for key in Options.__annotations__ if key in kwargs}
+    shared["mode"], name = mode, kwargs.pop("name", None)
+    wandb = WandbCallback(project, name=name, **shared, **kwargs)
+    excluded = shared.get("exclude") or ()
+    excluded = [excluded] if isinstance(excluded, str) else list(excluded)
+    # A line for each step is more than anyone can read, so stdout keeps its own pace.
+    printed = {**shared, "every": None, "exclude": [*excluded, *_NOT_PRINTED]}
+    return [
+        wandb,
+        TensorBoardCallback(dir, name, **shared),
+        DatatableCallback(dir, name, **shared),
+        StdoutCallback(**printed),
+        StepCounter(),
+        TimeBudget(),
+        SystemMonitor(),
+        Alerts(),
+        FailureReport(dir="runs" if is_url(dir) else dir),
+        RunInfo(),
+    ]
