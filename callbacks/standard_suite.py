@@ -47,7 +47,7 @@ def standard(
     excluded = shared.get("exclude") or ()
     excluded = [excluded] if isinstance(excluded, str) else list(excluded)
     # A line for each step is more than anyone can read, so stdout keeps its own pace.
-    printed = {**shared, "every": None, "exclude": [*excluded, *_NOT_PRINTED]}
+    printed: Any = {**shared, "every": None, "exclude": [*excluded, *_NOT_PRINTED]}
     return [
         wandb,
         TensorBoardCallback(dir, name, **shared),

@@ -40,6 +40,10 @@ class Connection:
             )
             self._guard = Guard(lambda: session.flush(closes_windows=False))
 
+    @property
+    def was_signalled(self) -> bool:
+        return self._guard is not None and self._guard.was_signalled
+
     def close(self, error: BaseException | None, finished: bool) -> None:
         guard, progress = self._guard, self._progress
         try:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..engine import shutdown
+from ..engine.preemption import Preempted
 from ..engine.progress import Progress
 from ..engine.recorder import Recorder
 from ..engine.session import Session
@@ -367,6 +368,8 @@ class Driver:
         self.log_config(running.take_waiting_config())
 
     def _close_at_exit(self, error: BaseException | None) -> None:
+        if error is None and self._connection and self._connection.was_signalled:
+            error = Preempted()
         if error is None and self.progress.training and self.host and self.host.always_ends:
             error = AbandonedFitError(f"the process ended before {self.host.label}'s fit had")
         if error is None:

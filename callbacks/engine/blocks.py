@@ -67,7 +67,7 @@ def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
 
 
 def compacted(parts: Sequence[Part]) -> list[Part]:
-    """Joins small snapshots that are held for long, since each has a few hundred bytes' overhead."""
+    """Joins small snapshots that are held for long: each has hundreds of bytes of overhead."""
     lanes: dict[str, list[Part]] = {}
     kept = []
     for lane, data in parts:

@@ -96,7 +96,7 @@ class Collector:
             ranks.send(batch, points, through, items + self._posted_items(last), last)
             return
         if ranks is not None:
-            points = ranks.merged(batch, points, through)
+            points = ranks.merged(batch, points, through, last)
             if ending is not None:
                 points = join(points, ranks.rest(*ending))
             elif requests:

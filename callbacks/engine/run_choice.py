@@ -13,6 +13,8 @@ def choose_runs(outlets: Sequence[Outlet], progress: Progress, model: Any) -> li
     """Decides for all destinations at once, so that they never disagree."""
     is_named = any(isinstance(outlet.options.continue_run, str) for outlet in outlets)
     earlier = [o.run_to_continue(progress.training, progress.step, model) for o in outlets]
+    if is_named and not progress.training:
+        earlier = _of_the_named_run(outlets, earlier)
     continued = [run for run in earlier if run is not None]
     if not progress.training:
         follows_its_fit = any(o.run is run for o in outlets for run in continued if run.trained)
@@ -38,6 +40,16 @@ def choose_runs(outlets: Sequence[Outlet], progress: Progress, model: Any) -> li
     if like is None or (starts_anew and like.trained):
         like = Run.new()
     return [run or outlet.new_run(like) for outlet, run in zip(outlets, runs, strict=True)]
+
+
+def _of_the_named_run(outlets: Sequence[Outlet], earlier: list[Run | None]) -> list[Run | None]:
+    """A destination that last served another folder's `MetricWriter` starts anew."""
+    pairs = list(zip(outlets, earlier, strict=True))
+    named = {run.id for o, run in pairs if run and isinstance(o.options.continue_run, str)}
+    return [
+        run if run and (run.id in named or run.trained or outlet.channel) else None
+        for outlet, run in pairs
+    ]
 
 
 def _evaluations_so_far(outlet: Outlet, step: int) -> Run | None:

@@ -103,7 +103,7 @@ class Adapter(Host):
         return self._evaluating
 
     def current_batch(self) -> Any:
-        return host_variables("batch").get("batch")
+        return host_variables("batch_idx").get("batch")
 
     def save_checkpoint(self, path: Path) -> bool:
         self._is_saving = True

@@ -35,10 +35,14 @@ class Adapter(ListAdapter):
     label = "transformers"
     starts_evaluation = ("on_prediction_step",)
     ignores = ("on_init_end", "on_optimizer_step", "on_push_begin")
+    # The arguments of the hook under way.
+    _args: Any
+    _state: Any
+    _control: Any
 
     def __init__(self, dispatcher: Any, members: Sequence[Callback], trains: bool) -> None:
         super().__init__(dispatcher, members, trains)
-        self._args = self._state = self._control = self._trainer = None
+        self._trainer: Any = None
         self._index = 0
         self._batches: int | None = None  # Of the evaluation under way.
         self._prefix = "eval"
@@ -139,8 +143,8 @@ class Adapter(ListAdapter):
         variables = host_variables(_EVALUATION)
         self.begin_evaluation(variables)
         logs = {}
-        if is_tensor(losses := variables.get("losses")):
-            logs["loss"] = losses.mean()
+        if is_tensor(variables.get("losses")):
+            logs["loss"] = variables["losses"].mean()
         if size := variables.get("observed_batch_size"):
             logs[BATCH_SIZE] = size
         assert self._batches is not None
@@ -205,7 +209,8 @@ class Adapter(ListAdapter):
 
     def _end_batch(self, updated: bool) -> None:
         driver, variables, logs, recorded = self.driver, host_variables(_STEP), {}, {}
-        if is_tensor(share := variables.get(_STEP)):
+        if is_tensor(variables.get(_STEP)):
+            share = variables[_STEP]
             # The Trainer reports the sum of the shares, which is the plain mean of these.
             count = (
                 len(variables.get("batch_samples", ())) or self._args.gradient_accumulation_steps

@@ -76,9 +76,9 @@ class CheckpointSaver(Monitor):
             raise ValueError(f'best={best!r} is not "min" or "max".')
         self._key = None if keep_best is None else curve_key(keep_best, Scope())
         self._sign = None if keep_best is None else 1 if best == "min" else -1
-        self._keep_last = (
-            keep_best and 1 if keep_last is None else checked_steps("keep_last", keep_last)
-        )
+        if keep_last is None and keep_best is not None:
+            keep_last = 1
+        self._keep_last = None if keep_last is None else checked_steps("keep_last", keep_last)
         self._upload = upload
         self._extra = dict(extra or {})
         for name, part in self._extra.items():

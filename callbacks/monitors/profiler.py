@@ -90,7 +90,7 @@ class Profiler(Monitor):
             return
         import torch
 
-        if torch.autograd._profiler_enabled():
+        if torch._C._autograd._profiler_enabled():
             self._warn("skips its traces while another profiler runs.")
             return
         self._wait_for_the_last_trace()

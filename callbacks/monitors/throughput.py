@@ -62,7 +62,7 @@ class Rates(Watcher):
         for index, (step, seconds) in enumerate(stamps):
             self._busy += seconds
             since = self._since
-            since["seconds"] += seconds  # type: ignore[assignment]
+            since["seconds"] += seconds
             since["steps"] += step - before[step]
             for name in counts:
                 if step in by_step[name]:

@@ -52,6 +52,7 @@ class TimeBudget(Monitor):
             driver.progress.findings.append(f"Time: {parts}. Bottleneck: {_WORDS[ranked[0]]}.")
 
     def _log(self) -> None:
+        self._running.timeline.switch(CALLBACKS)  # Counts the time up to now.
         earlier, self._logged = self._logged, dict(self._running.timeline.seconds)
         shares = _shares({name: self._logged[name] - earlier[name] for name in ACTIVITIES})
         self.loop.log({f"time/{name}": share for name, share in shares.items()}, weight=1)

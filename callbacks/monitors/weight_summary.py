@@ -72,7 +72,8 @@ class WeightSummary(Monitor):
             return
         histograms = {}
         for name, tensor in named.items():
-            if hasattr(tensor, "placements"):  # One at a time, since all might not fit.
+            if is_tensor(tensor) and hasattr(tensor, "placements"):
+                # One at a time, since all might not fit.
                 self.loop.log({f"weights/{name}": Histogram(tensor.detach().full_tensor(), bins)})
             else:
                 histograms[f"weights/{name}"] = Histogram(tensor, bins)

@@ -76,7 +76,9 @@ class Snapshot:
         return not isinstance(self._copy, cuda.Copy) or bool(self._copy.done.query())
 
     def wait(self) -> NDArray[Any]:
-        copy = self._copy.wait() if isinstance(self._copy, cuda.Copy | foreign.Copy) else self._copy
+        copy: Any = (
+            self._copy.wait() if isinstance(self._copy, cuda.Copy | foreign.Copy) else self._copy
+        )
         if is_tensor(copy):
             if copy.is_floating_point() and copy.element_size() < 4 and _name(copy) != "float16":
                 copy = copy.float()  # NumPy has no bfloat16.

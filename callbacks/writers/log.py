@@ -14,6 +14,7 @@ _logger = logging.getLogger("callbacks")
 
 class LogBackend(Backend):
     label = "the log"
+    has_global_names = False
 
     def writer(self, context: Context) -> Writer:
         return _LogWriter(context)

@@ -66,7 +66,9 @@ def test_a_typed_value_is_retried_but_one_that_is_refused_blocks_no_other(warned
 
 
 def test_typed_values_that_were_never_taken_are_saved(warned):
-    fit_with_logs([{"x": callbacks.Text("a")}] * 3, Memory(lambda item: open("missing")))
+    fit_with_logs(
+        [{"x": callbacks.Text("a")}] * 3, Memory(lambda item: Path("missing").read_text())
+    )
     saved = callbacks.read_run(re.search(r"callbacks show (\S+)", warned()[-1])[1])
     assert [(item.step, item.value.text) for item in saved.items()] == [(n, "a") for n in (1, 2, 3)]
 

@@ -77,7 +77,8 @@ def wandb_runs(folder="."):
     by_id = defaultdict(list)
     paths = {path.resolve() for path in Path(folder).glob("wandb/*run-*/*.wandb")}
     for path in sorted(paths, key=lambda path: path.stat().st_mtime_ns):
-        by_id[path.name].append(path)
+        if path.stat().st_size > HEADER:  # A service that is killed leaves its file empty.
+            by_id[path.name].append(path)
     return [OfflineRun(paths) for paths in by_id.values()]
 
 

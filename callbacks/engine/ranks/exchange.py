@@ -69,9 +69,11 @@ class Receiver:
     def through(self) -> int:
         return self._merger.released
 
-    def merged(self, batch: Batch, points: Points, through: int) -> Points:
+    def merged(self, batch: Batch, points: Points, through: int, last: bool) -> Points:
         now, evaluating = time.monotonic(), batch.open_evaluation is not None
         posted = self._merger.add_own(points, through, batch.marks, evaluating, now)
+        if last:  # `rest` follows.
+            return posted
         self._read()
         return in_step_order(join(posted, self._merger.release(now, self._link.is_broken)))
 
@@ -82,18 +84,23 @@ class Receiver:
     def rest(self, seconds: float, failed: bool) -> Points:
         """Waits until the others have ended too. After a failure here, they may never."""
         seconds = min(seconds, _SECONDS_AFTER_A_FAILURE if failed else merger.LATE_SECONDS)
-        points = self._wait(lambda: not self._merger.still_open, seconds)
+        fresh = self._link.rounds + 2  # A rank that was left out may just have caught up.
+        self._wait(
+            lambda: self._link.rounds >= fresh and not self._merger.still_open, seconds, False
+        )
+        self._read()
         if not (failed or self._link.is_broken):
             self._merger.leave_out(self._merger.still_open)
-        return in_step_order(join(points, self._merger.release(time.monotonic(), True)))
+        return self._merger.release(time.monotonic(), everything=True)
 
-    def _wait(self, is_done: Callable[[], bool], seconds: float) -> Points:
+    def _wait(self, is_done: Callable[[], bool], seconds: float, releases: bool = True) -> Points:
         deadline, parts = time.monotonic() + seconds, []
         while not (is_done() or self._link.is_broken) and time.monotonic() < deadline:
             self._link.hurry()
             time.sleep(0.01)
             self._read()
-            parts.append(self._merger.release(time.monotonic()))
+            if releases:
+                parts.append(self._merger.release(time.monotonic()))
         return in_step_order(join(*parts))
 
     def _read(self) -> None:

@@ -30,8 +30,9 @@ def open_link(rank: int, world_size: int, training: bool, step: int) -> "Link | 
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
         if rank == 0:
             warn(
-                f"This job has {world_size} processes, but torch.distributed is not set up, so only "
-                "rank 0's values are written. Set it up before the fit, or CALLBACKS_RANKS=apart."
+                f"This job has {world_size} processes, but torch.distributed is not set up, so "
+                "only rank 0's values are written. Set it up before the fit, or set "
+                "CALLBACKS_RANKS=apart."
             )
         return None
     counts = _counts.setdefault(distributed.group.WORLD, Counter())
@@ -47,6 +48,7 @@ class Link:
         self.rank, self.world_size = rank, world_size
         self.inbox: deque[bytes] = deque()
         self.is_broken = False
+        self.rounds = 0
         self._wake = threading.Event()
         self.agreement = Agreement(step, self._wake.set)
         self._outbox: deque[bytes] = deque()
@@ -94,6 +96,7 @@ class Link:
                 closing = self._closing
                 self._receive(store) if self.rank == 0 else self._send(store)
                 self.agreement.poll(store)
+                self.rounds += 1
             store.add("joined", -1)
         except Exception as error:
             if not self._closing:

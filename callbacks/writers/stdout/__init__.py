@@ -11,6 +11,7 @@ from ...engine.writer import Backend, Context, Writer
 class StdoutBackend(Backend):
     label = "stdout"
     closes_last = True
+    has_global_names = False
 
     def __init__(self, stream: TextIO | None) -> None:
         if stream is not None and (

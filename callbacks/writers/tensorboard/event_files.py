@@ -73,7 +73,8 @@ class EventFiles:
     def _set_aside(self, first_step: int) -> None:
         """TensorBoard's default loader keeps the stale tail of a key that is not written again."""
         for path in self._paths():
-            kept, stale = [], []
+            kept: list[memoryview] = []
+            stale: list[memoryview] = []
             for step, data in _records(path.read_bytes()):
                 is_stale = step >= first_step and not _is_start(data)
                 (stale if is_stale else kept).append(data)

@@ -2,6 +2,7 @@
 
 import html
 import io
+import itertools
 from pathlib import Path
 from typing import Any
 
@@ -76,7 +77,7 @@ def media_row(key: str, value: Value, scratch: Path) -> dict[str, Any]:
 
 
 def _captioned(parts: Any, value: Image | Video | Audio) -> Any:
-    return zip(parts, value.caption or [None] * len(value.data), strict=True)
+    return itertools.zip_longest(parts, value.caption or ())
 
 
 def _table(columns: list[Any], rows: list[list[Any]], **options: Any) -> wandb.Table:

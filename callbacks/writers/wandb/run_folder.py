@@ -22,9 +22,13 @@ def check_writable(folder: Path) -> None:
         probe.unlink(missing_ok=True)
 
 
+def has_records(folder: str) -> bool:
+    return any(path.stat().st_size > _HEADER for path in Path(folder).glob("*.wandb"))
+
+
 def last_timestamp(path: str) -> float | None:
     """That of the last whole row of ours in a `.wandb` file."""
-    from wandb.proto.wandb_internal_pb2 import Record
+    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
     try:
         with open(path, "rb") as file:

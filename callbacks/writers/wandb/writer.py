@@ -177,8 +177,8 @@ class WandbWriter(Writer):
     def _report_loss(self, cause: str) -> None:
         self.context.reporter.report(
             "lost",
-            f"W&B may lack rows of this run, because {cause}. With a DatatableCallback in the list, "
-            f"this sends them all: {COMMAND} replay <the run's folder> --to wandb",
+            f"W&B may lack rows of this run, because {cause}. With a DatatableCallback in the "
+            f"list, this sends them all: {COMMAND} replay <the run's folder> --to wandb",
         )
 
     def _write_item(self, item: Item) -> None:
@@ -330,7 +330,9 @@ class WandbWriter(Writer):
         if run.disabled:
             return
         folder = run.settings.sync_dir
-        earlier = [p for p in notes.get("unsynced", ()) if p != folder and os.path.isdir(p)]
+        earlier = [
+            p for p in notes.get("unsynced", ()) if p != folder and run_folder.has_records(p)
+        ]
         unsynced = notes["unsynced"] = earlier if synced else [*earlier, folder]
         option = (
             "" if all("offline-" in os.path.basename(p) for p in unsynced) else "--include-online "
