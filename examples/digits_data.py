@@ -4,6 +4,7 @@ The data is scikit-learn's copy of the UCI Optical Recognition of Handwritten Di
 E. Alpaydin and C. Kaynak: 1,797 pictures of 8 by 8 pixels.
 """
 
+import numpy as np
 import torch
 from sklearn.datasets import load_digits
 from torch import nn
@@ -16,6 +17,11 @@ def load_splits() -> list[Dataset]:
     images = torch.tensor(digits.images, dtype=torch.float32).unsqueeze(1) / 16
     dataset = TensorDataset(images, torch.tensor(digits.target))
     return list(random_split(dataset, [0.8, 0.2], torch.Generator().manual_seed(0)))
+
+
+def load_arrays() -> list[tuple[np.ndarray, np.ndarray]]:
+    """The same two sets, each as flat pictures and labels."""
+    return [(part[:][0].flatten(1).numpy(), part[:][1].numpy()) for part in load_splits()]
 
 
 def conv_net() -> nn.Module:

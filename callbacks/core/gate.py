@@ -39,6 +39,12 @@ def _is_lightnings(kind: type) -> bool:
 
 
 @functools.lru_cache(maxsize=256)
+def _is_trainer(kind: type) -> bool:
+    """Not Lightning's exceptions, say, which `on_failure` gets."""
+    return _is_lightnings(kind) and hasattr(kind, "fit")
+
+
+@functools.lru_cache(maxsize=256)
 def _host_that_calls(module: str) -> ModuleType | None:
     names = (name for start, name in _CALLERS.items() if module.startswith(start))
     return next(map(_adapter_module, names), None)
@@ -55,7 +61,7 @@ def _pass_to_host(
     """False if it is no host that calls."""
     if (host := _host_that_calls(caller.f_globals.get("__name__", ""))) is not None:
         host.Adapter.receive(callback, name, caller, args, kwargs)
-    elif args and _is_lightnings(type(args[0])):  # type: ignore[arg-type]
+    elif args and _is_trainer(type(args[0])):  # type: ignore[arg-type]
         _adapter_module("lightning").receive(callback, name, args, kwargs)
     else:
         return False

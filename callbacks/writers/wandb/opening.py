@@ -1,6 +1,7 @@
 """Gets a `wandb.Run`: the user's own, a new online one, or an offline one when that fails."""
 
 import contextlib
+import importlib
 import netrc
 import os
 import socket
@@ -99,8 +100,10 @@ def abandon(run: Any) -> None:
     except Exception:  # The service is dead, and only a teardown starts a new one.
         with _init_lock:
             for step in (lambda: run.finish(exit_code=1), wandb.teardown):
-                with contextlib.suppress(Exception):
+                with contextlib.suppress(Exception, SystemExit):
                     step()
+            if wandb.run is run:  # Or it would pass for a run of the user's.
+                importlib.import_module("wandb.sdk.lib.module").unset_globals()
     else:
         with contextlib.suppress(Exception):
             run.finish(exit_code=1)
