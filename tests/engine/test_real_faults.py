@@ -1,6 +1,5 @@
 """Faults of real disks, pipes and processes."""
 
-import shutil
 import subprocess
 from pathlib import Path
 

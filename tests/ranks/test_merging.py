@@ -26,7 +26,8 @@ def test_values_are_merged_by_key_and_step_with_their_weights_and_reductions():
                 callbacks.log({how: 2**60 + RANK}, reduce=how)
             logs = {"a": 1, "b": 100} if RANK else {"b": 100, "a": 1}
             logs |= {"loss": torch.tensor(1.0 + 2 * RANK), f"only_{RANK}": 5 + RANK}
-            logs |= {"picture": callbacks.Text("x"), **({"lost": callbacks.Text("y")} if RANK else {})}
+            logs |= {"everywhere": callbacks.Text("x")}
+            logs |= {"lost": callbacks.Text("y")} if RANK else {}
             hooks.on_train_batch_end(0, logs)
             time.sleep(2.5 * RANK)
             for name in "xy"[:: 1 - 2 * RANK]:
@@ -91,7 +92,9 @@ def main(host, world):
         model = callbacks.Model(net)
         model.prepare(optimizer, mse_loss, mae)
         options = {"strategy": host, "devices": world, "accelerator": "cpu"}
-        loader = callbacks.data.Pipeline(data, batch_size=8, shuffle=False, num_epochs=1, num_workers=0)
+        loader = callbacks.data.Pipeline(
+            data, batch_size=8, shuffle=False, num_epochs=1, num_workers=0
+        )
         model.fit(loader, held_out, size, 2, suite, **options)
 
 if __name__ == "__main__":
@@ -177,7 +180,8 @@ def test_ranks_can_be_kept_apart(monkeypatch):
 def test_a_failure_and_an_alert_on_another_rank_are_reported_with_the_rank():
     run_ranks(
         """
-        with callbacks.CallbackList([tables, callbacks.Alerts(), callbacks.FailureReport()]) as hooks:
+        suite = [tables, callbacks.Alerts(), callbacks.FailureReport()]
+        with callbacks.CallbackList(suite) as hooks:
             hooks.on_train_batch_end(0, {"loss": float("nan") if RANK else 1})
             1 / (1 - RANK)
         """,
