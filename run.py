@@ -15,7 +15,9 @@ PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
 TASKS = {
     "example": ("example", [["examples/digits.py"]]),
     "tests": ("test", [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
-    "benchmark": ("example", [["-m", "benchmarks"]]),
+    "benchmark": ("test", [["-m", "benchmarks"]]),
+    "campaign": ("test", [["-m", "tests.campaign"]]),
+    "cuda-tests": ("test", [["-m", "pytest", "tests/engine/test_cuda.py"]]),
     "lint": (
         "lint",
         [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]],

@@ -1,68 +1,44 @@
-"""Runs each way of logging in turns, and prints what it adds to a step."""
+"""Runs us, the peers and the limits in turns, and prints what each adds to a step."""
 
 import argparse
+import importlib
 import logging
 import os
 import platform
-import statistics
 import sys
 import warnings
 from importlib.metadata import version
 
 import torch
 
-from . import datatables, hand_written, lightning_step, media
-from .measure import Suite, Timing, added, run
-
-SUITES = {"loop": hand_written.SUITE, "lightning": lightning_step.SUITE}
+# Each is a module here, with a `report(options)`.
+SUITES = (
+    *("hand_written", "hook_times", "lightning_step", "other_hosts", "monitors", "models"),
+    *("media", "datatables", "ranks", "scale", "pipeline"),
+)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("--only", choices=[*SUITES, "media", "datatables"], help="run one suite")
-    parser.add_argument("--steps", type=int, default=10_000, help="steps in each fit")
-    parser.add_argument(
-        "--table-steps", type=int, default=1_000_000, help="steps to store and load"
-    )
+    parser.add_argument("--only", choices=SUITES, nargs="+", help="the suites to run")
+    parser.add_argument("--steps", type=int, default=10_000, help="slow suites take a part of it")
+    parser.add_argument("--long-steps", type=int, default=1_000_000, help="steps of a long run")
     parser.add_argument("--rounds", type=int, default=3, help="fits for each way")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
-    args = parser.parse_args()
+    options = parser.parse_args()
 
     os.environ.update(WANDB_MODE="offline", WANDB_SILENT="true", WANDB_ERROR_REPORTING="false")
+    os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="lightning")
     torch.set_num_threads(1)
-    device = torch.cuda.get_device_name() if args.device == "cuda" else "CPU"
-    libraries = ", ".join(
-        f"{n} {version(n)}" for n in ("torch", "lightning", "wandb", "tensorboard")
-    )
-    print(
-        f"{device}, {platform.machine()}, {os.cpu_count()} cores, Python {sys.version.split()[0]}"
-    )
-    print(f"{libraries}; {args.steps:,} steps, {args.rounds} rounds")
-    for name, suite in SUITES.items():
-        if args.only in (None, name):
-            report(suite, run(suite, args.steps, args.rounds, args.device))
-    if args.only in (None, "media"):
-        media.report(args.rounds, args.device)
-    if args.only in (None, "datatables"):
-        datatables.report(args.table_steps, args.rounds)
-
-
-def report(suite: Suite, timings: dict[str, list[Timing]]) -> None:
-    print(f"\n{suite.title}\n\n| Way | µs a step: median | lowest | highest |\n|---|--:|--:|--:|")
-    for way, rounds in timings.items():
-        times = [timing.microseconds_a_step for timing in rounds]
-        cells = (f"{pick(times):,.1f}" for pick in (statistics.median, min, max))
-        print(f"| {way} | {' | '.join(cells)} |")
-
-    print("\n| Time added | Peer, µs | Ours, µs | Ratio | Target |\n|---|--:|--:|--:|--:|")
-    for title, baseline, *ways, target in suite.comparisons:
-        for steadied in (False, True) if timings[baseline][0].gauge else (False,):
-            peer, ours = (added(timings[way], timings[baseline], steadied) for way in ways)
-            ratio = f"{peer / ours:.1f}" if ours > 0 else "lost in noise"
-            label = f"{title}, steadied" if steadied else title
-            print(f"| {label} | {peer:,.1f} | {ours:,.1f} | {ratio} | {target} |")
+    device = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
+    python = sys.version.split()[0]
+    print(f"{device}, {platform.machine()}, {os.cpu_count()} cores, Python {python}")
+    print(*(f"{n} {version(n)}" for n in ("torch", "lightning", "wandb", "tensorboard")), sep=", ")
+    for name in options.only or SUITES:
+        importlib.import_module(f".{name}", __package__).report(options)
+        sys.stdout.flush()
 
 
 if __name__ == "__main__":

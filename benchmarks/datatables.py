@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from argparse import Namespace
 from pathlib import Path
 
 import torch
@@ -50,7 +51,8 @@ def seconds(load, steps: int) -> float:
     return time.perf_counter() - started
 
 
-def report(steps: int, rounds: int) -> None:
+def report(options: Namespace) -> None:
+    steps, rounds = options.long_steps, options.rounds
     print(f"\nA run of {steps:,} steps and {len(KEYS)} keys\n")
     print("| Measure | Event files | Datatables | Ratio | Target |\n|---|--:|--:|--:|--:|")
     with scratch_folder():

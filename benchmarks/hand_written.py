@@ -1,13 +1,17 @@
-"""A loop that does nothing but log 20 tensor scalars to TensorBoard."""
+"""A loop that does nothing but log 20 tensor scalars."""
 
-from collections.abc import Iterator
+import functools
+from argparse import Namespace
+from collections.abc import Callable, Iterator
 
+import tensorboardX
 import torch
+import wandb
 from torch.utils.tensorboard import SummaryWriter
 
 import callbacks
 
-from .measure import KEYS, Comparison, Suite
+from .measure import KEYS, Comparison, Suite, run_and_print
 
 
 def _logs(steps: int, device: str) -> Iterator[tuple[int, dict[str, torch.Tensor]]]:
@@ -25,34 +29,57 @@ def stack_alone(steps: int, device: str) -> None:
         torch.stack(tuple(logs.values()))
 
 
-def ours(steps: int, device: str) -> None:
-    with callbacks.CallbackList(callbacks.TensorBoardCallback()) as hooks:
+def ours(make: Callable[[], object], steps: int, device: str) -> None:
+    with callbacks.CallbackList(make()) as hooks:
         for step, logs in _logs(steps, device):
             hooks.on_train_batch_end(step, logs)
 
 
-def summary_writer(steps: int, device: str) -> None:
-    with SummaryWriter("runs") as writer:
+def scalar_writer(kind: type, steps: int, device: str) -> None:
+    with kind("runs") as writer:
         for step, logs in _logs(steps, device):
             for key, value in logs.items():
                 writer.add_scalar(key, value, step)
 
 
-SUITE = Suite(
+def run_log(steps: int, device: str) -> None:
+    with wandb.init() as run:
+        for _, logs in _logs(steps, device):
+            run.log(dict(logs))
+
+
+NONE, OURS = "No logging", "`TensorBoardCallback`"
+TENSORBOARD = Suite(
     "A hand-written loop to TensorBoard, every step",
     {
-        "No logging": no_logging,
+        NONE: no_logging,
         "`torch.stack` alone": stack_alone,
-        "`TensorBoardCallback`": ours,
-        "`SummaryWriter.add_scalar`": summary_writer,
+        OURS: functools.partial(ours, callbacks.TensorBoardCallback),
+        "`SummaryWriter`": functools.partial(scalar_writer, SummaryWriter),
+        "tensorboardX": functools.partial(scalar_writer, tensorboardX.SummaryWriter),
     },
-    [
-        Comparison(
-            "Over no logging",
-            "No logging",
-            "`SummaryWriter.add_scalar`",
-            "`TensorBoardCallback`",
-            50,
-        )
-    ],
+    [Comparison(f"Beside {p}", NONE, p, OURS, 100) for p in ("`SummaryWriter`", "tensorboardX")],
 )
+WANDB = Suite(
+    "The same to W&B, offline",
+    {
+        NONE: no_logging,
+        "`every=1`": functools.partial(ours, lambda: callbacks.WandbCallback(every=1)),
+        "`run.log`": run_log,
+    },
+    [Comparison("Beside `run.log`", NONE, "`run.log`", "`every=1`", 0.91)],
+)
+DISABLED = Suite(
+    "The same, disabled (target: 2 µs a hook)",
+    {
+        NONE: no_logging,
+        "`standard()`": functools.partial(ours, lambda: callbacks.standard(mode="disabled")),
+    },
+    [],
+)
+
+
+def report(options: Namespace) -> None:
+    run_and_print(TENSORBOARD, options.steps, options)
+    run_and_print(WANDB, options.steps, options)
+    run_and_print(DISABLED, options.steps * 10, options)

@@ -3,6 +3,7 @@
 import functools
 import itertools
 import time
+from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
@@ -13,13 +14,21 @@ from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 import callbacks
 
-from .measure import KEYS, Comparison, Gauge, Suite
+from .measure import KEYS, Comparison, Gauge, Suite, run_and_print
+
+QUIET: dict[str, Any] = {
+    "devices": 1,
+    "max_epochs": 1,
+    "enable_checkpointing": False,
+    "enable_model_summary": False,
+    "enable_progress_bar": False,
+}
 
 
 class Module(lightning.LightningModule):
-    def __init__(self, uses_self_log: bool) -> None:
+    def __init__(self, uses_self_log: bool, sync_dist: bool = False) -> None:
         super().__init__()
-        self.uses_self_log = uses_self_log
+        self.uses_self_log, self.sync_dist = uses_self_log, sync_dist
         self.step_seconds = 0.0
         self.net = torch.nn.Sequential(
             torch.nn.Linear(32, 32), torch.nn.ReLU(), torch.nn.Linear(32, len(KEYS) - 1)
@@ -37,7 +46,7 @@ class Module(lightning.LightningModule):
         if not self.uses_self_log:
             return logs
         for key, value in logs.items():
-            self.log(key, value)
+            self.log(key, value, sync_dist=self.sync_dist)
         return logs["loss"]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -53,8 +62,12 @@ def destinations() -> dict[str, Any]:
     return {"logger": False, "callbacks": suite}
 
 
-def loggers() -> dict[str, Any]:
-    return {"logger": [TensorBoardLogger("runs"), WandbLogger()], "log_every_n_steps": 1}
+def empty_callbacks() -> dict[str, Any]:
+    return {"logger": False, "callbacks": [lightning.Callback() for _ in range(3)]}
+
+
+def loggers(every: int = 1) -> dict[str, Any]:
+    return {"logger": [TensorBoardLogger("runs"), WandbLogger()], "log_every_n_steps": every}
 
 
 def fit(
@@ -62,43 +75,35 @@ def fit(
 ) -> Gauge:
     torch.manual_seed(0)
     module = Module(uses_self_log)
-    trainer = lightning.Trainer(
-        accelerator=device,
-        devices=1,
-        max_epochs=1,
-        enable_checkpointing=False,
-        enable_model_summary=False,
-        enable_progress_bar=False,
-        **logging(),
-    )
+    trainer = lightning.Trainer(accelerator=device, **QUIET, **logging())
     trainer.fit(module, itertools.repeat(torch.randn(32, 32, device=device), steps))
     wandb.finish()  # WandbLogger leaves its drain to the end of the process.
     return Gauge("self.log" if uses_self_log else "returned", module.step_seconds)
 
 
+NONE, EMPTY, OURS = (f"Returned, {way}" for way in ("no logging", "3 empty callbacks", "ours"))
+KEPT, KEPT_OURS, PEER, RARE_PEER = (
+    f"`self.log`, {way}" for way in ("no logger", "ours", "two loggers", "two loggers every 50th")
+)
 SUITE = Suite(
     "A Lightning step, to W&B (offline) and TensorBoard; ours also to stdout",
     {
-        "Returned, no logging": functools.partial(fit, False, no_logger),
-        "Returned, our three destinations": functools.partial(fit, False, destinations),
-        "`self.log`, our three destinations": functools.partial(fit, True, destinations),
-        "`self.log`, no logger": functools.partial(fit, True, no_logger),
-        "`self.log`, Lightning's two loggers": functools.partial(fit, True, loggers),
+        NONE: functools.partial(fit, False, no_logger),
+        OURS: functools.partial(fit, False, destinations),
+        EMPTY: functools.partial(fit, False, empty_callbacks),
+        KEPT_OURS: functools.partial(fit, True, destinations),
+        KEPT: functools.partial(fit, True, no_logger),
+        PEER: functools.partial(fit, True, loggers),
+        RARE_PEER: functools.partial(fit, True, lambda: loggers(50)),
     },
     [
-        Comparison(
-            "Values returned, over no logging",
-            "Returned, no logging",
-            "`self.log`, Lightning's two loggers",
-            "Returned, our three destinations",
-            30,
-        ),
-        Comparison(
-            "`self.log` kept, over `self.log` with no logger",
-            "`self.log`, no logger",
-            "`self.log`, Lightning's two loggers",
-            "`self.log`, our three destinations",
-            8,
-        ),
+        Comparison("Values returned, over no logging", NONE, PEER, OURS, 100),
+        Comparison("The same, beside every 50th step", NONE, RARE_PEER, OURS, ""),
+        Comparison("The limit: three empty callbacks", NONE, PEER, EMPTY, ""),
+        Comparison("`self.log` kept, over it with no logger", KEPT, PEER, KEPT_OURS, 20),
     ],
 )
+
+
+def report(options: Namespace) -> None:
+    run_and_print(SUITE, options.steps, options)

@@ -7,7 +7,8 @@ import statistics
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
@@ -38,7 +39,7 @@ class Comparison(NamedTuple):
     baseline: str
     peer: str
     ours: str
-    target: int
+    target: float | str
 
 
 class Suite(NamedTuple):
@@ -50,12 +51,36 @@ class Suite(NamedTuple):
 def run(suite: Suite, steps: int, rounds: int, device: str) -> dict[str, list[Timing]]:
     timings: dict[str, list[Timing]] = {name: [] for name in suite.ways}
     for way in suite.ways.values():
-        _time(way, 20, device)  # Imports, and W&B's service process, are paid once a process.
+        _time(
+            way, min(steps, 20), device
+        )  # Imports, and W&B's service process, are paid once a process.
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for name in list(timings)[:: -1 if number % 2 else 1]:
             timings[name].append(_time(suite.ways[name], steps, device))
     return timings
+
+
+def run_and_print(suite: Suite, steps: int, options: Namespace) -> None:
+    timings = run(suite, steps, options.rounds, options.device)
+    print(f"\n{suite.title}, over {steps:,} steps\n\n| Way | µs a step |\n|---|--:|")
+    for way, rounds in timings.items():
+        print(f"| {way} | {spread([timing.microseconds_a_step for timing in rounds], 1)} |")
+
+    if suite.comparisons:
+        print("\n| Time added | Peer, µs | Ours, µs | Ratio | Target |\n|---|--:|--:|--:|--:|")
+    for title, baseline, *ways, target in suite.comparisons:
+        for steadied in (False, True) if timings[baseline][0].gauge else (False,):
+            peer, ours = (added(timings[way], timings[baseline], steadied) for way in ways)
+            ratio = f"{peer / ours:.2f}" if ours > 0 else "lost in noise"
+            label = f"{title}, steadied" if steadied else title
+            print(f"| {label} | {peer:,.1f} | {ours:,.1f} | {ratio} | {target} |")
+
+
+def spread(figures: Sequence[float], digits: int = 0) -> str:
+    """The median, with the lowest and the highest."""
+    middle, low, high = (f"{pick(figures):,.{digits}f}" for pick in (statistics.median, min, max))
+    return f"{middle} ({low} to {high})"
 
 
 def added(way: list[Timing], baseline: list[Timing], steadied: bool) -> float:

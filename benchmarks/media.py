@@ -3,6 +3,7 @@
 import contextlib
 import statistics
 import time
+from argparse import Namespace
 from collections.abc import Callable, Iterator
 
 import torch
@@ -45,7 +46,8 @@ def milliseconds(way: Callable, kind: str, data: torch.Tensor, gap: float) -> tu
         return held / CALLS * 1e3, (time.perf_counter() - began) / CALLS * 1e3
 
 
-def report(rounds: int, device: str) -> None:
+def report(options: Namespace) -> None:
+    rounds, device = options.rounds, options.device
     cases = {
         "16 images of 224x224": ("images", torch.rand(16, 3, 224, 224, device=device)),
         "A histogram of 10 million values": ("histogram", torch.randn(10**7, device=device)),

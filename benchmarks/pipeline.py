@@ -3,6 +3,7 @@
 import statistics
 import time
 import tracemalloc
+from argparse import Namespace
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -124,7 +125,8 @@ def peak_megabytes(work: Callable[..., object], *arguments: Any) -> float:
         tracemalloc.stop()
 
 
-def report(rounds: int) -> None:
+def report(options: Namespace) -> None:
+    rounds = options.rounds
     flags.FLAGS.mark_as_parsed()  # Grain's workers read absl's flags.
     print(f"\nThe input pipeline, in examples a second, with batches of {BATCH_SIZE}\n")
     print(

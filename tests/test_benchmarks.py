@@ -1,0 +1,23 @@
+"""The benchmarks run. Their figures are no tests."""
+
+import subprocess
+import sys
+
+import torch
+
+from benchmarks import models
+
+
+def test_the_quick_suites_print_their_tables():
+    suites = ["hand_written", "lightning_step", "models"]
+    command = [sys.executable, "-m", "benchmarks", "--steps=20", "--rounds=1", "--only", *suites]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert done.stdout.count("| Time added |") == 3
+
+
+def test_each_way_of_the_gpu_suite_trains(monkeypatch, tmp_path):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for way in models.gpu_suite("", (1, 64, 8, 10)).ways.values():
+        way(2, "cuda" if torch.cuda.is_available() else "cpu")
+    assert len(list(tmp_path.glob("wandb/offline-run-*"))) == 2
