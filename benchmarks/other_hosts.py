@@ -1,6 +1,7 @@
 """A small step in Keras, Paddle and transformers, beside each one's own callbacks at every step."""
 
 import functools
+import importlib.util
 from argparse import Namespace
 from collections.abc import Callable
 
@@ -10,7 +11,6 @@ import paddle
 import torch
 import transformers
 import wandb
-from wandb.integration.keras import WandbMetricsLogger
 
 import callbacks
 
@@ -26,6 +26,8 @@ def keras_fit(make: Callable[[], list], steps: int, device: str) -> None:
 
 
 def keras_wandb() -> list:
+    from wandb.integration.keras import WandbMetricsLogger
+
     wandb.init()
     return [WandbMetricsLogger(log_freq="batch")]
 
@@ -70,17 +72,23 @@ OURS = {
 def suite(host: str, fit: Callable, peers: dict[str, Callable]) -> Suite:
     pairs = [(peer, own) for peer in peers for own in OURS if ("W&B" in peer) == ("Wandb" in own)]
     ways = {"No logging": functools.partial(fit, list), **peers}
-    ways |= {own: functools.partial(fit, OURS[own]) for _, own in pairs}
+    ways |= {name: functools.partial(fit, make) for name, make in OURS.items()}
     return Suite(
         host, ways, [Comparison(f"{o}, beside {p}", "No logging", p, o, 1) for p, o in pairs]
     )
 
 
 def report(options: Namespace) -> None:
-    """Keras's own TensorBoard callback needs TensorFlow, and Paddle has none."""
+    """Both of Keras's own need TensorFlow, and Paddle has none for TensorBoard."""
+    in_keras = {
+        "its W&B logger": functools.partial(keras_fit, keras_wandb),
+        "its TensorBoard callback": functools.partial(
+            keras_fit, lambda: [keras.callbacks.TensorBoard(update_freq="batch", write_graph=False)]
+        ),
+    }
     in_trainer = functools.partial(trainer_fit, list)
     suites = [
-        suite("Keras", keras_fit, {"its W&B logger": functools.partial(keras_fit, keras_wandb)}),
+        suite("Keras", keras_fit, in_keras if importlib.util.find_spec("tensorflow") else {}),
         suite(
             "Paddle",
             paddle_fit,

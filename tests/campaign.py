@@ -69,7 +69,10 @@ def attempt(seed, number, is_harmed):
             events[first].append(fault)
             events[last].append(f"end of {fault}")
         if number == 0 or (number < 4 and harm.random() < 0.6):
-            events[harm.choice(steps)].append(harm.choice(ENDINGS))
+            step, ending = harm.choice(steps), harm.choice(ENDINGS)
+            # An orderly end at a checkpoint's own step rightly splits the open window in two.
+            splits = every > 1 and step % save_every == 0 and "kill" not in ending
+            events[step].append("kill" if splits else ending)
     disk_is_full = False
     with hooks:
         for step in steps:
@@ -168,7 +171,7 @@ def main():
             check(seed, counts)
         except AssertionError as error:
             failed.append(seed)
-            print(f"seed {seed}: {error!r}", flush=True)
+            print(f"seed {seed}: {error!r:.2000}", flush=True)
         os.write(LOG, b"runs\n")
         counts.update(os.read(EVENTS, 65536).decode().splitlines())
     print(*(f"{name}: {n}" for name, n in sorted(counts.items()) if "end of" not in name), sep="\n")

@@ -64,6 +64,7 @@ class Driver:
         self.loop = Loop(self.progress, self.log)
         self.host_config: Config = {}
         self.start = (0, 0)  # The step and the epoch at which the next session begins.
+        self.previous_step = 0
         self.depth = 0  # How many hooks are running.
         self.is_open = False
         self.writes = False  # Whether any destination is not disabled.
@@ -266,9 +267,12 @@ class Driver:
         """`on_train_batch_end` counts the update and tells the callbacks. This would repeat it."""
 
     def on_train_batch_end(
-        self, step: int, logs: Logs = None, *, updated: bool = True, recorded: Logs = None
+        self, step: int, logs: Logs = None, *, updated: int = True, recorded: Logs = None
     ) -> None:
-        """`recorded` holds values for the callbacks to see, which the adapter has logged itself."""
+        """`updated` may count several updates.
+
+        `recorded` holds values for the callbacks to see, which the adapter has logged itself.
+        """
         progress = self.progress
         if not progress.training or self._evaluation is not None:
             self._resume_training()
@@ -276,7 +280,8 @@ class Driver:
             logs = self._mapping(logs)
         recorder, listeners = self.recorder, self.listeners
         if updated:
-            progress.step += 1
+            self.previous_step = progress.step
+            progress.step += updated
         try:
             if listeners["on_update"] or listeners["on_train_batch_end"]:
                 if recorder is not None:
@@ -289,7 +294,7 @@ class Driver:
                 if updated and self._rates is not None:
                     recorder.hold()
                     recorder.log(self._rates.take(), LEARNING_RATE, "last")
-                recorder.end_train_batch(logs, updated)
+                recorder.end_train_batch(logs, bool(updated))
         if updated and (self._due or self.loop._agreement):
             self._act(is_epoch_end=False)
         if self._reporter.errors:

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from types import CodeType
 from typing import ParamSpec
 
+from ..rules.modules import loaded
+
 _Arguments = ParamSpec("_Arguments")
 
 
@@ -16,7 +18,7 @@ def uncompiled(function: Callable[_Arguments, None]) -> Callable[_Arguments, Non
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
         nonlocal hidden
         if hidden is None:
-            if "torch._dynamo" not in sys.modules:  # Nothing compiles, and its import is slow.
+            if loaded("torch._dynamo") is None:  # Nothing compiles, and its import is slow.
                 return function(*args, **kwargs)
             hidden = _hide(function, call.__code__)
         return hidden(*args, **kwargs)

@@ -8,6 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ..rules.problems import Reporter, describe
+from .absent import without_absent
 from .blocks import GROUP, TIME, fetch
 from .feed import Feed
 from .items import Pending
@@ -147,7 +148,7 @@ class Collector:
         points = self._unfinished
         if batch.blocks:
             fetched, stamps = fetch(batch.blocks, self._reporter)
-            points = merge_groups(join(points, fetched))
+            points = merge_groups(join(points, without_absent(fetched, self._reporter)))
             training = stamps[stamps[:, GROUP] < FIRST_EVALUATION]
             steps = training[:, GROUP].astype(np.int64).tolist()
             self._step_times.update(zip(steps, training[:, TIME].tolist(), strict=True))

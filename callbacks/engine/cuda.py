@@ -7,6 +7,8 @@ import threading
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from ..rules.modules import loaded
+
 DURING_CAPTURE = (
     "a CUDA graph is being captured, so it has no value yet. "
     "Log the graph's output tensor after each replay."
@@ -37,7 +39,7 @@ class Copy(NamedTuple):
 
 def capturing() -> bool:
     """Whether the current stream records a CUDA graph, so that its tensors hold no values."""
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     if torch is None or not torch.cuda.is_initialized():
         return False
     return bool(torch.cuda.is_current_stream_capturing())

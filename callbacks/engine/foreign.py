@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from ..rules.modules import loaded
 from ..rules.problems import BadValueError
 
 
 def is_foreign(value: object) -> bool:
-    return _is_jax(value) or isinstance(value, getattr(sys.modules.get("paddle"), "Tensor", ()))
+    return _is_jax(value) or isinstance(value, getattr(loaded("paddle"), "Tensor", ()))
 
 
 def usable(array: Any) -> Any:
@@ -62,4 +63,4 @@ def _jax_stack() -> Any:
 
 
 def _is_jax(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
+    return isinstance(value, getattr(loaded("jax"), "Array", ()))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..rules import clock
-from ..rules.keys import Scope, curve_key, is_evaluation_key
+from ..rules.keys import Scope, curve_key
 from ..rules.problems import BadValueError, Reporter
 from . import cuda
 from .blocks import Block, Deferred, Entry, pack
@@ -209,7 +209,7 @@ class Recorder:
 
     def _repeats_evaluation(self, name: str) -> bool:
         key = curve_key(name, _WHOLE_EPOCH)
-        return is_evaluation_key(key) and self._claims.knows(key)
+        return key in self._claims.evaluated
 
     def _next_step(self) -> int:
         return self._progress.step + 1

@@ -2,12 +2,12 @@
 
 import decimal
 import numbers
-import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from ..rules.modules import loaded
 from ..rules.problems import BadValueError
 from . import foreign
 
@@ -16,7 +16,7 @@ _MAX_DEPTH = 16
 
 def is_tensor(value: object) -> bool:
     # Whoever holds a tensor has imported torch, so this package never has to.
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     return torch is not None and isinstance(value, torch.Tensor)
 
 

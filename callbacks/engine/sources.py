@@ -45,6 +45,7 @@ class Claims:
         self._reductions: dict[str, str] = {}
         self._unasked: set[str] = set()
         self._kinds: dict[str, str] = {}
+        self.evaluated: set[str] = set()  # The keys that evaluations give.
         # Rises when a slot given out earlier no longer holds.
         self.revision = 0
 
@@ -76,6 +77,8 @@ class Claims:
                 "Give it another name.",
             )
             return None
+        if scope.phase != "train":
+            self.evaluated.add(key)
         contest = (key, source if source.is_result else None)
         if source.all_unasked or name in source.unasked:
             if contest in self._owners:

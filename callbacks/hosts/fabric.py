@@ -52,7 +52,8 @@ class Adapter(ListAdapter):
         fabric, kwargs = caller.f_locals["self"], caller.f_locals.get("kwargs", kwargs)
         if name == "on_after_setup":
             parts = (kwargs["module"], *host_variables("optimizers").get("optimizers", ()))
-            _set_up[fabric] = list(map(weakref.ref, parts))
+            if len(parts) > 1 or len(_set_up.get(fabric, ())) < 2:  # Not a frozen teacher, say.
+                _set_up[fabric] = list(map(weakref.ref, parts))
         elif name in ("on_save_checkpoint", "on_load_checkpoint"):
             if leader(members := cls.members_of(fabric), name) is callback:
                 (_save if name == "on_save_checkpoint" else _load)(members, *args, **kwargs)

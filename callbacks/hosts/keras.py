@@ -24,8 +24,8 @@ from .keras_values import BatchValues, Variables
 # Variables of Keras's `fit` and `evaluate`, whose `logs` holds the last batch's tensors.
 _FIT, _EVALUATE = "training_logs", "use_cached_eval_dataset"
 
-# Each optimizer's count of batches after its last fit, and our step then.
-_steps: weakref.WeakKeyDictionary[Any, tuple[Any, int]] = weakref.WeakKeyDictionary()
+# The epoch that follows each model's last fit, and our step then.
+_ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
 
 
 class Adapter(ListAdapter):
@@ -43,6 +43,12 @@ class Adapter(ListAdapter):
         self._params = getattr(dispatcher, "params", None) or {}
         self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
         self._accumulate = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
+        # A step of the user's own may leave the compiled optimizer unused, as a GAN's does.
+        self._own_optimizers = tuple(
+            part
+            for part in vars(model).values()
+            if isinstance(part, keras.Optimizer) and part is not model.optimizer
+        )
         self._group = model.steps_per_execution
         self._variables = Variables(model)
         self._values = BatchValues(model, self._variables)
@@ -92,7 +98,7 @@ class Adapter(ListAdapter):
     def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
         self._begin_batch(batch, _FIT)
         self.driver.on_train_batch_begin(batch)
-        if self.driver.recorder is not None:
+        if self.driver.recorder is not None and not self._own_optimizers:
             self._rate = self._learning_rate()
 
     def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
@@ -120,18 +126,17 @@ class Adapter(ListAdapter):
     def on_test_end(self, logs: Any = None) -> None:
         self._end_pending(is_last=True)
         self._evaluating = False
-        self.driver.on_eval_end(logs)
+        self.driver.on_eval_end(self._values.in_phase("eval", logs))
         self.leave()
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._end_pending(is_last=True)
-        self.driver.on_epoch_end(epoch, logs)
+        self.driver.on_epoch_end(epoch, self._values.in_phase("train", logs))
 
     def on_train_end(self, logs: Any = None) -> None:
         if not self.driver.progress.training:  # There was no epoch left to train.
             self._begin_fit(self._params.get("epochs") or 0)
-        counter = keras.ops.copy(self._optimizer._iterations)
-        _steps[self._optimizer] = (counter, self.driver.progress.step)
+        _ends[self._model] = (self.driver.progress.epoch + 1, self.driver.progress.step)
         self.driver.on_train_end()
 
     def _begin_fit(self, epoch: int) -> None:
@@ -143,13 +148,13 @@ class Adapter(ListAdapter):
         if steps and (epochs := self._params.get("epochs")):
             left = (epochs - epoch) * steps + self._batches % self._accumulate
             driver.progress.total_steps = driver.start[0] + left // self._accumulate
-        driver.loop.optimizers = (self._model.optimizer,)
+        driver.loop.optimizers = self._own_optimizers or (self._model.optimizer,)
         driver.host_config = self._hyperparameters()
         driver.on_train_begin()
 
     def _first_step(self, epoch: int) -> int:
-        counter, step = _steps.get(self._optimizer, (-1, 0))
-        if int(counter) == self._batches:
+        next_epoch, step = _ends.get(self._model, (None, 0))
+        if epoch == next_epoch:
             return step
         # A new optimizer beside loaded weights knows nothing of the earlier epochs.
         return (self._batches or epoch * (self._params.get("steps") or 0)) // self._accumulate
@@ -180,11 +185,10 @@ class Adapter(ListAdapter):
             driver.on_eval_batch_end(index, logs)
             return
         before, self._batches = self._batches, self._batches + batches
-        if updates := self._batches // self._accumulate - before // self._accumulate:
-            driver.progress.step += updates - 1
-            if driver.recorder is not None:
-                driver.log({"lr": self._rate}, "last", None, LEARNING_RATE)
-        driver.on_train_batch_end(index + batches - 1, logs, updated=bool(updates))
+        updates = self._batches // self._accumulate - before // self._accumulate
+        if updates and self._rate is not None:
+            driver.log({"lr": self._rate}, "last", None, LEARNING_RATE)
+        driver.on_train_batch_end(index + batches - 1, logs, updated=updates)
 
     def _last_index(self) -> int | None:
         steps = self._params.get("steps")
@@ -213,7 +217,9 @@ class Adapter(ListAdapter):
             for name, value in self._model.optimizer.get_config().items()
             if value is not None and value is not False
         }
-        found = {"epochs": self._params.get("epochs"), "optimizer": settings}
+        found = {"epochs": self._params.get("epochs")}
+        if not self._own_optimizers:
+            found["optimizer"] = settings
         if batch_size := host_variables(_FIT).get("batch_size"):
             found["batch_size"] = batch_size
         return flatten_config(found)

@@ -8,7 +8,8 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..rules.keys import BATCH_SIZE
+from ..engine.absent import LOST, NOT_MEASURED
+from ..rules.keys import BATCH_SIZE, split_phase
 from ..values.kinds import as_typed
 
 
@@ -48,6 +49,7 @@ class BatchValues:
     def __init__(self, model: Any, variables: Variables) -> None:
         self._model = model
         self._variables = variables
+        self._outputs_like_phases: tuple[str, ...] = ()
         self.reset()
 
     def reset(self) -> None:
@@ -82,11 +84,19 @@ class BatchValues:
                     found[f"{name}_running"] = other
             elif name not in means and (np.ndim(other) == 0 or as_typed(other) is not None):
                 found[name] = other
-        return found
+        return self.in_phase("eval" if evaluating else "train", found)
+
+    def in_phase(self, phase: str, logs: Mapping[str, Any] | None) -> dict[str, Any]:
+        """An output named `test`, say, must not send its values to that phase."""
+        starts = self._outputs_like_phases
+        return {f"{phase}/{n}" if n.startswith(starts) else n: v for n, v in (logs or {}).items()}
 
     def _find_metrics(self, logs: Mapping[str, Any]) -> None:
         named = list(_named_metrics(self._model))
         counts = Counter(name for name, _ in named)
+        self._outputs_like_phases = tuple(
+            name for name in counts if split_phase(name)[0] and not name.startswith("train")
+        )
         self._means = {
             name: metric
             for name, metric in named
@@ -127,18 +137,21 @@ def _growth() -> Any:
     """A function from the earlier totals and counts, and the present ones, in a few operations."""
     backend = keras.backend.backend()
 
-    def growth(stack: Any, before: Any, state: Sequence[Any]) -> tuple[Any, Any, Any]:
-        now, size = stack(state), len(state) // 2
+    def growth(arrays: Any, before: Any, state: Sequence[Any]) -> tuple[Any, Any, Any]:
+        now, size = arrays.stack(state), len(state) // 2
         grown = now - before
-        counts = grown[size:]
-        return now, tuple(grown[:size] / counts), counts[0]
+        totals, counts = grown[:size], grown[size:]
+        rounding = abs(now[:size]) * 2.0**-23
+        is_lost = (abs(totals) < 64 * rounding) & (rounding > 1e-3 * counts)
+        means = arrays.where(is_lost, LOST, totals / counts)
+        return now, tuple(arrays.where(counts == 0, NOT_MEASURED, means)), counts[0]
 
     if backend == "torch":
         import torch
 
-        return functools.partial(growth, torch.stack)
+        return functools.partial(growth, torch)
     if backend == "jax":
         import jax
 
-        return jax.jit(functools.partial(growth, jax.numpy.stack))
-    return functools.partial(growth, np.array)
+        return jax.jit(functools.partial(growth, jax.numpy))
+    return functools.partial(growth, np)

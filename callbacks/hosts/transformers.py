@@ -63,6 +63,8 @@ class Adapter(ListAdapter):
             adapter._args, adapter._state, adapter._control = args
             given = {key: kwargs[key] for key in ("logs", "metrics") if key in kwargs}
             adapter.handle(name, tuple(given.values()), {})
+            if args[2].should_save:  # No hook comes before the save.
+                adapter.driver.timeline.note_save()
 
     def is_alive(self) -> bool:
         return any(found.get("self") is self._trainer for found in all_host_variables(_FIT))

@@ -12,7 +12,7 @@ from ..destinations.destination import Patterns
 from ..engine.points import Points
 from ..engine.watcher import Watcher
 from ..rules import clock
-from ..rules.keys import KeyFilter
+from ..rules.keys import KeyFilter, Scope, as_patterns, curve_key
 from ..rules.problems import warn
 from ..rules.triggers import TimeTrigger, Trigger
 from ..values.notices import Alert
@@ -63,22 +63,23 @@ class Alerts(Monitor):
         stop_on: str | Iterable[str] = (),
         cooldown: str = "10m",
     ) -> None:
-        self.stop_on = frozenset([stop_on] if isinstance(stop_on, str) else stop_on)
+        is_list = isinstance(stop_on, Iterable) and not isinstance(stop_on, str)
+        self._stop_on = frozenset(stop_on if is_list else filter(None, [stop_on]))
         is_on = dict(zip(RULES, (non_finite, spike, plateau, stall), strict=True))
-        for rule in self.stop_on:
+        for rule in self._stop_on:
             if not is_on.get(rule):
                 active = ", ".join(name for name in RULES if is_on[name])
                 raise ValueError(f"stop_on={rule!r} is not among the rules that are on: {active}.")
         if plateau_best not in ("min", "max"):
             raise ValueError(f'plateau_best={plateau_best!r} is not "min" or "max".')
-        self._only_logs = not self.stop_on
-        self._non_finite = non_finite
+        self._only_logs = not self._stop_on
+        self._non_finite, self._plateau_keys = non_finite, plateau
         self._spike = (
-            KeyFilter(spike or (), None),
+            _keys("spike", spike),
             checked_amount("spike_deviations", spike_deviations),
         )
         self._plateau = (
-            KeyFilter(plateau or (), None),
+            _keys("plateau", plateau),
             checked_steps("plateau_steps", plateau_steps),
             1 if plateau_best == "min" else -1,
             plateau_min_delta and checked_amount("plateau_min_delta", plateau_min_delta),
@@ -126,6 +127,9 @@ class _Watch(Watcher):
     def see(self, points: Points, last: bool) -> None:
         self._raise(self._spikes.find(points))
         self._raise(self._plateaus.find(points))
+        wanted = self._alerts._plateau_keys
+        if last and wanted and self._progress.training and not self._plateaus.best:
+            warn(f"Alerts saw no finite value for plateau={wanted!r}. Check the key.")
 
     def _stalls(self, where: str) -> list[Finding]:
         step, now, limit = self._progress.step, clock.now(), self._alerts._stall
@@ -142,7 +146,7 @@ class _Watch(Watcher):
     def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
         alerts, now = self._alerts, clock.now()
         for rule, _, step, text in findings:
-            stops = rule in alerts.stop_on and self._progress.training
+            stops = rule in alerts._stop_on and self._progress.training
             if stops:
                 self._loop.request_stop()
             if rule not in self._raised or abs(now - self._raised[rule]) >= alerts._cooldown:
@@ -160,6 +164,12 @@ def _stacks() -> str:
         for ident, frame in reversed(sys._current_frames().items())
         if ident != threading.get_ident()
     )
+
+
+def _keys(argument: str, given: Patterns) -> KeyFilter:
+    """A name such as `val_loss` means the key that it is logged under."""
+    patterns = as_patterns(argument, given or ())
+    return KeyFilter([*patterns, *(curve_key(pattern, Scope()) for pattern in patterns)], None)
 
 
 def _seconds(argument: str, duration: Any) -> float:

@@ -14,16 +14,18 @@ INDEX_VERSION = 1
 
 
 class CheckpointFiles:
-    """Each entry has its `fit`, its `step`, its `files` and its `score`."""
+    """Each entry has its `fit`, its `step`, its `files`, its `score` and `is_final`."""
 
     def __init__(self, folder: Path, basename: str, fit: str | None, first_step: int) -> None:
-        self._folder, self._basename = folder, basename
+        """`fit` is that of the checkpoint from which this one resumes, if it is known."""
+        self._folder = folder
         self._index = folder / f"{basename}.index.json"
         self._entries: list[dict[str, Any]] = self._read()
-        if fit is None and first_step:  # A host that restores no state has resumed.
-            resumed = (e["fit"] for e in reversed(self._entries) if e["step"] == first_step)
-            fit = next(resumed, None)
-        self.fit = fit or secrets.token_hex(4)
+        # A branch from an earlier step of a fit that ended well must leave that fit's files alone.
+        is_branch = any(
+            e["fit"] == fit and e["is_final"] and e["step"] > first_step for e in self._entries
+        )
+        self.fit = fit if fit and not is_branch else secrets.token_hex(4)
 
     @property
     def own(self) -> list[dict[str, Any]]:
@@ -49,7 +51,9 @@ class CheckpointFiles:
                 target.rename(draft / f"replaced{ending}")
             (draft / (name + ending)).replace(target)
         self._entries = [entry for entry in self._entries if entry not in replaced]
-        self._entries.append({"fit": self.fit, "step": step, "files": files, "score": None})
+        self._entries.append(
+            {"fit": self.fit, "step": step, "files": files, "score": None, "is_final": False}
+        )
         self._write()
         return [self._folder / file for file in files]
 
@@ -69,6 +73,11 @@ class CheckpointFiles:
             self._entries.remove(entry)
         self._write()
 
+    def note_end(self, step: int) -> None:
+        for entry in self.own:
+            entry["is_final"] = entry["step"] == step
+        self._write()
+
     def best(self, sign: int) -> Path | None:
         scored = [entry for entry in self.own if entry["score"] is not None]
         best = min(scored, key=lambda entry: entry["score"] * sign, default=None)
@@ -80,7 +89,7 @@ class CheckpointFiles:
         try:
             index = json.loads(self._index.read_bytes())
             if index["version"] == INDEX_VERSION:
-                names = ("fit", "step", "files", "score")
+                names = ("fit", "step", "files", "score", "is_final")
                 return [{name: entry[name] for name in names} for entry in index["checkpoints"]]
         except (ValueError, KeyError, TypeError):
             pass

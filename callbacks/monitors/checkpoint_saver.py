@@ -9,21 +9,21 @@ from typing import Any
 from ..core.callback import Logs
 from ..core.members import saved_state
 from ..core.timeline import SAVING
-from ..destinations.destination import checked_folder
+from ..destinations.destination import checked_folder, checked_text
 from ..engine.points import KEYS, PerKey, Points, select
 from ..engine.watcher import Watcher
 from ..rules.keys import Scope, curve_key, is_evaluation_key
 from ..rules.problems import describe
 from ..values.notices import Upload
 from .checkpoint_files import CheckpointFiles
-from .monitor import Monitor, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_steps
 from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
 
 
 class CheckpointSaver(Monitor):
-    """Saves `<checkpoint_basename>-<step>` at the start, on its timer and at the end.
+    """Saves `<checkpoint_basename>-<step>` at step 0, on its timer and at the end.
 
     A checkpoint has the host's own format, and appears only once it is whole. For a hand-written
     loop it is a dict for `torch.load`, with `model`, `optimizers`, `callbacks` and all of `extra`.
@@ -68,12 +68,15 @@ class CheckpointSaver(Monitor):
         if not checkpoint_basename or Path(checkpoint_basename).name != checkpoint_basename:
             raise ValueError(f"checkpoint_basename={checkpoint_basename!r} is not a plain name.")
         self._basename = checkpoint_basename
-        self._listeners = list(listeners or ())
+        self._listeners = list(
+            listeners if isinstance(listeners, Iterable) else filter(None, [listeners])
+        )
         for listener in self._listeners:
             if not any(hasattr(listener, method) for method in _LISTENER_METHODS):
                 raise TypeError(f"{listener!r} has none of {', '.join(_LISTENER_METHODS)}.")
         if best not in ("min", "max"):
             raise ValueError(f'best={best!r} is not "min" or "max".')
+        checked_text("keep_best", keep_best)
         self._key = None if keep_best is None else curve_key(keep_best, Scope())
         self._sign = None if keep_best is None else 1 if best == "min" else -1
         if keep_last is None and keep_best is not None:
@@ -99,7 +102,7 @@ class CheckpointSaver(Monitor):
         driver = self._running
         step, host = driver.progress.step, driver.host
         if driver.loop.model is None:
-            raise ValueError("CheckpointSaver has no model to save. Pass model= to CallbackList.")
+            raise ValueError(f"CheckpointSaver {NO_MODEL}")
         if self._extra and host is not None and host.always_ends:
             self._warn(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
         self._topic = f"checkpoint {driver.members.index(self)}"
@@ -110,7 +113,10 @@ class CheckpointSaver(Monitor):
             self._files = CheckpointFiles(self._folder, self._basename, fit, step)
             self._fit = self._files.fit
         self._tell("begin")
-        driver.ask_for(self._topic, every_rank_asks=True)
+        if step:  # It has just been loaded, and a host may not have restored all of it yet.
+            self._timer.update_last_triggered_step(step)
+        else:
+            driver.ask_for(self._topic, every_rank_asks=True)
 
     def on_update(self) -> None:
         loop = self.loop
@@ -127,6 +133,8 @@ class CheckpointSaver(Monitor):
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._save()
         self._prune()
+        if self._files is not None:
+            self._files.note_end(self.loop.step)
         if self._key and self.best_path is None and self._files is not None:
             self._warn(f"found no finite {self._key!r} at any checkpoint's step. Check the key.")
         self._tell("end", self.loop.step)
@@ -141,7 +149,7 @@ class CheckpointSaver(Monitor):
         driver, step = self._running, self.loop.step
         if self._saved == step:
             return
-        if self._saved is None or self._timer.should_trigger_for_step(step) or self._goes_by_time:
+        if step == 0 or self._timer.should_trigger_for_step(step) or self._goes_by_time:
             self._timer.update_last_triggered_step(step)
         self._saved = step
         self._tell("before_save", step)

@@ -1,7 +1,6 @@
 """`FailureReport`."""
 
 import os
-import sys
 import time
 import traceback
 from collections import deque
@@ -16,6 +15,7 @@ from ..engine.preemption import Preempted
 from ..engine.rows import Rows
 from ..engine.storage import replace_file
 from ..engine.watcher import IS_PRIVATE, Watcher
+from ..rules.modules import loaded
 from ..rules.problems import describe, warn
 from ..values.notices import RunFile
 from .alert_rules import Finding, non_finite
@@ -123,7 +123,7 @@ def _memory() -> str:
         f"This process holds {own / _GIB:.2f} GiB. The machine has {machine.available / _GIB:.2f} "
         f"of {machine.total / _GIB:.2f} GiB free."
     ]
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     if torch is not None and torch.cuda.is_initialized():
         for device in range(torch.cuda.device_count()):
             if torch.cuda.max_memory_reserved(device):

@@ -31,7 +31,7 @@ class FeatureImportance(Monitor):
         self._every = checked_steps("every_n_steps", every_n_steps)
 
     def on_update(self) -> None:
-        if self.loop.step % self._every:
+        if not self._is_due(self._every):
             return
         names, counts, gains = self._importance_fn()
         if not len(names) == len(counts) == len(gains):

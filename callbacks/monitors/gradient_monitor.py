@@ -6,7 +6,7 @@ from typing import Any
 from ..core.callback import Logs
 from ..engine.sources import MONITOR
 from ..engine.watcher import Watcher
-from .monitor import Monitor, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_steps
 from .parameters import Roots, local_part, log_roots, shares_of, squares_of, torch_parameters
 
 _ELEMENTS_AT_ONCE = 2**24
@@ -44,7 +44,7 @@ class GradientMonitor(Monitor):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._before = self._layers = self._measured = None
         if self.loop.model is None:
-            self._warn("has no model to look at. Pass model= to CallbackList.")
+            self._warn(NO_MODEL)
 
     def on_gradients(self) -> None:
         loop = self.loop

@@ -8,6 +8,8 @@ from ..core.callback import Callback
 from ..core.driver import Driver
 from ..rules.problems import warn
 
+NO_MODEL = "has no model. Pass model= to CallbackList, or to Fabric's on_train_begin."
+
 
 class Monitor(Callback):
     """A callback that may use the insides of its loop. What it holds of a fit is not copied."""
@@ -20,6 +22,11 @@ class Monitor(Callback):
     def _running(self) -> Driver:
         assert self._driver is not None
         return self._driver
+
+    def _is_due(self, every: int) -> bool:
+        """In `on_update`: whether the step has reached a multiple. A host may skip steps."""
+        driver = self._running
+        return driver.progress.step // every > driver.previous_step // every
 
     def _post(
         self, values: Mapping[str, Any], step: int | None = None, epoch: int | None = None

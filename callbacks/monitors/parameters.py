@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -13,6 +12,7 @@ from ..engine.points import KEYS, PerKey, Points, join, select
 from ..engine.scalars import is_tensor
 from ..engine.sources import MONITOR
 from ..engine.watcher import PRIVATE, Watcher, of_key, renamed
+from ..rules.modules import loaded
 
 _WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
@@ -38,7 +38,7 @@ def torch_parameters(model: Any) -> dict[str, Any]:
 
 def flat_shard_count(model: Any) -> int:
     """Over how many ranks the first FSDP has spread the model's plain tensors."""
-    fsdp = getattr(sys.modules.get("torch.distributed.fsdp"), "FullyShardedDataParallel", ())
+    fsdp = getattr(loaded("torch.distributed.fsdp"), "FullyShardedDataParallel", ())
     for module in model.modules() if fsdp and hasattr(model, "modules") else ():
         if isinstance(module, fsdp):
             return 1 if module.sharding_strategy.name == "NO_SHARD" else int(module.world_size)

@@ -1,5 +1,6 @@
 """`Profiler`."""
 
+import itertools
 import json
 import os
 import threading
@@ -22,7 +23,8 @@ class Profiler(Monitor):
     """Traces single steps with `torch.profiler`: the fit's second, and then one on its timer.
 
     Each trace is `<output_dir>/timeline-<step>.json`, for Perfetto or `chrome://tracing`; off rank
-    0, `timeline-<step>-rank<rank>.json`. Ending a trace waits for the device.
+    0, `timeline-<step>-rank<rank>.json`. A name that is taken gets `-v1`. Ending a trace waits for
+    the device.
 
     | Key | Meaning |
     |---|---|
@@ -117,7 +119,9 @@ class Profiler(Monitor):
 
     def _save(self, profile: Any, step: int) -> None:
         rank = self.loop.rank
-        path = self._folder / f"timeline-{step}{f'-rank{rank}' if rank else ''}.json"
+        stem = f"timeline-{step}{f'-rank{rank}' if rank else ''}"
+        paths = (self._folder / f"{stem}{f'-v{n}' if n else ''}.json" for n in itertools.count())
+        path = next(path for path in paths if not os.path.exists(path))
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
             profile.export_chrome_trace(str(path))

@@ -16,6 +16,7 @@ from typing import Any
 
 from ..core.callback import Logs
 from ..direct.structure import leaves
+from ..rules.modules import loaded
 from ..rules.problems import describe
 from ..values.notices import RunFile
 from ..values.table import Table
@@ -176,7 +177,7 @@ def _machine() -> dict[str, Any]:
     facts["hardware/system"] = f"{platform.system()} {platform.release()} {platform.machine()}"
     facts["hardware/cores"] = os.cpu_count()
     facts["hardware/memory_gib"] = math.ceil(psutil.virtual_memory().total / 2**30)
-    torch = sys.modules.get("torch")
+    torch = loaded("torch")
     if torch is not None and torch.cuda.is_initialized():
         facts["versions/cuda"] = torch.version.cuda
         for device in range(torch.cuda.device_count()):

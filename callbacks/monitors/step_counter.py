@@ -13,8 +13,6 @@ from .parameters import torch_parameters
 from .stopwatch import Stopwatch
 from .timer import trigger_of
 
-_DEFAULT_STEPS: Any = type("_Default", (int,), {})(100)
-
 
 class StepCounter(Monitor):
     """Logs the whole job's speed. Evaluations and checkpoints are left out of the time.
@@ -40,9 +38,17 @@ class StepCounter(Monitor):
 
     _of_the_fit = ("_stopwatch", "_handle")
 
+    _steps_were_given: bool
+
+    def __new__(cls, *args: Any, **kwargs: Any) -> "StepCounter":
+        # Tells `every_n_secs` alone from both arguments. Config tools choke on a sentinel default.
+        counter = super().__new__(cls)
+        counter._steps_were_given = bool(args) or "every_n_steps" in kwargs
+        return counter
+
     def __init__(
         self,
-        every_n_steps: int | None = _DEFAULT_STEPS,
+        every_n_steps: int | None = 100,
         every_n_secs: float | None = None,
         *,
         tokens_per_sample: int | None = None,
@@ -50,8 +56,8 @@ class StepCounter(Monitor):
         flops_per_token: float | None = None,
         peak_flops: float | None = None,
     ) -> None:
-        if every_n_steps is _DEFAULT_STEPS:
-            every_n_steps = int(every_n_steps) if every_n_secs is None else None
+        if every_n_secs is not None and not self._steps_were_given:
+            every_n_steps = None
         self._every = {"every_n_secs": every_n_secs, "every_n_steps": every_n_steps}
         trigger_of(**self._every)
         self._sizes = throughput.Sizes(

@@ -34,17 +34,19 @@ class TimeBudget(Monitor):
     def __init__(self, every: int = 100) -> None:
         self._every = checked_steps("every", every)
         self._logged = dict.fromkeys(ACTIVITIES, 0.0)
+        self._logged_step = 0
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        self._logged_step = self.loop.step
         self._logged = dict(self._running.start_timeline().seconds)
 
     def on_update(self) -> None:
-        if self.loop.step % self._every == 0:
+        if self._is_due(self._every):
             self._log()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         driver = self._running
-        if self.loop.step % self._every:
+        if self.loop.step != self._logged_step:
             self._log()
         shares = _shares(driver.timeline.seconds)
         if ranked := sorted(filter(shares.get, shares), key=lambda name: -shares[name]):
@@ -53,6 +55,7 @@ class TimeBudget(Monitor):
 
     def _log(self) -> None:
         self._running.timeline.switch(CALLBACKS)  # Counts the time up to now.
+        self._logged_step = self.loop.step
         earlier, self._logged = self._logged, dict(self._running.timeline.seconds)
         shares = _shares({name: self._logged[name] - earlier[name] for name in ACTIVITIES})
         self.loop.log({f"time/{name}": share for name, share in shares.items()}, weight=1)

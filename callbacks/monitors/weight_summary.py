@@ -6,7 +6,7 @@ from ..core.callback import Logs
 from ..engine.scalars import is_tensor
 from ..engine.watcher import Watcher
 from ..values.histogram import Histogram
-from .monitor import Monitor, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_steps
 from .parameters import (
     Roots,
     flat_shard_count,
@@ -44,10 +44,10 @@ class WeightSummary(Monitor):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.loop.model is None:
-            self._warn("has no model to look at. Pass model= to CallbackList.")
+            self._warn(NO_MODEL)
 
     def on_update(self) -> None:
-        if self.loop.step % self._every == 0 and (named := named_parameters(self.loop.model)):
+        if self._is_due(self._every) and (named := named_parameters(self.loop.model)):
             self._log_norms(named)
             if self._bins is not None:
                 self._log_histograms(named, self._bins)

@@ -88,8 +88,8 @@ class KeyFilter:
     def __init__(
         self, include: str | Iterable[str] | None, exclude: str | Iterable[str] | None
     ) -> None:
-        self._include = None if include is None else _patterns("include", include)
-        self._exclude = () if exclude is None else _patterns("exclude", exclude)
+        self._include = None if include is None else as_patterns("include", include)
+        self._exclude = () if exclude is None else as_patterns("exclude", exclude)
 
     @property
     def passes_all(self) -> bool:
@@ -106,7 +106,7 @@ def _matches(key: str, patterns: tuple[str, ...]) -> bool:
     return any(key == pattern or fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
 
 
-def _patterns(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
+def as_patterns(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
     patterns = (
         tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)
     )

@@ -1,12 +1,13 @@
 """Which of a job's processes this one is."""
 
 import os
-import sys
+
+from .modules import loaded
 
 
 def current_rank() -> tuple[int, int]:
     """Returns the global rank and the world size as they are now, never as at import."""
-    distributed = sys.modules.get("torch.distributed")
+    distributed = loaded("torch.distributed")
     if distributed is not None and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     rank = _number("RANK")

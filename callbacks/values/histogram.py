@@ -1,6 +1,7 @@
 """`Histogram`."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -47,14 +48,14 @@ class Histogram(Value):
         if is_tensor(data) and str(data.layout) != "torch.strided":
             stored = (data.coalesce() if data.is_sparse else data).values()
             data, zeros = stored, math.prod(data.shape) - stored.numel()
-        if is_foreign(data) and size_in_bytes(data) > _LARGEST_COPY:
-            data = Snapshot(data).wait()
-        if (is_tensor(data) and not data.is_cpu) or size_in_bytes(data) > _LARGEST_COPY:
-            return binned(data, bins, zeros), _finish
+        is_large = size_in_bytes(data) > _LARGEST_COPY
+        if is_tensor(data) and (is_large or not data.is_cpu):
+            return binned_on_device(data, bins, zeros), _finish
+        if is_large:
+            return binned(Snapshot(data).wait() if is_foreign(data) else data, bins, zeros), _finish
 
         def finish(arrays: Arrays, note: Note) -> Value:
-            found = binned(arrays["data"], bins, zeros)
-            return _finish({name: part.numpy() for name, part in found.items()}, note)
+            return _finish(binned(arrays["data"], bins, zeros), note)
 
         return {"data": data}, finish
 
@@ -65,19 +66,46 @@ class Histogram(Value):
         return f"{text}, and {self.non_finite:,} not finite" if self.non_finite else text
 
 
-def binned(data: Any, bins: int, zeros: int) -> dict[str, Any]:
-    """Counts on the data's device, and reads nothing from it. The last count is of NaN and inf."""
+def binned(data: NDArray[Any], bins: int, zeros: int) -> Arrays:
+    """The last count is of NaN and inf."""
+    flat = data.reshape(-1)
+    starts = range(0, len(flat), _CPU_CHUNK)
+    low, high = (float(flat.min()), float(flat.max())) if len(flat) else (math.inf, -math.inf)
+    is_clean = math.isfinite(low) and math.isfinite(high)
+
+    def chunks() -> Iterator[NDArray[np.float64]]:
+        for start in starts:
+            part = flat[start : start + _CPU_CHUNK].astype(np.float64)
+            yield part if is_clean else part[np.isfinite(part)]
+
+    if not is_clean:
+        low = min((part.min(initial=math.inf) for part in chunks()), default=math.inf)
+        high = max((part.max(initial=-math.inf) for part in chunks()), default=-math.inf)
+    if zeros:
+        low, high = min(low, 0.0), max(high, 0.0)
+    span = high / 2 - low / 2 if low < high else math.inf  # Halves, so that it cannot overflow.
+
+    def counted_in(part: NDArray[np.float64]) -> NDArray[np.intp]:
+        places = ((part / 2 - low / 2) / span * bins).astype(np.intp)
+        return np.bincount(np.minimum(places, bins - 1), minlength=bins + 1)
+
+    counts = sum(map(counted_in, chunks()), np.zeros(bins + 1, np.int64))
+    counts[bins] = len(flat) - counts.sum()
+    if zeros:
+        counts += zeros * counted_in(np.zeros(1))
+    return {"counts": counts, "range": np.array([low, high])}
+
+
+def binned_on_device(data: Any, bins: int, zeros: int) -> dict[str, Any]:
+    """As `binned`, for a tensor, from which it reads nothing."""
     import torch
 
-    on_cpu = not is_tensor(data) or data.is_cpu
-    device = torch.device("cpu") if on_cpu else data.device
+    device = data.device
     exact = torch.float32 if device.type == "mps" else torch.float64
-    flat, size = data.reshape(-1), _CPU_CHUNK if on_cpu else _DEVICE_CHUNK
+    flat, size = data.reshape(-1), _CPU_CHUNK if data.is_cpu else _DEVICE_CHUNK
 
     def chunks() -> Any:
-        for start in range(0, len(flat), size):
-            part = flat[start : start + size]
-            yield part.to(exact) if is_tensor(part) else torch.from_numpy(part.astype(np.float64))
+        return (flat[start : start + size].to(exact) for start in range(0, len(flat), size))
 
     low = torch.full((), 0 if zeros else math.inf, dtype=exact, device=device)
     high = 0 - low

@@ -2,12 +2,12 @@
 
 import math
 import numbers
-import sys
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..rules.modules import loaded
 from .value import Note
 
 Range = tuple[float, float]
@@ -83,4 +83,4 @@ def _is_figure(thing: object) -> bool:
 
 
 def _is_instance(thing: object, module: str, name: str) -> bool:
-    return isinstance(thing, getattr(sys.modules.get(module), name, ()))
+    return isinstance(thing, getattr(loaded(module), name, ()))

@@ -23,7 +23,9 @@ trainer:
       init_args:
         callbacks:
           - class_path: callbacks.TensorBoardCallback
-            init_args: {log_dir: runs, exclude: ["*/lr"], config: {seed: 3}}
+            init_args: {log_dir: runs, include: ["*/loss", "*/x"], config: {seed: 3}}
+          - class_path: callbacks.StepCounter
+          - class_path: callbacks.Alerts
           - class_path: callbacks.DatatableCallback
             init_args: {every: 30s}
           - class_path: callbacks.WandbCallback
@@ -39,7 +41,7 @@ def test_a_lightning_cli_file_names_our_callbacks(namespace):
         from {namespace}.cli import LightningCLI
         from {namespace}.demos.boring_classes import BoringModel
 
-        LightningCLI(BoringModel, save_config_callback=None)
+        LightningCLI(BoringModel)
         """
     run_script(source, "fit", "--config", "fit.yaml")
     assert {key: len(curve) for key, curve in read_scalars().items()} == {

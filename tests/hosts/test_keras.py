@@ -146,8 +146,85 @@ def test_the_jax_backend_gives_the_same_curves(monkeypatch):
             last = expected_curves(even, None, 1, 1)["train/loss"][-1][1]
             assert [step for step, _ in memory.curves["train/loss"]] == steps, memory.curves
             np.testing.assert_allclose(memory.curves["train/loss"][-1][1], last, 1e-4)
+        memory, targets = Memory(), np.array([1e12, 3.0], "float32")
+        options = {"batch_size": 1, "shuffle": False, "verbose": 0}
+        model = host.model(new_net())
+        model.optimizer.learning_rate = 0.0
+        model.fit(np.zeros((2, 3)), targets, callbacks=memory, **options)
+        assert len(memory.curves["train/loss"]) == 1
         print(keras.backend.backend())
         """
     )
     assert done.stdout.strip() == "jax"
-    assert "LoggingWarning" not in done.stderr
+    assert done.stderr.count("LoggingWarning") == done.stderr.count("no point at step 2") == 1
+
+
+def constant_model(**options):
+    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="zeros")])
+    model.compile(keras.optimizers.SGD(0.0), "mae", **options)
+    return model
+
+
+def fit_on(model, targets, suite, **options):
+    targets = np.array(targets, float)
+    options = {"batch_size": 1, "shuffle": False, "verbose": 0, "callbacks": suite, **options}
+    model.fit(np.ones((len(targets), 1)), targets, **options)
+
+
+def test_a_value_that_cannot_be_known_is_left_out(warned):
+    fit_on(constant_model(), [2, 0, 1e12, 3], memory := Memory())
+    assert [step for step, _ in memory.curves["train/loss"]] == [1, 2, 3]
+    assert ["'train/loss' has no point at step 4" in message for message in warned()] == [True]
+
+    model, memory = constant_model(weighted_metrics=["mse"]), Memory()
+    fit_on(model, [1, 2, 3], memory, sample_weight=np.array([1.0, 0, 1]))
+    assert memory.curves["train/mse"] == [(1, 1), (3, 9)]
+
+
+def test_what_another_callback_adds_to_the_epochs_logs_is_written_in_each_epoch():
+    adds = keras.callbacks.LambdaCallback(on_epoch_end=lambda n, logs: logs.update(val_f1=n))
+    held_out, memory = (np.ones((1, 1)), np.ones(1)), Memory()
+    fit_on(constant_model(), [1], [adds, memory], epochs=3, validation_data=held_out)
+    assert memory.curves["eval/f1"] == [(1, 0), (2, 1), (3, 2)]
+    assert len(memory.curves["eval/loss"]) == 3
+
+
+def test_fine_tuning_with_a_new_optimizer_and_batch_size_continues_the_run():
+    model, memory = constant_model(), Memory()
+    fit_on(model, [1] * 4, memory)
+    model.compile("adam", "mae")
+    fit_on(model, [1] * 4, memory, batch_size=4, epochs=2, initial_epoch=1)
+    assert [step for step, _ in memory.curves["train/loss"]] == [1, 2, 3, 4, 5]
+
+
+def test_monitors_keep_their_pace_when_steps_are_skipped():
+    suite = [memory := Memory(), callbacks.WeightSummary(5, bins=None)]
+    fit_on(constant_model(steps_per_execution=3), [1] * 15, suite)
+    assert [step for step, _ in memory.curves["weight_norm/all"]] == [6, 12, 15]
+
+
+def test_an_output_named_like_a_phase_stays_in_its_own_and_an_unused_optimizer_is_not_logged():
+    inputs = keras.Input([1])
+    model = keras.Model(inputs, [keras.layers.Dense(1, name=n)(inputs) for n in ("test", "other")])
+    model.compile("sgd", ["mae", "mae"])
+    model.own_optimizer = keras.optimizers.SGD(0.3)
+    data, memory = (np.ones((2, 1)), (np.ones(2), np.ones(2))), Memory(include="*test*")
+    model.fit(*data, validation_data=data, callbacks=[memory, rest := Memory()], verbose=0)
+    assert memory.curves.keys() == {"train/test_loss", "train/test_loss_epoch", "eval/test_loss"}
+    assert ("train/lr" in rest.curves, "optimizer/name" in rest.config) == (False, False)
+
+
+def test_monitors_on_jax_need_no_torch(monkeypatch):
+    monkeypatch.setenv("KERAS_BACKEND", "jax")
+    run_script(
+        """
+        import sys, callbacks, keras, numpy as np
+
+        model = keras.Sequential([keras.layers.Dense(1)])
+        model.compile("sgd", "mse")
+        suite = [callbacks.DatatableCallback(), callbacks.WeightSummary(2), callbacks.StepCounter()]
+        model.fit(np.ones((4, 3)), np.ones(4), batch_size=1, callbacks=suite, verbose=0)
+        assert "torch" not in sys.modules
+        """
+    )
+    assert [item.value.counts.sum() for item in callbacks.read_run("runs").items()] == [3, 1, 3, 1]

@@ -4,6 +4,7 @@ import transformers
 
 import callbacks
 from callbacks.hosts import transformers as adapter
+from callbacks.testing import FakeClock
 from tests.support.loops import Memory
 from tests.support.other_hosts import Transformers
 from tests.support.regression import assert_same_curves, batches, expected_curves, new_net
@@ -131,3 +132,15 @@ def test_the_trainers_checkpoint_carries_the_run():
     trainer().train(resume_from_checkpoint=True)
     expected = expected_curves(TRAIN, None, 2, 1, Transformers)
     assert_same_curves(read_scalars(), expected, Transformers)
+
+
+def test_the_trainers_own_saves_count_as_saving():
+    class SlowSaves(transformers.Trainer):
+        def save_model(self, *args, **kwargs):
+            clock.advance(9)
+            super().save_model(*args, **kwargs)
+
+    suite, options = [memory := Memory(), callbacks.TimeBudget()], {"save_strategy": "epoch"}
+    with FakeClock() as clock:
+        Transformers().trainer(new_net(), suite, TRAIN, kind=SlowSaves, **options).train()
+    assert memory.curves["time/saving"] == [(15, 1)]

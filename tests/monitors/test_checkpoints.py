@@ -92,6 +92,22 @@ def test_another_fit_never_touches_an_earlier_ones_files_but_a_resumed_one_does(
     assert saved() == names("2-v1", 3)
 
 
+def test_a_branch_from_a_finished_fit_leaves_its_files_alone():
+    def fit(state=None, **options):
+        hooks = callbacks.CallbackList(
+            CheckpointSaver("saved", save_steps=1, **options), model=new_net()
+        )
+        if state:
+            hooks.load_state_dict(state)
+        with hooks:
+            while hooks.loop.step < 3:
+                hooks.on_train_batch_end(0)
+
+    fit()
+    fit(torch.load("saved/model.ckpt-1")["callbacks"], keep_last=1)
+    assert saved() == names(0, 1, 2, 3, "3-v1")
+
+
 def test_a_save_that_fails_leaves_no_half_and_training_goes_on(warned):
     class FailsOnce:
         def __reduce__(self):

@@ -54,7 +54,7 @@ def test_a_spike_stands_out_of_noise_and_a_falling_curve(warned):
 def test_a_plateau_counts_steps_from_the_best_value(warned):
     memory = Memory()
     monitor = callbacks.Alerts(
-        plateau="eval/acc", plateau_steps=3, plateau_best="max", plateau_min_delta=0.05
+        plateau="val_acc", plateau_steps=3, plateau_best="max", plateau_min_delta=0.05
     )
     with callbacks.CallbackList([memory, monitor]) as hooks:
         for accuracy in (0.1, 0.5, 0.4, 0.52, 0.5, 0.9):
@@ -62,6 +62,11 @@ def test_a_plateau_counts_steps_from_the_best_value(warned):
             evaluate(hooks, result={"acc": accuracy})
     text = "eval/acc has not improved on 0.5 from step 2 to 5."
     assert (alerts(memory), len(warned())) == ([("alerts/plateau", 5, text)], 1)
+
+
+def test_a_plateau_key_that_never_comes_is_reported(warned):
+    fit_with_losses([1], [Memory(), callbacks.Alerts(plateau="eval/los")])
+    assert ["plateau='eval/los'" in message for message in warned()] == [True]
 
 
 def test_alerts_of_one_rule_keep_their_distance(warned):

@@ -119,6 +119,6 @@ def assert_same_curves(found, expected, host=Host):
     found = {key: points for key, points in found.items() if key not in host.extra_keys}
     assert found.keys() == expected.keys()
     for key, points in expected.items():
-        assert [step for step, _ in found[key]] == [step for step, _ in points], key
+        assert [step for step, _ in found[key]] == [step for step, _ in points], (key, found[key])
         values = [torch.tensor([float(v) for _, v in curve]) for curve in (found[key], points)]
         torch.testing.assert_close(*values, equal_nan=True, rtol=1e-5, atol=1e-7)

@@ -12,6 +12,7 @@ import weakref
 from collections import Counter, deque
 from typing import Any
 
+from ...rules.modules import loaded
 from ...rules.problems import describe, warn
 from .agreement import Agreement
 
@@ -24,7 +25,7 @@ _counts: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionar
 
 
 def open_link(rank: int, world_size: int, training: bool, step: int) -> "Link | None":
-    distributed = sys.modules.get("torch.distributed")
+    distributed = loaded("torch.distributed")
     if world_size == 1 or os.environ.get("CALLBACKS_RANKS") == "apart":
         return None
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
