@@ -221,13 +221,14 @@ class Driver:
         self.progress.epoch = _epoch_number(epoch)
         self._fit_hook("on_epoch_begin", epoch, logs=logs)
 
-    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+    def on_epoch_end(self, epoch: int, logs: Logs = None, *, recorded: Logs = None) -> None:
         self._resume_training()
         self.progress.epoch = _epoch_number(epoch)
         if self.recorder is not None:
             self.recorder.place()
             self.recorder.hold()
-        logs = self._tell("on_epoch_end", epoch, logs=computed(self._mapping(logs), self._reporter))
+        logs = computed(self._mapping(logs), self._reporter)
+        logs = self._tell("on_epoch_end", epoch, logs=logs, also=recorded)
         if self.recorder is not None:
             self.recorder.end_epoch(logs)
         if self.session is not None and not (self.host and self.host.logs_after_epochs):
@@ -325,19 +326,24 @@ class Driver:
             self.recorder.end_eval_batch(logs)
         self._reporter.raise_pending()
 
-    def on_eval_end(self, logs: Logs = None) -> None:
+    def on_eval_end(self, logs: Logs = None, *, recorded: Logs = None) -> None:
         evaluation = self._current_evaluation()
         results: Mapping[str, Any]
         results = computed({**evaluation.metrics, **self._mapping(logs)}, self._reporter)
         try:
             if evaluation.announced:
-                given = {bare_name(str(name), evaluation.phase) for name in results}
+                given = {
+                    bare_name(str(name), evaluation.phase)
+                    for name in {**results, **(recorded or {})}
+                }
                 means = {
                     name: mean
                     for name, mean in evaluation.means().items()
                     if bare_name(name, evaluation.phase) not in given
                 }
-                results = self._tell("on_eval_end", logs=results, also=means)
+                results = self._tell(
+                    "on_eval_end", logs=results, also={**means, **(recorded or {})}
+                )
         finally:
             if self.recorder is not None:
                 self.recorder.end_evaluation(results)

@@ -9,6 +9,8 @@ from typing import Any
 
 from ..engine.outlet import check_version
 from ..engine.storage import replace_file
+from ..rules.problems import warn
+from ..rules.ranks import current_rank
 from .callback import Callback
 from .driver import Driver
 from .gate import is_from_lightning
@@ -41,12 +43,18 @@ def saved_state(members: Sequence[Callback], step: int, epoch: int) -> dict[str,
         driver.timeline.note_save()
     with contextlib.nullcontext() if session is None else session.carrying():
         states = {key: state for key, member in _keyed(members) if (state := member.state_dict())}
-    return {"version": STATE_VERSION, "step": step, "epoch": epoch, "callbacks": states}
+    state = {"version": STATE_VERSION, "step": step, "epoch": epoch, "callbacks": states}
+    return {**state, "rank": driver.loop.rank} if driver is not None and driver.loop.rank else state
 
 
 def restore_state(members: Sequence[Callback], state: dict[str, Any]) -> tuple[int, int]:
     """Gives each member its state. Returns the step and the epoch."""
     check_version(state, STATE_VERSION)
+    if state.get("rank") and current_rank()[0] == 0:
+        warn(
+            f"This state was taken on rank {state['rank']}, which does not know the run, so the "
+            "fit starts a new one. Save rank 0's state, or name the run with continue_run=."
+        )
     for key, member in _keyed(members):
         member._restored_position = (state["step"], state["epoch"])
         if key in state["callbacks"]:

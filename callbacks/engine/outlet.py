@@ -27,6 +27,7 @@ STATE_VERSION = 1
 # Training starts within 10 s, whatever a backend does.
 OPEN_SECONDS = 9.5
 _RECORD_SECONDS = 4.0
+_STARTS_KEPT = 100
 _Result = TypeVar("_Result")
 
 
@@ -118,7 +119,10 @@ class Outlet:
         if training and wish is False:
             return None
         if restored is not None and wish is not False and (step > 0 or not training):
-            return self._recorded(restored)
+            run = self._recorded(restored)
+            if training:
+                self._report_gap(restored, run, step)
+            return run
         if self.run is not None and (step > 0 if training else self._saw(model)):
             return self.run
         return self._named(wish) if isinstance(wish, str) else None
@@ -152,6 +156,8 @@ class Outlet:
         if progress.training:
             # A fit that takes up where another ended well is no new attempt.
             run.notes["attempt"] = run.notes.get("attempt", 0) + (not run.finished) or 1
+            starts = run.notes.get("starts", [])[-_STARTS_KEPT:]
+            run.notes["starts"] = [*starts, [run.notes["attempt"], progress.step]]
             run.trained, run.finished = True, False
         if progress.training or not run.trained:
             run.failed, self._error = False, None
@@ -194,8 +200,9 @@ class Outlet:
         if not (self.holds or self.sessions):
             self._channel = self._error = None
             shutdown.forget(self._close_at_exit)
-        channel.wait_for_drain(started + self.options.close_timeout)
-        self._save_record(channel.context)
+        deadline = started + self.options.close_timeout
+        channel.wait_for_drain(deadline)
+        self._save_record(channel.context, max(deadline - time.monotonic(), 0.2))
 
     def close(self, error: BaseException | None = None) -> None:
         """Finishes the open run, held or not."""
@@ -245,6 +252,22 @@ class Outlet:
         recorded.notes.setdefault("attempt", identity.notes.get("attempt", 1))
         return recorded
 
+    def _report_gap(self, restored: Run, run: Run, step: int) -> None:
+        if self.backend.has_global_names or self.backend.ledger(self.mode) is None:
+            return
+        starts = run.notes.get("starts", ())
+        later = [start for attempt, start in starts if attempt > restored.notes["attempt"]]
+        if run is restored and not (self._carried and len(self._carried.undelivered)):
+            warn(
+                f"Run {run.name!r} was not found in the folder of {self.backend.label}, so it "
+                f"lacks the steps up to {step}. Copy the run's folder there, to have them."
+            )
+        elif not run.finished and min(later, default=step) < step:
+            warn(
+                f"In {self.backend.label}, steps {min(later) + 1} to {step} are not this "
+                "checkpoint's: a fit from an earlier one has replaced them. They are still on disk."
+            )
+
     def _named(self, name: str) -> Run | None:
         return self._find(name) or (Run.named(name) if self.backend.has_global_names else None)
 
@@ -252,7 +275,7 @@ class Outlet:
         ledger = self.backend.ledger(self.mode)
         return None if ledger is None else _in_time(lambda: ledger.find(name))
 
-    def _save_record(self, context: Context) -> None:
+    def _save_record(self, context: Context, seconds: float) -> None:
         run, ledger = context.run, self.backend.ledger(context.mode)
 
         def save() -> None:
@@ -262,15 +285,15 @@ class Outlet:
                 except Exception as error:
                     warn(f"The record of run {run.name!r} could not be updated ({error}).")
 
-        _in_time(save)
+        _in_time(save, seconds)
 
 
-def _in_time(work: Callable[[], _Result]) -> _Result | None:
+def _in_time(work: Callable[[], _Result], seconds: float = _RECORD_SECONDS) -> _Result | None:
     """Gives up on a disk or a store that does not answer."""
     results: list[_Result] = []
     thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
     thread.start()
-    thread.join(_RECORD_SECONDS)
+    thread.join(min(seconds, _RECORD_SECONDS))
     return results[0] if results else None
 
 

@@ -85,6 +85,12 @@ class Recorder:
         if self._between_batches or len(self._unplaced) > _MAX_UNPLACED:
             self.place()
 
+    def log_result(self, values: Mapping[Any, Any], reduce: str, weight: Any) -> None:
+        """This rank's part of the result of the evaluation under way, or else of the epoch."""
+        is_epochs = self._scope is _TRAINING
+        scope, source = (_WHOLE_EPOCH, EPOCH_LOGS) if is_epochs else (self._scope, EVALUATION_LOGS)
+        self._keep(self._snapshotter(scope, source, reduce), values, weight)
+
     def log_later(
         self, names: Sequence[str], reduce: str, compute: Callable[[], Sequence[float]]
     ) -> None:

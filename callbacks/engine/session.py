@@ -70,12 +70,13 @@ class Session:
         if link is not None and is_first_rank:
             self._ranks = Receiver(
                 link,
-                None if progress.training else progress.step,
+                progress.step,
+                progress.training,
                 self.reporter,
                 lambda step, key, value: recorder.post({key: value}, step),
             )
         elif link is not None:
-            self._ranks = Sender(link)
+            self._ranks = Sender(link, progress.step)
         for watcher in watchers:
             watcher.recorder, watcher.files_folder = recorder, lambda: self.files_folder
         self._collector = Collector(
@@ -149,15 +150,18 @@ class Session:
                 "have no step and were not written. End the fit on a batch that makes an update."
             )
         timeout, ranks = self._timeout, self._ranks
-        if isinstance(ranks, Sender) and error is not None and not isinstance(error, Preempted):
-            ranks.error = describe(error)[:1000]
+        if isinstance(ranks, Sender) and error is not None:
+            ranks.was_preempted = isinstance(error, Preempted)
+            ranks.error = None if ranks.was_preempted else describe(error)[:1000]
         if not self._collector.finish(timeout, failed=error is not None):
             self.reporter.report(
                 "device",
                 f"The device did not give the last values within close_timeout={timeout:g} s, "
                 "and they were not written. Look for a hung stream, or raise close_timeout.",
             )
-        if isinstance(ranks, Receiver) and ranks.failure:
+        if isinstance(ranks, Receiver) and ranks.was_preempted:
+            error, finished = Preempted(), False
+        elif isinstance(ranks, Receiver) and ranks.failure and not isinstance(error, Preempted):
             error, finished = RankFailedError(ranks.failure), False
         for key, rank in self._collector.typed_keys_of_other_ranks().items():
             self.reporter.report(

@@ -170,9 +170,9 @@ class Adapter(Host):
 
     def on_train_epoch_end(self) -> None:
         self._catch_up()
-        logs = self._logged.of_epoch()
+        logs, recorded = self._with_shares(self._logged.of_epoch(), None)
         self._in_epoch, self._epoch_ended = False, True
-        self._driver.on_epoch_end(self.trainer.current_epoch, logs)
+        self._driver.on_epoch_end(self.trainer.current_epoch, logs, recorded=recorded)
 
     def on_train_end(self) -> None:
         self._catch_up()
@@ -209,7 +209,8 @@ class Adapter(Host):
     def on_validation_end(self) -> None:
         if self._evaluating:
             self._evaluating = False
-            self._driver.on_eval_end(self._logged.of_evaluation(None))
+            logs, recorded = self._with_shares(self._logged.of_evaluation(None), None)
+            self._driver.on_eval_end(logs, recorded=recorded)
 
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
@@ -255,7 +256,21 @@ class Adapter(Host):
 
     def _end_set(self) -> None:
         results = {} if self._loader is None else self._logged.of_evaluation(self._loader)
-        self._driver.on_eval_end(results)
+        logs, recorded = self._with_shares(results, self._loader)
+        self._driver.on_eval_end(logs, recorded=recorded)
+
+    def _with_shares(
+        self, results: dict[str, Any], loader: int | None
+    ) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Records this rank's shares. Returns the other results, and those that it has recorded."""
+        recorder = self._driver.recorder
+        if recorder is None or self._driver.loop.world_size == 1:
+            return results, {}
+        shares = self._logged.shares(results, loader)
+        for name, (value, reduce, weight) in shares.items():
+            recorder.log_result({name: value}, reduce, weight)
+        others = {name: value for name, value in results.items() if name not in shares}
+        return others, {name: results[name] for name in shares}
 
     def _batch_counts(self) -> list[float]:
         trainer = self.trainer

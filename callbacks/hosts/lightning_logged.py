@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator
-from typing import Any
+from collections.abc import Callable, Container, Iterator
+from typing import Any, NamedTuple
 
 from ..rules.problems import describe, warn
 
@@ -12,6 +12,14 @@ ByReduction = dict[str, dict[str, Any]]
 
 _REDUCTIONS = {"sum": "sum", "min": "min", "max": "max"}
 _LOADER_SUFFIX = re.compile(r"/dataloader_idx_(\d+)$")
+
+
+class Share(NamedTuple):
+    """This rank's part of an epoch's value."""
+
+    value: Any
+    reduce: str
+    weight: Any
 
 
 class Logged:
@@ -43,6 +51,10 @@ class Logged:
         """One loader's results, or with None those that belong to no single loader."""
         return self._read(lambda route: route.of_evaluation(loader))
 
+    def shares(self, names: Container[str], loader: int | None) -> dict[str, Share]:
+        """For several ranks: Lightning's results lack their weights, and a sync rounds those."""
+        return self._read(lambda route: route.shares(names, loader))
+
     def _read(self, read: Callable[[Any], dict[str, Any]]) -> dict[str, Any]:
         try:
             return read(self._route)
@@ -65,6 +77,9 @@ class _PrivateRoute:
         self._trainer = trainer
         # Kept alive, so that another object always means another value.
         self._seen: dict[str, Any] = {}
+        self._world_size = trainer.world_size
+        # For each synced mean: its sum, and the weight that a sync would overwrite.
+        self._weights: dict[str, tuple[Any, Any]] = {}
         self._at_epoch_end: tuple[set[str], dict[str, Any]] = (set(), {})
 
     def of_batch(self, only_after_end: bool) -> ByReduction:
@@ -75,11 +90,16 @@ class _PrivateRoute:
                 if only_after_end and not key.startswith("on_train_batch_end"):
                     continue
                 value, meta = item._forward_cache, item.meta
+                is_synced = self._world_size > 1 and meta.sync.should and item.is_tensor
+                if is_synced and meta.on_epoch and meta.is_mean_reduction:
+                    self._keep_weight(key, item)
                 if value is None or value is seen.get(key) or item.has_reset:
                     continue
                 seen[key] = value
                 if meta.logger and meta.on_step:
-                    found[_REDUCTIONS.get(meta.reduce_fx.__name__, "mean")][meta.name] = value
+                    reduce = _REDUCTIONS.get(meta.reduce_fx.__name__, "mean")
+                    is_summed = is_synced and reduce == "sum"  # The merge would sum it again.
+                    found[reduce][meta.name] = value / self._world_size if is_summed else value
         except AttributeError as error:
             raise _ChangedInternalsError(describe(error)) from error
         return found
@@ -103,6 +123,25 @@ class _PrivateRoute:
             if not item.has_reset
             and loader == (item.meta.dataloader_idx if item.meta.add_dataloader_idx else None)
         }
+
+    def shares(self, names: Container[str], loader: int | None) -> dict[str, Share]:
+        found = {}
+        for key, item in self._epoch_items():
+            meta = item.meta
+            is_asked = loader == (meta.dataloader_idx if meta.add_dataloader_idx else None)
+            if not (is_asked and item.is_tensor and meta.name in names and not item.has_reset):
+                continue
+            if meta.is_mean_reduction:
+                total, weight = self._weights.get(key, (None, None))
+                weight = weight if total is item.value else item.cumulated_batch_size
+                found[meta.name] = Share(item.value / weight, "mean", weight)
+            elif meta.reduce_fx.__name__ in _REDUCTIONS:
+                found[meta.name] = Share(item.value, _REDUCTIONS[meta.reduce_fx.__name__], 1)
+        return found
+
+    def _keep_weight(self, key: str, item: Any) -> None:
+        if self._weights.get(key, (None,))[0] is not item.value:
+            self._weights[key] = (item.value, item.cumulated_batch_size.clone())
 
     def _epoch_items(self) -> Iterator[tuple[str, Any]]:
         try:
@@ -137,6 +176,9 @@ class _PublicRoute:
         return self._fresh("_epoch", None)
 
     after_epoch = of_epoch
+
+    def shares(self, names: Container[str], loader: int | None) -> dict[str, Share]:
+        return {}
 
     def of_evaluation(self, loader: int | None) -> dict[str, Any]:
         return self._fresh("_epoch", loader)

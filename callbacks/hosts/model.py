@@ -188,9 +188,8 @@ class Model:
         def has(kind: type) -> bool:
             return any(isinstance(callback, kind) for callback in theirs)
 
-        several_processes = "strategy" in options or current_rank()[1] > 1
         defaults: dict[str, Any] = {
-            "devices": "auto" if several_processes else 1,
+            **_placement("strategy" in options),
             "logger": False,
             "num_sanity_val_steps": 0,
             "enable_model_summary": False,
@@ -209,6 +208,16 @@ class Model:
                 if isinstance(stop.__context__, KeyboardInterrupt):
                     raise stop.__context__ from None
                 raise
+
+
+def _placement(has_strategy: bool) -> dict[str, Any]:
+    """Under a launcher, each process is one device. On the CPU, "auto" would leave them apart."""
+    world_size = current_rank()[1]
+    if world_size == 1:
+        return {"devices": "auto" if has_strategy else 1}
+    if not (on_this_node := int(os.environ.get("LOCAL_WORLD_SIZE", "0"))):
+        return {"devices": "auto"}
+    return {"devices": on_this_node, "num_nodes": world_size // on_this_node, "strategy": "ddp"}
 
 
 @contextlib.contextmanager

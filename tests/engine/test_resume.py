@@ -143,3 +143,25 @@ def test_the_handler_is_put_back():
     with callbacks.CallbackList(callbacks.DatatableCallback()):
         assert signal.getsignal(signal.SIGTERM) is not before
     assert signal.getsignal(signal.SIGTERM) is before
+
+
+def test_steps_that_a_resumed_run_lacks_are_reported(warned):
+    def fit(state, steps):
+        hooks, states = callbacks.CallbackList(callbacks.DatatableCallback()), {}
+        if state:
+            hooks.load_state_dict(state)
+        with pytest.raises(ZeroDivisionError), hooks:
+            for _ in range(steps):
+                hooks.on_train_batch_end(0, {"loss": 1})
+                states[hooks.loop.step] = hooks.state_dict()
+            raise ZeroDivisionError
+        return states
+
+    states = fit(None, 8)
+    fit(states[2], 2)
+    assert warned() == []
+    fit(states[6], 1)
+    assert ["steps 3 to 6 are not this checkpoint's" in text for text in warned()] == [True]
+    Path("runs").rename("elsewhere")
+    fit(states[6], 1)
+    assert ["lacks the steps up to 6" in text for text in warned()] == [True]

@@ -194,3 +194,73 @@ def test_a_failure_and_an_alert_on_another_rank_are_reported_with_the_rank():
     ]
     assert "1 / (1 - RANK)" in (run.path / "artifacts/failure-rank1.txt").read_text()
     assert run.status == "failed"
+
+
+def test_self_log_keeps_its_weights_and_reductions_across_ranks():
+    run_ranks(
+        """
+        import lightning
+        from tests.support.hosts import QUIET
+
+        class Module(lightning.LightningModule):
+            def __init__(self):
+                super().__init__()
+                self.weight = torch.nn.Parameter(torch.zeros(()))
+
+            def training_step(self, batch, batch_idx):
+                for sync in (False, True):
+                    options = {"sync_dist": sync, "on_epoch": True, "batch_size": len(batch)}
+                    self.log(f"mean_{sync}", batch.mean(), on_step=False, **options)
+                    self.log(f"sum_{sync}", float(len(batch)), reduce_fx="sum", **options)
+                    self.log(f"max_{sync}", batch.max(), reduce_fx="max", **options)
+                return self.weight * 0
+
+            validation_step = training_step
+
+            def configure_optimizers(self):
+                return torch.optim.SGD(self.parameters(), 0)
+
+        class Batches:
+            def __iter__(self):
+                yield torch.ones(3) if RANK else torch.zeros(10)
+
+        trainer = lightning.Trainer(callbacks=[tables], devices=2, max_epochs=1, **QUIET)
+        trainer.fit(Module(), Batches(), Batches())
+        """
+    )
+    curves = table_curves()
+    for sync in (False, True):
+        for how, value in {"mean": pytest.approx(3 / 13), "sum": 13, "max": 1}.items():
+            assert curves[f"eval/{how}_{sync}"] == [(1, value)]
+            assert curves[f"train/{how}_{sync}_epoch"] == [(1, value)]
+        assert curves[f"train/sum_{sync}"] == [(1, 13)]
+
+
+def test_model_fit_under_a_launcher_is_one_job():
+    source = HOSTS.replace('"strategy": host, "devices": world, ', "")
+    torchrun(source, 2, "launched", "2")
+    expected, found = expected_curves(batches([8] * 3, 3), batches([8], 1), 2, 1), table_curves()
+    assert_same_curves({key: found[key] for key in expected}, expected)
+
+
+def test_ranks_that_count_from_other_steps_are_lined_up_and_any_may_be_preempted():
+    first, _ = run_ranks(
+        """
+        import signal
+
+        hooks = callbacks.CallbackList(tables, step=0 if RANK else 5)
+        signal.signal(signal.SIGTERM, lambda *_: None)
+        with hooks:
+            hooks.on_train_batch_end(0, {"loss": RANK})
+            evaluate(hooks, [{"loss": RANK}])
+            if RANK:
+                signal.raise_signal(signal.SIGTERM)
+                torch.save(hooks.state_dict(), "state.pt")
+        dist.barrier()
+        callbacks.CallbackList().load_state_dict(torch.load("state.pt"))
+        """
+    )
+    assert table_curves() == {"train/loss": [(6, 0.5)], "eval/loss": [(6, 0.5)]}
+    assert callbacks.read_run("runs").status == "preempted"
+    assert "Rank 1 began at step 0 and rank 0 at step 5" in first
+    assert "This state was taken on rank 1" in first

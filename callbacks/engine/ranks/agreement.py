@@ -21,7 +21,8 @@ class Agreement:
     def __init__(self, step: int, wake: Callable[[], None]) -> None:
         self._wake = wake
         self._changed = threading.Condition()
-        self._passed = 2 * step
+        self._first_step = step  # A rank that has loaded no state counts from another.
+        self._passed = 0
         self._wishes: set[str] = set()
         self._round = 0
         self._voted_at: float | None = None
@@ -45,7 +46,7 @@ class Agreement:
                 lambda: self._outcome is not None or self._is_alone, LATE_SECONDS * 1.5
             ):
                 self._is_alone = True
-            self._passed = 2 * step + is_epoch_end
+            self._passed = 2 * (step - self._first_step) + is_epoch_end
             if self._is_alone and self._outcome is None:
                 self._outcome = (-1, frozenset(self._wishes))
             if self._outcome is None or self._passed <= self._outcome[0]:

@@ -20,8 +20,10 @@ _SECONDS_AFTER_A_FAILURE = 5.0
 
 
 class Sender:
-    def __init__(self, link: Link) -> None:
+    def __init__(self, link: Link, first_step: int) -> None:
         self.error: str | None = None
+        self.was_preempted = False
+        self._start = [first_step]
         self._link = link
         self._encoder = Encoder(link.rank)
 
@@ -43,7 +45,10 @@ class Sender:
             notices=notices,
             typed=batch.typed_keys_passed_over,
             error=self.error if closed else None,
+            preempted=self.was_preempted and closed,
+            start=self._start,
         )
+        self._start = []
         self._link.send(message)
 
 
@@ -53,16 +58,21 @@ class Receiver:
     def __init__(
         self,
         link: Link,
-        fixed_step: int | None,
+        first_step: int,
+        training: bool,
         reporter: Reporter,
         post: Callable[[int, str, Value], None],
     ) -> None:
         self.failure: str | None = None
+        self.was_preempted = False
+        self._first_step, self._training = first_step, training
         self.typed_keys: dict[str, int] = {}  # The other ranks', each with one that logs it.
         self._link = link
         self._reporter = reporter
         self._post = post
-        self._merger = merger.Merger(link.world_size, fixed_step, self._report_late)
+        self._merger = merger.Merger(
+            link.world_size, None if training else first_step, self._report_late
+        )
         self._alerted: dict[str, float] = {}
 
     @property
@@ -89,8 +99,8 @@ class Receiver:
             lambda: self._link.rounds >= fresh and not self._merger.still_open, seconds, False
         )
         self._read()
-        if not (failed or self._link.is_broken):
-            self._merger.leave_out(self._merger.still_open)
+        if not self._link.is_broken:
+            self._merger.leave_out(self._merger.behind if failed else self._merger.still_open)
         return self._merger.release(time.monotonic(), everything=True)
 
     def _wait(self, is_done: Callable[[], bool], seconds: float, releases: bool = True) -> Points:
@@ -106,11 +116,15 @@ class Receiver:
     def _read(self) -> None:
         inbox, now = self._link.inbox, time.monotonic()
         reports = [decode(inbox.popleft()) for _ in range(len(inbox))]
+        for report in reports:
+            if "start" in report.extras and self._training:
+                self._line_up(report.rank, *report.extras["start"])
         self._merger.add(reports, now)
         for rank, through, _, _, extras, _ in reports:
             if not extras:
                 continue
             self.typed_keys |= dict.fromkeys(extras.get("typed", ()), rank)
+            self.was_preempted |= "preempted" in extras
             notices = extras.get("notices", [])
             if error := extras.get("error"):
                 self.failure = self.failure or f"Rank {rank} failed at step {through} ({error})."
@@ -121,6 +135,15 @@ class Receiver:
                 if kind == "file" or now - self._alerted.get(key, -1e9) > merger.LATE_SECONDS:
                     self._alerted[key] = now
                     self._post(step, key, _NOTICES[kind](text))
+
+    def _line_up(self, rank: int, first_step: int) -> None:
+        if first_step != self._first_step:
+            self._merger.shift(rank, self._first_step - first_step)
+            self._reporter.report(
+                "start",
+                f"Rank {rank} began at step {first_step} and rank 0 at step {self._first_step}, by "
+                "which the values are written. Load the callbacks' state on every rank.",
+            )
 
     def _report_late(self, ranks: list[int], step: int) -> None:
         names = ", ".join(map(str, ranks[:_RANKS_LISTED]))

@@ -11,17 +11,15 @@ from ..points import (
     FIRST_EVALUATION,
     KEYS,
     NO_POINTS,
-    POINT,
     Points,
     in_step_order,
     join,
     new_group,
-    select,
     split,
 )
 from ..recorder import Mark
 from ..reduction import merge_groups
-from .reports import WIRE, Report
+from .reports import WIRE, Report, as_points, folded
 
 LATE_SECONDS = 30.0
 
@@ -29,6 +27,7 @@ LATE_SECONDS = 30.0
 class _Rank:
     def __init__(self) -> None:
         self.through = -1
+        self.shift = 0  # From its steps to rank 0's.
         self.evaluating = self.closed = self.left_out = False
         self.heard = -math.inf
         self.keys: list[int] = []  # Our id for each of its own.
@@ -62,6 +61,13 @@ class Merger:
     def still_open(self) -> list[int]:
         return [n for n, r in enumerate(self._ranks) if n and not (r.closed or r.left_out)]
 
+    @property
+    def behind(self) -> list[int]:
+        return [n for n in self.still_open if self._ranks[n].through < self._ranks[0].through]
+
+    def shift(self, rank: int, steps: int) -> None:
+        self._ranks[rank].shift = steps
+
     def add_own(
         self, points: Points, through: int, marks: Sequence[Mark], evaluating: bool, now: float
     ) -> Points:
@@ -88,7 +94,8 @@ class Merger:
             rank = self._ranks[report.rank]
             # What comes after its step was written would be a second point.
             floors.append(self.released + rank.left_out)
-            rank.through = report.through if self._fixed_step is None else self._fixed_step
+            through = report.through + rank.shift
+            rank.through = through if self._fixed_step is None else self._fixed_step
             rank.evaluating, rank.closed, rank.heard = report.evaluating, report.closed, now
             rank.left_out &= rank.through <= self.released
             if report.extras:
@@ -99,7 +106,7 @@ class Merger:
             self._key_table = np.array([k for rank in self._ranks for k in rank.keys], np.int32)
         points = self._points(reports, shared, floors)
         if len(points):
-            self._others = merge_groups(join(self._others, merge_groups(points)))
+            self._others = merge_groups(join(self._others, points))
             self._waits.append((now, int(self._others["step"].max())))
 
     def release(self, now: float, everything: bool = False) -> Points:
@@ -120,39 +127,35 @@ class Merger:
     def _points(
         self, reports: Sequence[Report], marks: list[tuple[int, Any]], floors: list[int]
     ) -> Points:
-        wire = np.frombuffer(b"".join([report.points for report in reports]), WIRE)
+        wire = np.frombuffer(bytearray().join([report.points for report in reports]), WIRE)
         sizes = np.array([len(report.points) for report in reports]) // WIRE.itemsize
+        ranks = [self._ranks[report.rank] for report in reports]
         offsets = self._key_offsets[[report.rank for report in reports]]
-        template = np.zeros(1, POINT)
-        template["epoch"], template["time"], template["steps"] = *self._stamp, 1
-        points: Points = template.view(f"V{POINT.itemsize}").repeat(len(wire)).view(POINT)
+        keys = self._key_table[wire["key"] + offsets.repeat(sizes)]
         groups = wire["group"].copy()
-        steps = groups.copy()
         if self._fixed_step is not None:
-            steps[:] = groups[groups < FIRST_EVALUATION] = self._fixed_step
-        ends = sizes.cumsum()
+            groups[groups < FIRST_EVALUATION] = self._fixed_step
+        elif any(shifts := [rank.shift for rank in ranks]):
+            groups += np.repeat(shifts, sizes) * (groups < FIRST_EVALUATION)
+        steps, ends = groups.copy(), sizes.cumsum()
         for index, given in marks:
             part = slice(ends[index] - sizes[index], ends[index])
-            rank = self._ranks[reports[index].rank]
-            for group, (step, common) in self._shared_groups(rank, given).items():
+            for group, (step, common) in self._shared_groups(ranks[index], given).items():
                 chosen = wire["group"][part] == group
                 groups[part][chosen], steps[part][chosen] = common, step
-        points["group"], points["step"] = groups, steps
-        points["key"] = self._key_table[wire["key"] + offsets.repeat(sizes)]
-        for field in ("value", "weight", "priority"):
-            points[field] = wire[field]
-        if (exact := np.flatnonzero(wire["is_integer"])).size:
-            integers = wire["value"][exact].view(np.int64)
-            points["integer"][exact] = points["value"][exact] = integers
-            points["is_integer"][exact] = True
         # A step beyond all others is that of a monitor's post, which is rank 0's job alone.
-        return select(points, (steps >= np.repeat(floors, sizes)) & (steps < FIRST_EVALUATION))
+        is_kept = (steps >= np.repeat(floors, sizes)) & (steps < FIRST_EVALUATION)
+        if not is_kept.all():
+            wire, keys, groups, steps = (column[is_kept] for column in (wire, keys, groups, steps))
+        points = as_points(*folded(wire, keys, groups, steps))
+        points["epoch"], points["time"] = self._stamp
+        return points
 
     def _shared_groups(self, rank: _Rank, marks: Sequence[Any]) -> dict[int, tuple[int, int]]:
         """For each of the rank's own evaluations: its step, and the group that all ranks share."""
         shared = {}
         for given_step, label, group in marks:
-            step = given_step if self._fixed_step is None else self._fixed_step
+            step = given_step + rank.shift if self._fixed_step is None else self._fixed_step
             rank.marks[step, label] += 1
             if group is not None:
                 name = (step, label, rank.marks[step, label])
