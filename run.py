@@ -20,7 +20,12 @@ TASKS = {
     "cuda-tests": ("test", [["-m", "pytest", "tests/engine/test_cuda.py"]]),
     "lint": (
         "lint",
-        [["-m", "ruff", "check"], ["-m", "ruff", "format", "--check"], ["-m", "mypy"]],
+        [
+            ["-m", "ruff", "check"],
+            ["-m", "ruff", "format", "--check"],
+            ["-m", "mypy"],
+            ["-c", "from importlinter.cli import lint_imports_command as lint; lint()"],
+        ],
     ),
 }
 

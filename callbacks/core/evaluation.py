@@ -3,9 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..engine.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
 from ..rules.keys import BATCH_SIZE, Scope
 from ..rules.problems import Reporter, describe
+from ..tensors.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
 
 
 def evaluation_scope(logs: Mapping[str, Any]) -> Scope:

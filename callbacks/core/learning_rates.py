@@ -4,7 +4,7 @@ import functools
 from collections.abc import Sequence
 from typing import Any
 
-from ..engine.scalars import is_tensor
+from ..tensors.scalars import is_tensor
 
 
 class LearningRates:

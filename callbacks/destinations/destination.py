@@ -18,6 +18,7 @@ from ..rules.config import flatten_config
 from ..rules.keys import KeyFilter
 from ..rules.modes import effective_mode
 from ..rules.triggers import Trigger
+from ..tables.rescue import rescue
 
 Patterns = str | Iterable[str] | None
 _Self = TypeVar("_Self", bound="Destination")
@@ -81,7 +82,7 @@ class Destination(Callback):
         flat_config = {} if config is None else flatten_config(config)
         keys = KeyFilter(include, exclude)
         settings = Settings(
-            every, keys, flat_config, mode, continue_run, strict, float(close_timeout)
+            every, keys, flat_config, mode, continue_run, strict, float(close_timeout), rescue
         )
         self._outlet = Outlet(backend, settings)
 

@@ -14,10 +14,10 @@ from ..destinations.destination import (
     checked_store,
     checked_text,
 )
-from ..engine.scalars import flattened
 from ..engine.shutdown import failure_in
 from ..rules.config import Config, flatten_config
 from ..rules.problems import warn
+from ..tensors.scalars import flattened
 from ..values.array import Array
 from ..values.audio import Audio
 from ..values.histogram import MAX_BINS, Histogram

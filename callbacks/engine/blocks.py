@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..rules.problems import Reporter, describe
-from . import cuda, foreign
+from ..tensors import cuda, foreign
 from .items import Pending
 from .points import KEYS, NO_POINTS, POINT, Integers, Points
 from .snapshot import TYPED, Part

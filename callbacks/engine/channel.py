@@ -3,6 +3,7 @@
 import threading
 import time
 from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from ..rules.config import Config
@@ -10,8 +11,8 @@ from ..rules.keys import KeyFilter
 from ..rules.problems import PERMANENT_ERRORS, describe
 from .items import ItemBacklog, Pending
 from .points import NO_POINTS, Points, join
-from .rescue import rescue
 from .rows import Rows, rows_of
+from .runs import Run
 from .windows import widen
 from .writer import Writer
 
@@ -23,11 +24,14 @@ _FIRST_RETRY, _SLOWEST_RETRY = 0.1, 10.0
 _TRIES_AT_THE_END = 5
 _MOST_CARRIED = 200_000
 
+# Saves what a backend never took, and says where.
+Rescue = Callable[[Sequence[Rows], Sequence[Pending], Run, str | None], str]
+
 
 class Channel:
     """Whatever its writer does, no other thread is held up by it beyond a stated timeout."""
 
-    def __init__(self, label: str, writer: Writer, keys: KeyFilter) -> None:
+    def __init__(self, label: str, writer: Writer, keys: KeyFilter, rescue: Rescue) -> None:
         self.label = label
         self.writer = writer
         self.context = writer.context
@@ -35,6 +39,7 @@ class Channel:
         self.tried_to_open = threading.Event()
         self.is_open = False
         self._keys = keys
+        self._rescue = rescue
         self._changed = threading.Condition()
         self._backlog: deque[Points] = deque()
         self._backlog_size = 0
@@ -305,5 +310,6 @@ class Channel:
             message += f" What it took is in {location.where}"
             message += f" ({location.command})." if location.command else "."
         if missing or items:
-            message += f" {rescue(missing, items, self.context.run, self.writer.replay_target)}"
+            saved = self._rescue(missing, items, self.context.run, self.writer.replay_target)
+            message += f" {saved}"
         return message

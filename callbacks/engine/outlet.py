@@ -16,7 +16,7 @@ from ..rules.modes import Mode, effective_mode
 from ..rules.problems import Reporter, warn
 from . import shutdown
 from .carry import Carry
-from .channel import Channel
+from .channel import Channel, Rescue
 from .points import NO_POINTS
 from .preemption import Preempted
 from .progress import Progress
@@ -40,6 +40,7 @@ class Settings:
     continue_run: str | bool | None
     strict: bool
     close_timeout: float
+    rescue: Rescue
 
 
 class Outlet:
@@ -230,7 +231,7 @@ class Outlet:
         )
         writer = self.backend.writer(context)
         writer.prepare()
-        channel = Channel(self.backend.label, writer, options.keys)
+        channel = Channel(self.backend.label, writer, options.keys, options.rescue)
         self._channel, self._channel_pid = channel, os.getpid()
         shutdown.close_at_exit(self._close_at_exit)
         return channel

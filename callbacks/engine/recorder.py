@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 from ..rules import clock
 from ..rules.keys import Scope, curve_key
 from ..rules.problems import BadValueError, Reporter
-from . import cuda
+from ..tensors import cuda
+from ..tensors.scalars import as_scalar, flattened, is_on_device
 from .blocks import Block, Deferred, Entry, pack
 from .points import new_group
 from .progress import Progress
-from .scalars import as_scalar, flattened, is_on_device
 from .snapshot import TYPED, Part, Snapshotter, weight_part
 from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, MONITOR, Claims, Source
 
@@ -233,6 +233,8 @@ class Recorder:
             self._unplaced.append((parts, self._weight(size if weight is None else weight, None)))
 
     def _weight(self, given: Any, default: Any) -> Any:
+        if given is None or type(given) in (int, float):
+            return default if given is None else given
         try:
             weight = as_scalar(given)
             if is_on_device(weight):

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..rules.keys import BATCH_SIZE, Scope
 from ..rules.problems import Reporter, describe
+from ..tensors import cuda, foreign
+from ..tensors.scalars import flattened, is_tensor, scalars_of
 from ..values.kinds import as_typed
-from . import cuda, foreign
 from .items import Capture, why_not
 from .points import Integers
-from .scalars import flattened, is_tensor, scalars_of
 from .sources import WEIGHT_SLOT, Claims, Source
 
 _MAX_LAYOUTS = 1024

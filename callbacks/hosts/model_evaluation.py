@@ -10,9 +10,9 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from ..core.callback import Callback, Logs
-from ..engine.scalars import is_tensor, scalars_of
 from ..rules.keys import BATCH_SIZE
 from ..rules.ranks import current_rank
+from ..tensors.scalars import is_tensor, scalars_of
 
 
 class _Share(DistributedSampler[int]):

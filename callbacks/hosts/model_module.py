@@ -10,7 +10,7 @@ from lightning.pytorch import LightningModule
 from torchmetrics import Metric
 
 from ..core.running import log
-from ..engine.scalars import flattened
+from ..tensors.scalars import flattened
 
 
 class Supervised(LightningModule):

@@ -14,11 +14,11 @@ from typing import Any
 from ..core import running
 from ..core.callback import Callback
 from ..core.members import STATE_FILE, load_state_file, save_state_file
-from ..engine.scalars import is_tensor
 from ..engine.sources import Source
 from ..rules.config import Config, flatten_config
 from ..rules.keys import BATCH_SIZE, split_phase
 from ..rules.problems import warn
+from ..tensors.scalars import is_tensor
 from .adapter import ListAdapter, all_host_variables, host_variables, leader
 from .batches import batch_size_of
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..core.driver import Driver
 from ..engine.points import KEYS, PerKey, Points, join, select
-from ..engine.scalars import is_tensor
 from ..engine.sources import MONITOR
 from ..engine.watcher import PRIVATE, Watcher, of_key, renamed
 from ..rules.modules import loaded
+from ..tensors.scalars import is_tensor
 
 _WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"

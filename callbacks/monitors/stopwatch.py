@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..engine import cuda
 from ..rules import clock
+from ..tensors import cuda
 
 
 class Stopwatch:

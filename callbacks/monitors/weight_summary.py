@@ -3,8 +3,8 @@
 from typing import Any
 
 from ..core.callback import Logs
-from ..engine.scalars import is_tensor
 from ..engine.watcher import Watcher
+from ..tensors.scalars import is_tensor
 from ..values.histogram import Histogram
 from .monitor import NO_MODEL, Monitor, checked_steps
 from .parameters import (

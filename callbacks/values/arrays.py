@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine import cuda, foreign
-from ..engine.scalars import is_tensor, plain_tensor
 from ..rules.problems import BadValueError
+from ..tensors import cuda, foreign
+from ..tensors.scalars import is_tensor, plain_tensor
 
 REAL = "biuf"
 

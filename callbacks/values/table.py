@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from ..engine.scalars import is_on_device
 from ..rules.keys import encodable
 from ..rules.problems import BadValueError
+from ..tensors.scalars import is_on_device
 from .arrays import as_array, detached
 from .pixels import is_picture
 from .value import Arrays, Finish, Note, Value, check_limit, counted

@@ -98,3 +98,70 @@ def test_model_fit_trains_on_the_gpu_in_mixed_precision():
     losses = [logs["loss"] for _, logs in log.arguments("batch_end")]
     assert all(loss.is_cuda for loss in losses)
     assert memory.curves["train/loss"] == [(n, loss.item()) for n, loss in enumerate(losses, 1)]
+
+
+def monitors():
+    return [
+        *(kind(2) for kind in (callbacks.StepCounter, callbacks.TimeBudget)),
+        *(kind(2) for kind in (callbacks.GradientMonitor, callbacks.WeightSummary)),
+        *(kind() for kind in (callbacks.SystemMonitor, callbacks.Alerts)),
+        *(kind() for kind in (callbacks.FailureReport, callbacks.RunInfo)),
+    ]
+
+
+def train(suite, steps, forward=None):
+    net, inputs = torch.nn.Linear(4, 1).cuda(), torch.ones(8, 4, device="cuda")
+    optimizer, run = torch.optim.SGD(net.parameters(), 0.01), (forward or (lambda net: net))(net)
+    run(inputs).sum().backward()  # Whatever waits only once, such as compiling.
+    with callbacks.CallbackList(suite, model=net, optimizer=optimizer) as hooks:
+        for index in range(steps):
+            with no_sync() if forward is None else contextlib.nullcontext():
+                hooks.on_train_batch_begin(index)
+                keep_busy()
+                optimizer.zero_grad()
+                with torch.autocast("cuda", torch.bfloat16):
+                    loss = run(inputs).float().mean()
+                loss.backward()
+                hooks.on_gradients()
+                optimizer.step()
+                hooks.on_train_batch_end(index, {"loss": loss, "batch_size": 8})
+
+
+def test_no_monitor_adds_a_sync():
+    weights = torch.ones(2, device="cuda")
+    suite = [memory := Memory(), *monitors(), callbacks.SummarySaver(lambda: {"x": weights[0]}, 2)]
+    train([*suite, callbacks.FeatureImportance(lambda: ("ab", weights, weights), 2)], 20)
+    assert memory.curves["grad/norm"][-1] == (20, pytest.approx(5**0.5))
+    assert memory.curves["feature_importance/gains_fraction/a"][-1] == (20, 0.5)
+    assert memory.items[-1].value.counts.sum() == 1
+
+
+def test_throughput_counts_the_devices_finished_work():
+    memory, net = Memory(), torch.nn.Linear(1, 1).cuda()
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+    with callbacks.CallbackList([memory, callbacks.StepCounter(10)], model=net) as hooks:
+        start.record()
+        for index in range(10):
+            torch.cuda._sleep(50_000_000)
+            if index == 9:
+                end.record()
+            hooks.on_train_batch_end(index)
+    # The counter's events enclose these two.
+    assert 0 < memory.curves["global_step/sec"][0][1] <= 10_000 / start.elapsed_time(end) * 1.001
+
+
+def test_a_model_compiled_with_cuda_graphs_gives_each_steps_own_loss():
+    train([memory := Memory()], 8, lambda net: torch.compile(net, mode="reduce-overhead"))
+    losses = torch.tensor([loss for _, loss in memory.curves["train/loss"]])
+    torch.testing.assert_close(losses.diff(), torch.full((7,), -0.05), atol=0.02, rtol=0)
+
+
+def test_a_pinned_buffer_is_not_reused_while_the_device_is_far_behind():
+    memory, total = Memory(), torch.zeros((), device="cuda")
+    with callbacks.CallbackList(memory) as hooks:
+        for index in range(STEPS):
+            if index % 300 == 0:
+                torch.cuda._sleep(500_000_000)
+            hooks.on_train_batch_end(index, {"loss": total.add_(1)})
+            torch.empty(256, pin_memory=True).fill_(-1)
+    assert memory.curves["train/loss"] == RAMP

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import callbacks
-from callbacks.engine import foreign
+from callbacks.tensors import foreign
 from tests.support.loops import Memory, evaluate, fit_with_logs
 from tests.support.media import Datatables, assert_content, one_of_each
 

@@ -1,12 +1,16 @@
 """A stand-in for a GPU whose copies complete late, so that the CPU tests cover the waiting."""
 
+import itertools
 import threading
 
 import pytest
 import torch
 
 import callbacks
-from callbacks.engine import blocks, cuda, recorder
+from callbacks.engine import blocks, recorder
+from callbacks.monitors import step_counter
+from callbacks.monitors.stopwatch import Stopwatch
+from callbacks.tensors import cuda
 from tests.support.loops import Memory, evaluate, fit_with_losses
 
 
@@ -59,3 +63,24 @@ def test_a_hung_device_bounds_the_queue_and_the_end_and_both_are_reported(
     overflow, end = warned()[:2]
     assert "the oldest are being dropped" in overflow
     assert "The device did not give the last values" in end
+
+
+def test_a_steps_time_comes_from_events_that_only_the_background_waits_for(monkeypatch):
+    class Event:
+        """Each is recorded half a second of device time after the one before."""
+
+        def __init__(self, device):
+            self.time = next(ticks) * 500
+
+        def synchronize(self):
+            waiting_threads.add(threading.current_thread())
+
+        def elapsed_time(self, end):
+            return end.time - self.time
+
+    ticks, waiting_threads, memory = itertools.count(), set(), Memory()
+    monkeypatch.setattr(cuda, "timed_event", Event)
+    monkeypatch.setattr(step_counter, "Stopwatch", lambda device: Stopwatch("cuda"))
+    fit_with_losses(range(4), [memory, callbacks.StepCounter(2)])
+    assert memory.curves["global_step/sec"] == [(2, 2), (4, 2)]
+    assert waiting_threads and threading.current_thread() not in waiting_threads

@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ..engine.items import Pending
+from ..engine.rows import Rows
+from ..engine.runs import Run
 from ..rules.problems import COMMAND, describe
 from ..values.notices import Upload
-from .items import Pending
-from .rows import Rows
-from .runs import Run
+from .format import tables_ledger
 
 
 def rescue(rows: Sequence[Rows], items: Sequence[Pending], run: Run, target: str | None) -> str:
@@ -27,8 +28,7 @@ def rescue(rows: Sequence[Rows], items: Sequence[Pending], run: Run, target: str
 
 
 def _save(rows: Sequence[Rows], items: Sequence[Pending], run: Run) -> str:
-    from ..tables.format import tables_ledger
-    from ..tables.writing import TableFiles
+    from .writing import TableFiles  # Here, since it loads pyarrow.
 
     folder = Path(tempfile.mkdtemp(prefix="callbacks-undelivered-"))
     tables_ledger(lambda name: folder).save(replace(run, notes={"closed": True}))
