@@ -2,8 +2,10 @@
 
 from typing import TextIO
 
+from typing_extensions import Unpack
+
 from ..writers.stdout import StdoutBackend
-from .destination import Destination, Patterns
+from .destination import Destination, Options
 
 
 class StdoutCallback(Destination):
@@ -20,27 +22,5 @@ class StdoutCallback(Destination):
         StdoutCallback(include=["*/loss"], every="30s")
     """
 
-    def __init__(
-        self,
-        stream: TextIO | None = None,
-        *,
-        every: int | str | None = None,
-        include: Patterns = None,
-        exclude: Patterns = None,
-        config: object = None,
-        mode: str | None = None,
-        continue_run: str | bool | None = None,
-        strict: bool = False,
-        close_timeout: float = 60,
-    ) -> None:
-        super().__init__(
-            StdoutBackend(stream),
-            every=every,
-            include=include,
-            exclude=exclude,
-            config=config,
-            mode=mode,
-            continue_run=continue_run,
-            strict=strict,
-            close_timeout=close_timeout,
-        )
+    def __init__(self, stream: TextIO | None = None, **options: Unpack[Options]) -> None:
+        super().__init__(StdoutBackend(stream), **options)

@@ -2,8 +2,10 @@
 
 import os
 
+from typing_extensions import Unpack
+
 from ..writers.tensorboard import TensorBoardBackend
-from .destination import Destination, Patterns, check_inside, checked_store, checked_text
+from .destination import Destination, Options, check_inside, checked_store, checked_text
 
 
 class TensorBoardCallback(Destination):
@@ -24,25 +26,8 @@ class TensorBoardCallback(Destination):
         self,
         log_dir: str | os.PathLike[str] = "runs",
         name: str | None = None,
-        *,
-        every: int | str | None = None,
-        include: Patterns = None,
-        exclude: Patterns = None,
-        config: object = None,
-        mode: str | None = None,
-        continue_run: str | bool | None = None,
-        strict: bool = False,
-        close_timeout: float = 60,
+        **options: Unpack[Options],
     ) -> None:
-        check_inside("log_dir", name=checked_text("name", name), continue_run=continue_run)
-        super().__init__(
-            TensorBoardBackend(checked_store("log_dir", log_dir), name),
-            every=every,
-            include=include,
-            exclude=exclude,
-            config=config,
-            mode=mode,
-            continue_run=continue_run,
-            strict=strict,
-            close_timeout=close_timeout,
-        )
+        continued = options.get("continue_run")
+        check_inside("log_dir", name=checked_text("name", name), continue_run=continued)
+        super().__init__(TensorBoardBackend(checked_store("log_dir", log_dir), name), **options)

@@ -1,18 +1,28 @@
 """`Model`: `fit` and `evaluate` for a plain `torch.nn.Module`."""
 
 import contextlib
-import functools
 import logging
 import os
-import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..core.gate import is_from_lightning
 from ..core.members import as_members
 from ..destinations.stdout import StdoutCallback
 from ..rules.ranks import current_rank
+from .model_inputs import (
+    as_eval_loaders,
+    as_loader,
+    check_callable,
+    check_evaluation_ends,
+    check_positive,
+    is_pipeline,
+    name_of,
+    named_metrics,
+    optimizer_settings,
+    pipeline_defaults,
+)
 
 
 class Model:
@@ -54,8 +64,8 @@ class Model:
                 "Pass one such as torch.optim.Adam(net.parameters())."
             )
         if loss is not None:
-            _check_callable("loss", loss)
-        self._optimizer, self._loss, self._metrics = optimizer, loss, _named_metrics(metrics)
+            check_callable("loss", loss)
+        self._optimizer, self._loss, self._metrics = optimizer, loss, named_metrics(metrics)
 
     def fit(
         self,
@@ -93,7 +103,7 @@ class Model:
         if epochs is None and trainer_options.get("max_steps", -1) < 0:
             epochs = 1
         if epochs is not None:
-            _check_positive("epochs", epochs)
+            check_positive("epochs", epochs)
         if isinstance(train_data, Iterator) and (epochs or 1) > 1:
             raise ValueError(
                 f"train_data is a {type(train_data).__name__}, which is used up after one epoch. "
@@ -101,17 +111,17 @@ class Model:
             )
         if "max_epochs" in trainer_options:
             raise TypeError("fit() takes the number of epochs as epochs=, not as max_epochs=.")
-        train_loader = _loader("train_data", train_data, batch_size, num_workers, shuffle)
+        train_loader = as_loader("train_data", train_data, batch_size, num_workers, shuffle)
         eval_loaders = (
-            None if eval_data is None else _eval_loaders(eval_data, batch_size, num_workers)
+            None if eval_data is None else as_eval_loaders(eval_data, batch_size, num_workers)
         )
         settings = {
             "batch_size": getattr(train_loader, "batch_size", None),
             "epochs": epochs,
-            "loss": _name_of(self._loss),
+            "loss": name_of(self._loss),
             "optimizer": {
                 "name": type(self._optimizer).__name__,
-                **_optimizer_settings(self._optimizer),
+                **optimizer_settings(self._optimizer),
             },
             **{k: v for k, v in trainer_options.items() if isinstance(v, str | int | float)},
         }
@@ -119,12 +129,12 @@ class Model:
         options = {"max_epochs": epochs or (1 if is_one_pass else -1), **trainer_options}
         if eval_loaders is None:
             options["limit_val_batches"] = 0
-        _check_evaluation_ends(eval_loaders, "limit_val_batches", options)
+        check_evaluation_ends(eval_loaders, "limit_val_batches", options)
         helpers = []
-        if _is_pipeline(train_loader):
+        if is_pipeline(train_loader):
             from ..data.lightning import RestorePipeline
 
-            options = _pipeline_defaults(train_loader, options) | options
+            options = pipeline_defaults(train_loader, options) | options
             if ckpt_path is None:
                 train_loader.sampler.begin_fit()
             else:
@@ -154,9 +164,9 @@ class Model:
             raise RuntimeError("evaluate() needs a loss or a metric. Call prepare(loss=...) first.")
         if phase not in ("eval", "test"):
             raise ValueError(f'phase={phase!r} is not known. Use "eval" or "test".')
-        loaders = _eval_loaders(eval_data, batch_size, num_workers)
+        loaders = as_eval_loaders(eval_data, batch_size, num_workers)
         limit = "limit_test_batches" if phase == "test" else "limit_val_batches"
-        _check_evaluation_ends(loaders, limit, trainer_options)
+        check_evaluation_ends(loaders, limit, trainer_options)
         from .model_evaluation import Results, without_padding
 
         loaders = without_padding(loaders)
@@ -239,119 +249,3 @@ def _quiet_lightning() -> Iterator[None]:
         finally:
             for log, level in loggers.items():
                 log.setLevel(level)
-
-
-def _loader(argument: str, data: Any, batch_size: int, num_workers: int, shuffle: bool) -> Any:
-    from torch.utils.data import DataLoader, IterableDataset
-
-    _check_positive("batch_size", batch_size)
-    if _is_pipeline(data) and data.batch_size is None:
-        raise ValueError(
-            f"{argument} is a Pipeline of single examples. Give the pipeline a batch_size."
-        )
-    if isinstance(data, IterableDataset):
-        return DataLoader(data, batch_size, num_workers=num_workers)
-    if isinstance(data, Mapping | str) or not (
-        isinstance(data, Iterable) or hasattr(data, "__getitem__")
-    ):
-        raise TypeError(f"{argument} is a {type(data).__name__}. Pass a dataset or a loader.")
-    if isinstance(data, tuple) and all(hasattr(part, "shape") for part in data):
-        raise TypeError(f"{argument} is a tuple of arrays. Pass TensorDataset(inputs, targets).")
-    if not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
-        return data
-    if len(data) == 0:
-        raise ValueError(f"{argument} is empty. Pass a dataset with at least one example.")
-    return DataLoader(data, batch_size, shuffle=shuffle, num_workers=num_workers)
-
-
-def _eval_loaders(data: Any, batch_size: int, num_workers: int) -> Any:
-    if not isinstance(data, Mapping):
-        return _loader("eval_data", data, batch_size, num_workers, shuffle=False)
-    return {
-        name: _loader(f"eval_data[{name!r}]", part, batch_size, num_workers, shuffle=False)
-        for name, part in data.items()
-    }
-
-
-def _is_pipeline(data: Any) -> bool:
-    from ..data import Pipeline
-
-    return isinstance(data, Pipeline)
-
-
-def _pipeline_defaults(pipeline: Any, options: dict[str, Any]) -> dict[str, Any]:
-    """An endless pipeline is one epoch with no end, at which to stop or to evaluate."""
-    if pipeline.num_epochs is not None or isinstance(options.get("limit_train_batches"), int):
-        return {}
-    if options.get("max_steps") is None and options.get("max_time") is None:
-        raise ValueError(
-            "train_data is a Pipeline that never ends. Pass max_steps= to fit(), or give the "
-            "pipeline num_epochs=1 so that epochs= counts its passes."
-        )
-    if options.get("max_steps", -1) > 0:
-        batches = options["max_steps"] * options.get("accumulate_grad_batches", 1)
-        return {"val_check_interval": batches}
-    return {}
-
-
-def _check_evaluation_ends(loaders: Any, limit: str, options: dict[str, Any]) -> None:
-    for loader in loaders.values() if isinstance(loaders, dict) else [loaders]:
-        endless = _is_pipeline(loader) and loader.num_epochs is None
-        if endless and not isinstance(options.get(limit), int):
-            raise ValueError(
-                "eval_data is a Pipeline that never ends. Give the pipeline num_epochs=1, or pass "
-                f"a number of batches as {limit}=."
-            )
-
-
-def _named_metrics(metrics: Any) -> dict[str, Any]:
-    if metrics is None:
-        return {}
-    if hasattr(metrics, "items"):  # A dict, or a torchmetrics MetricCollection.
-        pairs = [(str(name), metric) for name, metric in metrics.items()]
-    else:
-        pairs = [
-            (_name_of(m), m) for m in (metrics if isinstance(metrics, list | tuple) else [metrics])
-        ]
-    named: dict[str, Any] = {}
-    for name, metric in pairs:
-        _check_callable("A metric", metric)
-        if name in (*named, "loss", "batch_size"):
-            raise ValueError(
-                f"The metric name {name!r} is taken. Name the metrics in a dict, as in "
-                'metrics={"top1": ..., "top5": ...}.'
-            )
-        named[name] = metric
-    return named
-
-
-def _name_of(function: Any) -> str:
-    while isinstance(function, functools.partial):
-        function = function.func
-    name = getattr(function, "__name__", type(function).__name__)
-    snake_case = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "_", name).lower()
-    return "metric" if name == "<lambda>" else snake_case
-
-
-def _optimizer_settings(optimizer: Any) -> dict[str, Any]:
-    """Those of its first group that are not switched off."""
-    group = optimizer.param_groups[0]
-    return {
-        k: group[k]
-        for k in getattr(optimizer, "defaults", ())
-        if group.get(k) is not None and group[k] is not False
-    }
-
-
-def _check_callable(what: str, value: Any) -> None:
-    if isinstance(value, type):
-        raise TypeError(
-            f"{what} is the class {value.__name__}. Pass an instance: {value.__name__}()."
-        )
-    if not callable(value):
-        raise TypeError(f"{what} must be a function of (outputs, targets), and is {value!r}.")
-
-
-def _check_positive(argument: str, value: Any) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__") or value < 1:
-        raise ValueError(f"{argument}={value!r} is not a whole number above zero.")

@@ -64,7 +64,8 @@ class Alerts(Monitor):
         cooldown: str = "10m",
     ) -> None:
         is_list = isinstance(stop_on, Iterable) and not isinstance(stop_on, str)
-        self._stop_on = frozenset(stop_on if is_list else filter(None, [stop_on]))
+        rules: Any = stop_on if is_list else filter(None, [stop_on])
+        self._stop_on = frozenset(rules)
         is_on = dict(zip(RULES, (non_finite, spike, plateau, stall), strict=True))
         for rule in self._stop_on:
             if not is_on.get(rule):
