@@ -17,7 +17,12 @@ _NUMBERS = (numbers.Number, np.bool_)
 def stacked(values: Sequence[Any], indices: list[int], field: str = "example") -> Any:
     """One batch of `values`. The source's `indices` and the `field` are for errors."""
     first = values[0]
-    if len(set(map(type, values))) > 1:
+    kinds = set(map(type, values))
+    if list in kinds and _stay_lists(values):
+        return list(values)
+    if kinds == {list}:
+        return _stacked_lists(values, indices, field)
+    if len(kinds) > 1:
         _require_equal(_kind, values, indices, field, "Give the field one type in every example.")
     if isinstance(first, torch.Tensor):
         stack: Callable[[Sequence[Any]], Any] = _stacked_tensors
@@ -27,6 +32,12 @@ def stacked(values: Sequence[Any], indices: list[int], field: str = "example") -
         return rebuilt(first, _stacked_fields(values, list(fields), indices, field))
     else:
         return list(values)
+    return _stacked_with(stack, values, indices, field)
+
+
+def _stacked_with(
+    stack: Callable[[Sequence[Any]], Any], values: Sequence[Any], indices: list[int], field: str
+) -> Any:
     try:
         return stack(values)
     except (RuntimeError, ValueError) as error:
@@ -45,6 +56,32 @@ def unbatched(example: Any) -> Any:
         return leaf if tensor is None else tensor
 
     return map_leaves(converted, example)
+
+
+def _stay_lists(values: Sequence[Any]) -> bool:
+    """Whether all is text or empty. An empty list has no type, so the others decide."""
+    return all(_is_empty(v) or not (_is_array(v) or fields_of(v) is not None) for v in values)
+
+
+def _stacked_lists(values: Sequence[Any], indices: list[int], field: str) -> Any:
+    """Asks every example what the field is, so that their order does not matter."""
+    try:
+        if any(_is_array(value) and not _is_empty(value) for value in values):
+            return _stacked_with(_stacked_arrays, values, indices, field)
+    except ValueError:
+        if not any(map(_is_text, values)):
+            raise
+    if any(map(_is_text, values)):
+        return list(values)
+    return list(_stacked_fields(values, list(range(len(values[0]))), indices, field).values())
+
+
+def _is_empty(value: Any) -> bool:
+    return isinstance(value, list) and all(map(_is_empty, value))
+
+
+def _is_text(value: list[Any]) -> bool:
+    return is_flat_list(value) and not _is_array(value)
 
 
 def _stacked_fields(
@@ -95,7 +132,7 @@ def _is_array(value: Any) -> bool:
     if isinstance(value, list):
         inner: Any = value
         while isinstance(inner, list) and inner:
-            inner = inner[0]
+            inner = next((part for part in inner if not _is_empty(part)), [])
         return isinstance(inner, (list, *_NUMBERS)) and is_flat_list(value)
     if isinstance(value, str | bytes):
         return False

@@ -1,5 +1,6 @@
 """`Pipeline`: seeded, sharded and resumable batches for any fit loop."""
 
+import copy
 import dataclasses
 import weakref
 from collections.abc import Callable, Iterator, Mapping
@@ -95,6 +96,7 @@ class Pipeline:
             flag("enable_profiling", enable_profiling),
         )
         self.profile = Profile(stage_names(self._steps)) if enable_profiling else None
+        self._padded = True
         self._cursor = Cursor(self._num_epochs)
         self._running: weakref.ref[PassIterator] | None = None
         self._prepared: dict[tuple[int, int, bool], tuple[Recipe, Identity]] = {}
@@ -187,6 +189,16 @@ class Pipeline:
     def _has_own_shards(self) -> bool:
         return type(self).ds_for_current_process is not Pipeline.ds_for_current_process
 
+    def _without_padding(self) -> "Pipeline":
+        """A twin that repeats no example, for a loop whose processes need not keep in step."""
+        if self._drop_remainder or self._num_epochs is None:
+            return self
+        if self._running is not None and (earlier := self._running()) is not None:
+            earlier.displace()  # The twin shares the position.
+        twin = copy.copy(self)
+        twin._padded = False
+        return twin
+
     def _claim(self, iterator: PassIterator) -> Recipe:
         recipe = self._prepare()[0]
         if self._running is not None and (earlier := self._running()) is not None:
@@ -205,10 +217,12 @@ class Pipeline:
             length = len(recipe.source)
             lengths = lengths_in_all_processes(length) if key[2] else [length]
             even = min(lengths) if self._drop_remainder else max(lengths)
-            plan = dataclasses.replace(recipe.plan, epoch_length=even)
+            plan = dataclasses.replace(recipe.plan, epoch_length=even if self._padded else length)
             recipe, size = dataclasses.replace(recipe, plan=plan), (sum(lengths), world_size)
         else:
-            recipe = self._recipe(self._source, self._plan(self._seed), self._seed)
+            plan = self._plan(self._seed)
+            plan = plan if self._padded else plan.without_padding()
+            recipe = self._recipe(self._source, plan, self._seed)
             size = (recipe.plan.epoch_length, 0)
         if not recipe.plan.starts():
             raise ValueError(

@@ -1,6 +1,6 @@
 """Which examples make up each batch of each process. It reads no data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from .order import Order
@@ -30,6 +30,7 @@ class Plan:
     drop_remainder: bool
     rank: int = 0
     world_size: int = 1
+    padded: bool = True  # Whether a process with no share of the last batch repeats an example.
 
     @property
     def end(self) -> int:
@@ -38,7 +39,17 @@ class Plan:
     def starts(self, position: int = 0) -> range:
         """Where each batch begins, from `position` to the end of the pass."""
         smallest = self.batch_size if self.drop_remainder else 1
+        if not self.padded:
+            smallest = max(smallest, self.rank + 1)
         return range(position, self.end - smallest + 1, self.batch_size)
+
+    def without_padding(self) -> "Plan":
+        if self.end < self.world_size:
+            # A process with nothing would be waited for. Alike, all weigh the same.
+            return replace(
+                self, batch_size=self.batch_size // self.world_size, rank=0, world_size=1
+            )
+        return replace(self, padded=False)
 
     def share(self, start: int) -> range:
         """This process's positions in a batch. In a short last batch there may be none."""

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.random.bit_generator import ISpawnableSeedSequence
 
 from .errors import is_whole
 
@@ -34,21 +35,49 @@ def derive(seed: Seed, purpose: str, *numbers: int) -> tuple[int, ...]:
 class ExampleRandom:
     """Gives each random transform of each example a stream of its own.
 
-    Philox is a keyed function of a counter, so moving one generator to an example's counter is as
-    good as making a new one, at a fraction of the cost.
+    Philox is a keyed function of a counter, so giving one generator an example's key is as good as
+    making a new one, at a fraction of the cost. The example is not in the counter, where `jumped()`
+    and `advance()` would reach its neighbours.
     """
 
     def __init__(self, seed: Seed) -> None:
-        self._bits = np.random.Philox(key=0)
+        self._base = derive(seed, "examples")[:2]
+        self._key = [0, 0]
+        self._counter = [0, 0, 0, 0]  # Draws count in the first word, and jumps in the third.
+        self._seeds = _LazySeeds(self._key, self._counter)
+        seeds: Any = self._seeds  # NumPy's annotations leave out its own interface.
+        self._bits = np.random.Philox(seeds)
         self._generator = np.random.Generator(self._bits)
-        self._counter = [0, 0, 0, 0]  # The first word counts the draws.
         self._state: Any = {
             **self._bits.state,
-            "state": {"counter": self._counter, "key": derive(seed, "examples")[:2]},
+            "state": {"counter": self._counter, "key": self._key},
             "buffer": [0, 0, 0, 0],
         }
 
     def at(self, epoch: int, index: int, stream: int) -> np.random.Generator:
-        self._counter[1:] = stream, index, epoch
+        key, base = self._key, self._base
+        key[0] = base[0] ^ index
+        key[1] = base[1] ^ epoch
+        self._counter[3] = stream
+        self._seeds.made = None
         self._bits.state = self._state
         return self._generator
+
+
+class _LazySeeds(ISpawnableSeedSequence):
+    """What `rng.spawn()` draws on. A `SeedSequence` is too slow to make for every example."""
+
+    def __init__(self, key: list[int], counter: list[int]) -> None:
+        self._key, self._counter = key, counter
+        self.made: np.random.SeedSequence | None = None
+
+    def generate_state(self, n_words: int, dtype: Any = np.uint32) -> Any:
+        return self._sequence().generate_state(n_words, dtype)
+
+    def spawn(self, n_children: int) -> Any:
+        return self._sequence().spawn(n_children)
+
+    def _sequence(self) -> np.random.SeedSequence:
+        if self.made is None:
+            self.made = np.random.SeedSequence(derive(tuple(self._key), "spawn", self._counter[3]))
+        return self.made

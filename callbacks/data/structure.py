@@ -5,7 +5,10 @@ import dataclasses
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
+
+_TEXT = {str, bytes, np.str_, np.bytes_, type(None)}
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,7 +37,7 @@ def is_flat_list(value: list[Any]) -> bool:
     kinds = set(map(type, value))
     if kinds == {list}:
         return all(map(is_flat_list, value))
-    return kinds <= {bool, int, float, complex} or kinds <= {str, bytes, type(None)}
+    return kinds <= {bool, int, float, complex} or kinds <= _TEXT
 
 
 def rebuilt(like: Any, fields: dict[Any, Any]) -> Any:

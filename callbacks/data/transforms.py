@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ..rules.problems import describe
+from .copies import own_copy
 from .errors import PipelineError
 from .plan import Keys
 from .seeds import ExampleRandom, Seed
@@ -60,8 +61,7 @@ class Chain:
         return list(map(self._apply, examples, keys.epochs, keys.indices))
 
     def _apply(self, element: Any, epoch: int, index: int) -> Any:
-        if type(element) is dict:
-            element = _own_dict(element)
+        element = own_copy(element)
         stream = 0
         for name, function, takes in self._steps:
             try:
@@ -148,8 +148,3 @@ def _name_of(transform: Any) -> str:
     while isinstance(transform, functools.partial):
         transform = transform.func
     return str(getattr(transform, "__name__", type(transform).__name__))
-
-
-def _own_dict(element: dict[Any, Any]) -> dict[Any, Any]:
-    """Transforms often assign to a field, which would change a source that is held in memory."""
-    return {key: _own_dict(v) if type(v) is dict else v for key, v in element.items()}

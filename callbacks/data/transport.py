@@ -5,15 +5,19 @@ of a small batch. So small tensors travel as bytes, and large ones are stacked i
 """
 
 import math
+import pickle
 from collections.abc import Sequence
 from dataclasses import dataclass
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from .structure import map_leaves
+from ..rules.problems import describe
+from .errors import PipelineError
+from .structure import fields_of, map_leaves
 
 SHARED_FROM_BYTES = 256 * 1024
 
@@ -33,7 +37,19 @@ class Parcel:
 
 def packed(parcel: Parcel) -> Parcel:
     """What a worker sends. Unpickling it gives back the tensors."""
-    return Parcel(map_leaves(_packed, parcel.batch), parcel.size, parcel.seconds)
+    batch = map_leaves(_packed, parcel.batch)
+    try:
+        return Parcel(_Pickled(batch), parcel.size, parcel.seconds)
+    except Exception as error:
+        field, value, cause = _culprit("example", batch, error)
+        if isinstance(value, torch.Tensor) and value.requires_grad:
+            fix = "Detach it in a transform"
+        else:
+            fix = "Drop it in a transform or make it picklable"
+        raise PipelineError(
+            f"The field {field} cannot be sent from a worker. {describe(cause)}. {fix}, or pass "
+            "num_workers=0."
+        ) from error
 
 
 def shared_batch(rows: Sequence[Any]) -> torch.Tensor | None:
@@ -49,8 +65,32 @@ def shared_batch(rows: Sequence[Any]) -> torch.Tensor | None:
         return None
     if any(getattr(row, "dtype", None) != first.dtype for row in rows):
         return None
+    if any(getattr(row, "requires_grad", False) for row in rows):
+        return None
     storage = torch.UntypedStorage._new_shared(size)
     return torch.empty(0, dtype=dtype).set_(storage).view(len(rows), *first.shape)
+
+
+class _Pickled:
+    """The queue pickles in a thread that drops what fails, and the loop would wait for ever."""
+
+    def __init__(self, value: Any) -> None:
+        self._data = bytes(ForkingPickler.dumps(value))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self._data,)
+
+
+def _culprit(field: str, value: Any, error: Exception) -> tuple[str, Any, Exception]:
+    """The innermost field that does not pickle."""
+    # A list of objects is one field, with an item for each example.
+    fields = None if isinstance(value, list) else fields_of(value)
+    for key, part in (fields or {}).items():
+        try:
+            _Pickled(part)
+        except Exception as cause:
+            return _culprit(f"{field}[{key!r}]", part, cause)
+    return field, value, error
 
 
 class _AsBytes:

@@ -10,6 +10,7 @@ import torch
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
 from ..core.callback import Callback, Logs
+from ..data import Pipeline
 from ..engine.scalars import is_tensor, scalars_of
 from ..rules.keys import BATCH_SIZE
 from ..rules.ranks import current_rank
@@ -36,6 +37,8 @@ class _Share(DistributedSampler[int]):
 def without_padding(loaders: Any) -> Any:
     if isinstance(loaders, Mapping):
         return {name: without_padding(loader) for name, loader in loaders.items()}
+    if isinstance(loaders, Pipeline):
+        return loaders._without_padding()
     is_plain = type(loaders) is DataLoader and type(loaders.sampler) is SequentialSampler
     if not is_plain or (loaders.batch_size is None and loaders.batch_sampler is not None):
         return loaders

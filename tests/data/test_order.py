@@ -114,8 +114,8 @@ def test_seeds_give_different_orders_and_a_lone_integer_is_a_sequence_of_one():
 def test_the_order_of_state_version_1_never_changes():
     assert indices(taken(numbered(10), 10)) == [4, 3, 5, 0, 7, 9, 1, 2, 8, 6]
     assert taken(numbered(10**9), 2) == [
-        [(711383256, 848403818433071684)],
-        [(868525073, 852032708349828037)],
+        [(711383256, 2534271931870998295)],
+        [(868525073, 3644151261004544535)],
     ]
 
 
