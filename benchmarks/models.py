@@ -80,12 +80,12 @@ def processor_seconds() -> float:
     return time.process_time() + sum(sum(child.cpu_times()[:2]) for child in children)
 
 
-def shares_beside_the_model(steps: int) -> tuple[float, float, float]:
+def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, float]:
     """The model's own step is timed apart, since its drift would hide a difference of 1%."""
     net, tokens = Gpt(4, 128, 64, 1000), torch.randint(1000, (6, 65))
     optimizer, wall, processor = torch.optim.SGD(net.parameters(), 1e-4), 0.0, 0.0
     began, processor_began = time.perf_counter(), processor_seconds()
-    with callbacks.CallbackList(callbacks.standard(), model=net, optimizer=optimizer) as hooks:
+    with callbacks.CallbackList(callbacks.standard() if keys else [], model=net, optimizer=optimizer) as hooks:
         for step in range(steps):
             hooks.on_train_batch_begin(step)
             started, processor_started = time.perf_counter(), time.thread_time()
@@ -95,7 +95,7 @@ def shares_beside_the_model(steps: int) -> tuple[float, float, float]:
             optimizer.zero_grad()
             wall += time.perf_counter() - started
             processor += time.thread_time() - processor_started
-            hooks.on_train_batch_end(step, {**logs, "batch_size": len(tokens)})
+            hooks.on_train_batch_end(step, {key: logs[key] for key in keys} | {"batch_size": 6})
     whole, all_processor = time.perf_counter() - began, processor_seconds() - processor_began
     return wall / steps * 1e3, (whole / processor - 1) * 100, (all_processor / processor - 1) * 100
 
@@ -107,11 +107,17 @@ def report(options: Namespace) -> None:
         run_and_print(small, options.steps // 2, options)
         run_and_print(large, options.steps // 5, options)
         return
-    rounds, steps = [], options.steps * 3 // 10
-    for count in [3] + [steps] * options.rounds:  # Imports are paid once a process.
-        with scratch_folder():
-            rounds.append(shares_beside_the_model(count))
-    step, wall, processor = zip(*rounds[1:], strict=True)
-    print(f"\nA small GPT with `standard()`, over {steps:,} steps (target: 1%)\n")
-    print("| Step, ms | Wall time added, % | CPU time added on all cores, % |\n|--:|--:|--:|")
-    print(f"| {spread(step)} | {spread(wall, 2)} | {spread(processor, 2)} |")
+    steps = options.steps * 3 // 10
+    print(f"\nA small GPT, over {steps:,} steps (target: 1% over no callbacks)\n")
+    print("| Way | Step, ms | Wall time beside it, % | CPU time beside it on all cores, % |")
+    print("|---|--:|--:|--:|")
+    with scratch_folder():
+        shares_beside_the_model(3, KEYS)  # Imports are paid once a process.
+    for keys in ([], KEYS[:2], KEYS):
+        rounds = []
+        for _ in range(options.rounds):
+            with scratch_folder():
+                rounds.append(shares_beside_the_model(steps if keys else steps // 3, keys))
+        step, wall, processor = zip(*rounds, strict=True)
+        way = f"`standard()`, {len(keys)} scalars" if keys else "No callbacks"
+        print(f"| {way} | {spread(step)} | {spread(wall, 2)} | {spread(processor, 2)} |")
