@@ -45,10 +45,10 @@ def load_theirs() -> int:
 
 
 def seconds(load, steps: int) -> float:
-    started = time.perf_counter()
+    started = time.process_time()
     if (count := load()) != steps * len(KEYS):
         raise RuntimeError(f"{load.__name__} read {count} of {steps * len(KEYS)} points")
-    return time.perf_counter() - started
+    return time.process_time() - started
 
 
 def report(options: Namespace) -> None:
@@ -61,7 +61,7 @@ def report(options: Namespace) -> None:
         ours = statistics.median(seconds(load_ours, steps) for _ in range(rounds))
         theirs = seconds(load_theirs, steps)  # Once: it takes minutes.
         rows.append(
-            f"| Seconds to load | {theirs:,.1f} | {ours:.2f} | {theirs / ours:.0f} | 50 times |"
+            f"| CPU seconds to load | {theirs:,.1f} | {ours:.2f} | {theirs / ours:.0f} | 50 times |"
         )
     for pace in PACES:
         with scratch_folder():

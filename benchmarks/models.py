@@ -85,7 +85,9 @@ def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, 
     net, tokens = Gpt(4, 128, 64, 1000), torch.randint(1000, (6, 65))
     optimizer, wall, processor = torch.optim.SGD(net.parameters(), 1e-4), 0.0, 0.0
     began, processor_began = time.perf_counter(), processor_seconds()
-    with callbacks.CallbackList(callbacks.standard() if keys else [], model=net, optimizer=optimizer) as hooks:
+    with callbacks.CallbackList(
+        callbacks.standard() if keys else [], model=net, optimizer=optimizer
+    ) as hooks:
         for step in range(steps):
             hooks.on_train_batch_begin(step)
             started, processor_started = time.perf_counter(), time.thread_time()
