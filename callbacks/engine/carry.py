@@ -17,18 +17,22 @@ class Carry(NamedTuple):
     undelivered: Points = NO_POINTS
     open_windows: Points = NO_POINTS
     totals: dict[str, Total] | None = None
+    # Where an attempt began that has written nothing yet, and so has replaced nothing either.
+    keeps_through: int | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return {
             "undelivered": _columns(self.undelivered),
             "open_windows": _columns(self.open_windows),
             "totals": {key: list(total) for key, total in (self.totals or {}).items()},
+            "keeps_through": self.keeps_through,
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Carry":
         totals = {key: Total(*total) for key, total in state["totals"].items()}
-        return cls(_points(state["undelivered"]), _points(state["open_windows"]), totals)
+        undelivered, open_windows = _points(state["undelivered"]), _points(state["open_windows"])
+        return cls(undelivered, open_windows, totals, state["keeps_through"])
 
 
 def _columns(points: Points) -> dict[str, list[Any]]:

@@ -37,7 +37,7 @@ class Channel:
         self.context = writer.context
         # Set once opening has been tried, whether or not it worked.
         self.tried_to_open = threading.Event()
-        self.is_open = False
+        self.is_open = self.has_written = False
         self._keys = keys
         self._rescue = rescue
         self._changed = threading.Condition()
@@ -198,6 +198,7 @@ class Channel:
                 self._is_checked = True
             if len(rows):
                 self.writer.write(rows)
+            self.has_written = True
             self._in_flight, self._in_flight_points = None, NO_POINTS
         if (pending := self._item_in_flight) is not None:
             self._write_item(pending)
@@ -205,15 +206,17 @@ class Channel:
 
     def _without_repeats(self, rows: Rows) -> Rows:
         """A resumed fit may bring values from before its first step that the backend has."""
-        first, earliest = self.context.first_step, int(rows.steps.min())
-        if first and earliest <= first and (held := self.writer.held_from(earliest)):
-            return rows.without(held)
+        kept, earliest = self.context.keeps_through, int(rows.steps.min())
+        if kept and earliest <= kept:  # Later steps are about to be replaced.
+            held = self.writer.held_from(earliest)
+            return rows.without({place: held[place] for place in held if place[0] <= kept})
         return rows
 
     def _write_item(self, pending: Pending) -> None:
         try:
             if (item := pending.item()) is not None:
                 self.writer.write_item(item)
+                self.has_written = True
         except PERMANENT_ERRORS as error:
             key = pending.capture.key
             self.context.reporter.report(

@@ -33,10 +33,12 @@ class Feed:
     def carry(self) -> Carry:
         """Call it just after a flush, from the training thread."""
         channel = self._channel
+        undelivered = channel.undelivered() if channel.writer.keeps_rows else NO_POINTS
         return Carry(
-            channel.undelivered() if channel.writer.keeps_rows else NO_POINTS,
+            undelivered,
             NO_POINTS if self._windows is None else self._windows.open_points,
             channel.writer.all_totals() if channel.writer.wants_totals else None,
+            None if channel.has_written else channel.context.keeps_through,
         )
 
     def add_items(self, items: list[Pending]) -> None:

@@ -139,7 +139,12 @@ class Outlet:
         return Run(like.id, self.backend.name or (wish if isinstance(wish, str) else like.name))
 
     def start(
-        self, run: Run, progress: Progress, model: Any = None, mode: str | None = None
+        self,
+        run: Run,
+        progress: Progress,
+        model: Any = None,
+        mode: str | None = None,
+        keeps_through: int | None = None,
     ) -> Channel:
         """Opens `run`, unless it is open already at a step that `progress` can go on from."""
         channel = self.channel
@@ -164,7 +169,7 @@ class Outlet:
             run.failed, self._error = False, None
             run.notes.pop("preempted", None)
         if channel is None:
-            channel = self._open(run, progress, self.mode_under(mode))
+            channel = self._open(run, progress, self.mode_under(mode), keeps_through)
         channel.context.progress = progress
         return channel
 
@@ -219,15 +224,16 @@ class Outlet:
             channel.context.reporter.raise_pending()
         channel.context.reporter.warn_pending()
 
-    def _open(self, run: Run, progress: Progress, mode: Mode) -> Channel:
-        options = self.options
+    def _open(self, run: Run, progress: Progress, mode: Mode, keeps_through: int | None) -> Channel:
+        options, first_step = self.options, progress.step if progress.training else None
         context = Context(
             run,
             progress,
             mode,
             options.close_timeout,
             Reporter(options.strict),
-            first_step=progress.step if progress.training else None,
+            first_step,
+            first_step if keeps_through is None else keeps_through,
         )
         writer = self.backend.writer(context)
         writer.prepare()

@@ -58,7 +58,7 @@ class Session:
         self._channels, self._feeds = [], []
         for outlet, run in zip(outlets, choose_runs(outlets, progress, model), strict=True):
             carry = outlet.take_carry(run, progress)
-            channel = outlet.start(run, progress, model, mode)
+            channel = outlet.start(run, progress, model, mode, carry.keeps_through)
             every = outlet.options.every or default_every
             trigger = channel.writer.default_trigger() if every is None else Trigger.parse(every)
             self._channels.append(channel)

@@ -26,6 +26,8 @@ class Context:
     reporter: Reporter
     # The step from which training (re)starts, or None for a run opened for anything else.
     first_step: int | None
+    # The last step of earlier attempts that stays. It is `first_step`, or an earlier one.
+    keeps_through: int | None
     totals: dict[str, Total] = field(default_factory=dict)
     # Whether `totals` began with those of a checkpoint.
     carries_totals: bool = False

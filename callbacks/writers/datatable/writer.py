@@ -23,7 +23,7 @@ class DatatableWriter(Writer):
         self._ledger = ledger
 
     def open(self) -> None:
-        run, step = self.context.run, self.context.first_step
+        run, step = self.context.run, self.context.keeps_through
         run.notes["closed"] = False
         folder = self._ledger.claim(run, is_taken=lambda folder: bool(table_files(folder)))
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)

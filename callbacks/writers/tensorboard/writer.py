@@ -128,7 +128,7 @@ class TensorBoardWriter(Writer):
         return list(parts.items())
 
     def _first_step_to_replace(self) -> int | None:
-        step, run = self.context.first_step, self.context.run
+        step, run = self.context.keeps_through, self.context.run
         if step is not None:
             return step + 1
         # An evaluation replaces nothing. But the loader ignores a run's first START, so a new run
