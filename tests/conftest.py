@@ -1,4 +1,5 @@
 import os
+import signal
 import socket
 import sys
 import tempfile
@@ -19,6 +20,9 @@ settings.load_profile("seeded")
 torch.set_num_threads(1)
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"  # It reads this at import.
 os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
+
+# A shell ignores it for a job in the background, and the tests' child processes would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "CALLBACKS_", "SLURM_")
 

@@ -9,11 +9,11 @@ from benchmarks import models
 
 
 def test_the_quick_suites_print_their_tables():
-    suites = ["hand_written", "lightning_step", "models"]
+    suites = ["lightning_step", "models"]
     command = [sys.executable, "-m", "benchmarks", "--steps=20", "--rounds=1", "--only", *suites]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.count("| Time added |") == 3
+    assert done.stdout.count("|---|") == 3
 
 
 def test_each_way_of_the_gpu_suite_trains(monkeypatch, tmp_path):

@@ -59,7 +59,8 @@ class Adapter(ListAdapter):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        if (adapter := cls.serving(callback, name, caller.f_locals.get("self"))) is not None:
+        adapter = cls.serving(callback, name, caller.f_locals.get("self"))
+        if adapter is not None and hasattr(adapter, name):
             adapter._args, adapter._state, adapter._control = args
             given = {key: kwargs[key] for key in ("logs", "metrics") if key in kwargs}
             adapter.handle(name, tuple(given.values()), {})
