@@ -56,6 +56,7 @@ class Outlet:
         self._model: weakref.ref[Any] | None = None
         self._channel: Channel | None = None
         self._channel_pid = 0
+        self._released: Context | None = None
         self._error: BaseException | None = None
 
     def idle_copy(self) -> "Outlet":
@@ -185,14 +186,17 @@ class Outlet:
             channel.put_config(self.options.config)
         return channel
 
-    def note_end(self, progress: Progress, error: BaseException | None, finished: bool) -> None:
+    def note_error(self, error: BaseException | None) -> None:
         assert self.run is not None
-        if progress.training or progress.step >= self.run.step:
-            self.run.step, self.run.epoch = progress.step, progress.epoch
         if isinstance(error, Preempted):
             self.run.notes["preempted"] = True
-        self.run.finished |= finished
         self._error = error or self._error
+
+    def note_end(self, progress: Progress, trained: bool, finished: bool) -> None:
+        assert self.run is not None
+        if trained or progress.step >= self.run.step:
+            self.run.step, self.run.epoch = progress.step, progress.epoch
+        self.run.finished |= finished
 
     def begin_release(self) -> None:
         """Starts to deliver everything, and to finish the run unless a `with` block holds it."""
@@ -206,9 +210,24 @@ class Outlet:
         if not (self.holds or self.sessions):
             self._channel = self._error = None
             shutdown.forget(self._close_at_exit)
-        deadline = started + self.options.close_timeout
-        channel.wait_for_drain(deadline)
-        self._save_record(channel.context, max(deadline - time.monotonic(), 0.2))
+        self._released = channel.context
+        channel.wait_for_drain(started + self.options.close_timeout)
+
+    def save_record(self, started: float) -> None:
+        """Of the run that was last released."""
+        context, self._released = self._released, None
+        if context is None:
+            return
+        run, ledger = context.run, self.backend.ledger(context.mode)
+
+        def save() -> None:
+            if ledger is not None and (recorded := ledger.find(run.name)) and recorded.id == run.id:
+                try:
+                    ledger.save(run)
+                except Exception as error:
+                    warn(f"The record of run {run.name!r} could not be updated ({error}).")
+
+        _in_time(save, max(started + self.options.close_timeout - time.monotonic(), 0.2))
 
     def close(self, error: BaseException | None = None) -> None:
         """Finishes the open run, held or not."""
@@ -217,7 +236,8 @@ class Outlet:
         holds, self.holds, self._error = self.holds, 0, error or self._error
         try:
             self.begin_release()
-            self.wait_for_release(time.monotonic())
+            self.wait_for_release(started := time.monotonic())
+            self.save_record(started)
         finally:
             self.holds = holds
         if error is None:
@@ -281,18 +301,6 @@ class Outlet:
     def _find(self, name: str) -> Run | None:
         ledger = self.backend.ledger(self.mode)
         return None if ledger is None else _in_time(lambda: ledger.find(name))
-
-    def _save_record(self, context: Context, seconds: float) -> None:
-        run, ledger = context.run, self.backend.ledger(context.mode)
-
-        def save() -> None:
-            if ledger is not None and (recorded := ledger.find(run.name)) and recorded.id == run.id:
-                try:
-                    ledger.save(run)
-                except Exception as error:
-                    warn(f"The record of run {run.name!r} could not be updated ({error}).")
-
-        _in_time(save, seconds)
 
 
 def _in_time(work: Callable[[], _Result], seconds: float = _RECORD_SECONDS) -> _Result | None:

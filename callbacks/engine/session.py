@@ -171,15 +171,24 @@ class Session:
             )
         for outlet in self._outlets:
             outlet.sessions -= 1
-            outlet.note_end(self._progress, error, finished)
+            outlet.note_error(error)
+        trained = self._progress.training
         self._progress.training = self._progress.evaluating = False
-        self._release([o for o in self._outlets if not o.backend.closes_last], started)
+        try:
+            self._release([o for o in self._outlets if not o.backend.closes_last], started)
+        finally:
+            # Only now, so that after a kill in the final drain the run is resumed, not branched.
+            for outlet in self._outlets:
+                outlet.note_end(self._progress, trained, finished)
+                outlet.save_record(started)
         kept = [channel for channel in self._channels if channel.writer.location]
         self._progress.locations = self.locations
         self._progress.kept_name = kept[0].context.run.name if kept else None
         # Another backend may have used up the time, and the summary needs only a moment.
         last = [outlet for outlet in self._outlets if outlet.backend.closes_last]
-        self._release(last, max(started, time.monotonic() + 1 - timeout))
+        self._release(last, started := max(started, time.monotonic() + 1 - timeout))
+        for outlet in last:
+            outlet.save_record(started)
 
     def _share_errors(self, channel: Channel) -> None:
         """Gives the training thread one place to look for what `strict` has kept."""

@@ -79,6 +79,36 @@ def test_the_default_loader_shows_no_stale_tail_and_the_replaced_steps_are_kept(
     assert [step for step, _ in read_scalars("aside")["train/loss"]] == [*range(101, 131)]
 
 
+KILLED_IN_THE_DRAIN = """
+import os, sys, time, torch, callbacks
+
+class Dies(callbacks.BackendCallback):
+    def write_scalars(self, row):
+        pass
+
+    def close(self, error):
+        if sys.argv[1] == "1":
+            time.sleep(1)
+            os._exit(0)
+
+hooks = callbacks.CallbackList([callbacks.TensorBoardCallback(), Dies()])
+if sys.argv[1] == "2":
+    hooks.load_state_dict(torch.load("hooks.pt"))
+with hooks:
+    for step in range(hooks.loop.step + 1, 6):
+        hooks.on_train_batch_end(0, {"loss": step})
+        if step == 3:
+            torch.save(hooks.state_dict(), "hooks.pt")
+"""
+
+
+def test_a_run_killed_in_its_final_drain_is_resumed_and_not_branched():
+    for attempt in "12":
+        run_script(KILLED_IN_THE_DRAIN, attempt)
+    assert len(list(Path("runs").iterdir())) == 1
+    assert read_scalars()["train/loss"] == [(step, step) for step in range(1, 6)]
+
+
 PREEMPTED = """
 import itertools, signal, sys, time, torch, lightning, callbacks
 from pathlib import Path
