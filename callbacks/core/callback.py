@@ -93,7 +93,8 @@ class Callback:
         _install_gates(cls)
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in vars(self).items() if name != "_driver"}
+        state = gate.without_shortcuts(vars(self))
+        state.pop("_driver", None)
         if self._outlet is not None:
             state["_outlet"] = self._outlet.idle_copy()
         return state

@@ -10,7 +10,7 @@ from ..engine.preemption import Preempted
 from ..engine.progress import Progress
 from ..engine.recorder import Recorder
 from ..engine.session import Session
-from ..engine.sources import FIT_LOGS, LEARNING_RATE, LOG_CALL
+from ..engine.sources import FIT_LOGS, LOG_CALL
 from ..rules.config import Config
 from ..rules.keys import bare_name
 from ..rules.problems import Reporter
@@ -18,7 +18,7 @@ from ..rules.ranks import current_rank
 from . import running
 from .connection import Connection
 from .evaluation import Evaluation, computed, evaluation_scope
-from .gate import is_overridden
+from .gate import behind_the_gate, is_overridden, set_shortcuts
 from .hook_logs import HookLogs
 from .host import Host
 from .learning_rates import LearningRates
@@ -108,6 +108,7 @@ class Driver:
             if (other := member._driver) is not None and other is not self:
                 other.abandon()
             member._driver = self
+            set_shortcuts(member, {})
         self.writes = writes = any(m._outlet and m._outlet.mode != "disabled" for m in self.members)
         self._working = [
             member
@@ -120,7 +121,15 @@ class Driver:
         ]
         for name in HOOKS:
             told = (m for m in self.members if m._outlet or m in self._working)
-            self.listeners[name] = [getattr(m, name) for m in told if is_overridden(m, name)]
+            self.listeners[name] = [
+                behind_the_gate(m, name) for m in told if is_overridden(m, name)
+            ]
+
+    def stop_telling(self, member: "Callback", *names: str) -> None:
+        """For the rest of this fit, since a hook that nobody hears costs nothing."""
+        for name in names:
+            own = behind_the_gate(member, name)
+            self.listeners[name] = [hook for hook in self.listeners[name] if hook != own]
 
     def abandon(self) -> None:
         self.end_dead_fit(AbandonedFitError("its callbacks began another fit before it had ended"))
@@ -169,6 +178,7 @@ class Driver:
         for member in self.members:
             if member._driver is self:
                 member._driver = None
+                set_shortcuts(member, {})
                 member._last_position = (self.progress.step, self.progress.epoch)
         if rates is not None:
             rates.close()
@@ -292,10 +302,8 @@ class Driver:
                 logs = self._tell("on_train_batch_end", step, logs=logs, also=recorded)
         finally:  # The step at which a callback raises is the one that its user wants to see.
             if recorder is not None:
-                if updated and self._rates is not None:
-                    recorder.hold()
-                    recorder.log(self._rates.take(), LEARNING_RATE, "last")
-                recorder.end_train_batch(logs, bool(updated))
+                rates = self._rates.take() if updated and self._rates is not None else None
+                recorder.end_train_batch(logs, bool(updated), rates)
         if updated and (self._due or self.loop._agreement):
             self._act(is_epoch_end=False)
         if self._reporter.errors:

@@ -10,8 +10,8 @@ import functools
 import importlib
 import sys
 import weakref
-from collections.abc import Callable
-from types import FrameType, ModuleType
+from collections.abc import Callable, Mapping
+from types import FrameType, MethodType, ModuleType
 from typing import Any
 
 _LIGHTNING = ("lightning", "pytorch_lightning")
@@ -24,6 +24,7 @@ _CALLERS = {
     "lightning_fabric.": "fabric",
 }
 _OTHER_HOST_HOOKS = ("setup", "teardown", "set_model", "set_params")
+_SHORTCUTS = "_shortcuts_of_the_fit"
 
 # Every gate, and whether the hook behind it is the base class's empty one.
 _gates: weakref.WeakKeyDictionary[Callable[..., Any], bool] = weakref.WeakKeyDictionary()
@@ -93,13 +94,24 @@ def is_overridden(callback: object, name: str) -> bool:
     return not _gates.get(getattr(hook, "__func__", is_overridden), False)
 
 
+def behind_the_gate(callback: object, name: str) -> Callable[..., Any]:
+    """The hook as the driver calls it, since it needs no sorting out."""
+    hook: Callable[..., Any] = getattr(callback, name)
+    function = getattr(hook, "__func__", None)
+    if function is not None and is_gate(function):
+        return MethodType(function.__wrapped__, hook.__self__)  # type: ignore[attr-defined]
+    return hook
+
+
+def has_own(callback: object, name: str) -> bool:
+    """Whether the user has given it a hook of this name, be that one of ours or a host's."""
+    return name in vars(callback) or (
+        hasattr(type(callback), name) and is_overridden(callback, name)
+    )
+
+
 def host_attribute(callback: Any, name: str) -> Any:
     """Answers a host that asks for a hook of its own, also one that a later version adds."""
-    driver = callback._driver
-    if driver is not None and driver.host is not None:
-        hooks = driver.host.shortcuts.get(id(callback), ())
-        if name in hooks:
-            return hooks[name]
     if name == "async_safe":  # Or Keras would read every value on the training thread.
         return True
     if not (name.startswith("on_") or name in _OTHER_HOST_HOOKS):
@@ -114,6 +126,20 @@ def host_attribute(callback: Any, name: str) -> Any:
             )
 
     return hook
+
+
+def set_shortcuts(callback: Any, hooks: Mapping[str, Callable[..., None] | None]) -> None:
+    """Lets a host skip the gate for these hooks of its own, until the next call of this."""
+    own = vars(callback)
+    for name in own.pop(_SHORTCUTS, ()):
+        own.pop(name, None)
+    if hooks:
+        own.update(hooks, **{_SHORTCUTS: tuple(hooks)})
+
+
+def without_shortcuts(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    left_out = (_SHORTCUTS, *attributes.get(_SHORTCUTS, ()))
+    return {name: value for name, value in attributes.items() if name not in left_out}
 
 
 def is_planted(name: str, value: object) -> bool:

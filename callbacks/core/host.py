@@ -1,6 +1,6 @@
 """What the driver and the monitors may ask of a fit loop."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +11,6 @@ class Host:
     label: str
     # Our hooks that this host cannot serve, each with the reason and the way out.
     lacks: Mapping[str, str] = {}
-    # By a callback's id: the host's own hooks that skip the gate, or are None.
-    shortcuts: Mapping[int, Mapping[str, Callable[..., None] | None]] = {}
     # Whether `on_train_end` always comes unless the fit has died.
     always_ends = True
     # Whether an epoch's last values come after `on_epoch_end`. It then marks the end itself.

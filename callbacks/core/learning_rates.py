@@ -40,4 +40,6 @@ class LearningRates:
     def _before_step(self, index: int, optimizer: Any, *_: Any) -> None:
         rates = [group.get("lr") for group in optimizer.param_groups]
         # A scheduler overwrites a tensor rate in place.
-        self._used[index] = [rate.clone() if is_tensor(rate) else rate for rate in rates]
+        self._used[index] = [
+            r.clone() if type(r) is not float and is_tensor(r) else r for r in rates
+        ]

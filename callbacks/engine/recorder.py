@@ -15,7 +15,16 @@ from .blocks import Block, Deferred, Entry, pack
 from .points import new_group
 from .progress import Progress
 from .snapshot import TYPED, Part, Snapshotter, weight_part
-from .sources import BATCH_LOGS, DIRECT, EPOCH_LOGS, EVALUATION_LOGS, MONITOR, Claims, Source
+from .sources import (
+    BATCH_LOGS,
+    DIRECT,
+    EPOCH_LOGS,
+    EVALUATION_LOGS,
+    LEARNING_RATE,
+    MONITOR,
+    Claims,
+    Source,
+)
 
 BLOCK_ENTRIES = 256
 MAX_BLOCKS = 4096
@@ -64,6 +73,7 @@ class Recorder:
         self._snapshotters: dict[tuple[Scope, Source, str], Snapshotter] = {}
         self._scope = _TRAINING
         self._batch_logs = self._snapshotter(_TRAINING, BATCH_LOGS, "mean")
+        self._rates = self._snapshotter(_TRAINING, LEARNING_RATE, "last")
         self._unplaced: deque[tuple[list[Part], Weight | None]] = deque()
         self._in_batch = False
         self._between_batches = False
@@ -122,10 +132,14 @@ class Recorder:
         """From here on, whatever is logged waits for the end of the current batch or epoch."""
         self._between_batches = False
 
-    def end_train_batch(self, logs: Mapping[Any, Any] | None, updated: bool) -> None:
+    def end_train_batch(
+        self, logs: Mapping[Any, Any] | None, updated: bool, rates: Mapping[str, Any] | None
+    ) -> None:
         """`progress.step` already counts this batch's update."""
         parts, size = self._batch_logs.take(logs) if logs else ([], None)
-        weight = size if type(size) is int else self._weight(size, 1.0)
+        if rates:
+            parts = self._rates.take(rates)[0] + parts
+        weight = size if type(size) is int else 1.0 if size is None else self._weight(size, 1.0)
         step = self._progress.step if updated else self._next_step()
         if self._unplaced:
             self._place(step, weight)

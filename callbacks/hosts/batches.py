@@ -12,7 +12,9 @@ _MAX_DEPTH = 8
 
 def batch_size_of(batch: Any, depth: int = 0) -> int | None:
     """The length of the batch's first tensor."""
-    if isinstance(batch, Tensor | np.ndarray):
+    if isinstance(batch, Tensor):
+        return batch.size(0) if batch.dim() else None  # A nested tensor has no `len`.
+    if isinstance(batch, np.ndarray):
         return len(batch) if batch.ndim else None
     if isinstance(graphs := getattr(batch, "num_graphs", None), int):  # PyTorch Geometric
         return graphs

@@ -8,6 +8,7 @@ from typing import Any
 
 from ..core.callback import Callback
 from ..core.driver import Driver
+from ..core.gate import has_own, set_shortcuts
 from ..core.host import Host
 from ..core.members import CHECKPOINT_KEY, as_members, restore_state, saved_state
 from ..engine.sources import Source
@@ -20,7 +21,7 @@ SELF_LOG = Source("self.log")
 
 # Lightning calls these for every batch, and skips a hook that is None at no cost.
 _IDLE_HOOKS = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
-_BUSY_HOOKS = ("on_train_batch_start", "on_before_optimizer_step")
+_BUSY_HOOKS = ("on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end")
 _HOOKS_OUTSIDE_A_RUN = ("teardown", "on_exception", "on_save_checkpoint")
 
 # Our step after each trainer's last fit. Lightning's own counts every optimizer's steps.
@@ -55,7 +56,6 @@ class Adapter(Host):
 
     def __init__(self, trainer: Any) -> None:
         self.trainer = trainer
-        self.shortcuts: dict[int, dict[str, Callable[..., None] | None]] = {}
         self._members = as_members(
             [c for c in trainer.callbacks if isinstance(c, Callback) or hasattr(c, "fit_callbacks")]
         )
@@ -79,11 +79,6 @@ class Adapter(Host):
             if other is not None and other.is_open and other.host is None:
                 self._driver = driver = self._guest_of = other
         driver.host = self
-        for member in self._members:
-            self.shortcuts[id(member)] = dict.fromkeys(_IDLE_HOOKS + _BUSY_HOOKS)
-        for name in _BUSY_HOOKS:
-            if (first := self.leader(name)) is not None:
-                self.shortcuts[id(first)][name] = _without_trainer(getattr(self, name))
         if self._guest_of is None:
             module = trainer.lightning_module
             driver.loop.model = getattr(module, "fit_callbacks_model", module)
@@ -136,6 +131,7 @@ class Adapter(Host):
         driver.loop.optimizers = tuple(trainer.optimizers)
         driver.host_config = self._hyperparameters()
         driver.on_train_begin()
+        self._set_shortcuts()
 
     def on_train_epoch_start(self) -> None:
         self._catch_up()
@@ -229,6 +225,19 @@ class Adapter(Host):
         if self._guest_of is None:
             self._remember_step()
             self._driver.close()
+
+    def _set_shortcuts(self) -> None:
+        """Each of these is fetched from each callback for every batch."""
+        handlers = {name: _without_trainer(getattr(self, name)) for name in _BUSY_HOOKS}
+        if not self._driver.listeners["on_gradients"]:
+            del handlers["on_before_optimizer_step"]
+        for member in self._members:
+            hooks = {
+                name: handlers.get(name) if self.leader(name) is member else None
+                for name in _IDLE_HOOKS + _BUSY_HOOKS
+                if not has_own(member, name)
+            }
+            set_shortcuts(member, hooks)
 
     def _start_evaluation(self, phase: str) -> None:
         driver = self._driver

@@ -1,7 +1,7 @@
 """The logs in what a Lightning step returns."""
 
 import numbers
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,9 @@ _MAX_DEPTH = 8
 
 def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
     """Takes numbers, 0-d tensors and typed values. The rest often holds predictions."""
-    if type(outputs) is dict or isinstance(outputs, Mapping):
+    if type(outputs) is dict and _are_scalar_tensors(outputs.values()):
+        logs = outputs.copy()
+    elif isinstance(outputs, Mapping):
         logs = _scalars(outputs, 0)
         if isinstance(loss := outputs.get("loss"), Tensor) and loss.ndim and loss.numel() == 1:
             logs["loss"] = loss
@@ -27,10 +29,15 @@ def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
     return logs
 
 
+def _are_scalar_tensors(values: Collection[Any]) -> bool:
+    """The common case, told with no loop in Python."""
+    return set(map(type, values)) == {Tensor} and not any(map(Tensor.dim, values))
+
+
 def _scalars(outputs: Mapping[Any, Any], depth: int) -> dict[str, Any]:
     logs: dict[str, Any] = {}
     for name, value in outputs.items():
-        if type(value) is Tensor or isinstance(value, Tensor):
+        if isinstance(value, Tensor):
             if not value.ndim:
                 logs[name] = value
         elif isinstance(value, numbers.Real | np.bool_):

@@ -80,6 +80,8 @@ class RunInfo(Monitor):
                 model = {weight.path: weight.value for weight in model.weights}
             if model is not None:
                 self._post_table("run_info/parameters", model, with_total=True)
+        if type(self) is RunInfo:  # A subclass may have more to do.
+            self._running.stop_telling(self, "on_train_batch_begin", "on_train_batch_end")
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._remove_hook()

@@ -1,3 +1,6 @@
+import contextlib
+import copy
+
 import lightning.pytorch as pl
 import pytest
 import torch
@@ -454,3 +457,35 @@ def test_rank_0_writes_the_mean_of_all_ranks(strategy, monkeypatch):
     assert read_scalars()["train/shared_epoch"] == [(3, 0.5)]
     assert wandb_run().summary["rank"] == 0
     assert done.stdout.count("finished at step 3") == 1
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_a_nested_tensor_is_a_batch_like_any_other():
+    class Ragged(Given):
+        def training_step(self, batch, batch_idx):
+            return self.loss(torch.cat(batch.unbind()))
+
+    batches = [
+        torch.nested.nested_tensor([torch.full((2,), x)] * n) for x, n in ((1.0, 1), (5.0, 3))
+    ]
+    assert curves_of(Ragged(), batches, accumulate_grad_batches=2) == {"train/loss": [(1, 4)]}
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_callbacks_and_their_copies_from_inside_a_fit_serve_a_hand_written_loop_next(fails):
+    memory, copies = Memory(), []
+
+    class Copies(Given):
+        def training_step(self, batch, batch_idx):
+            copies.append(copy.deepcopy(callbacks_of_the_fit[1]))
+            assert not fails
+            return self.loss(batch)
+
+    callbacks_of_the_fit = [memory, callbacks.TensorBoardCallback()]
+    with pytest.raises(AssertionError) if fails else contextlib.nullcontext():
+        trainer_with(*callbacks_of_the_fit).fit(Copies(), given(1))
+    for destination in (memory, *copies):
+        destination.on_train_batch_end(0, {"loss": 9})
+        destination.on_train_end()
+    assert memory.curves["train/loss"] == [(1, 9)]
+    assert [(1, 9)] in [read_scalars(folder).get("train/loss") for folder in run_folders()]

@@ -11,6 +11,7 @@ import pytest
 import wandb
 
 import callbacks
+from callbacks.writers.wandb import bulk
 from callbacks.writers.wandb.arguments import INIT_KEYWORDS
 from tests.support.loops import evaluate, fit_with_logs, fit_with_losses
 from tests.support.tensorboard_files import read_hparams
@@ -151,3 +152,33 @@ def test_a_run_that_the_user_finishes_early_is_reported_with_the_rest_saved(warn
 @pytest.mark.parametrize("keyword", inspect.signature(wandb.init).parameters)
 def test_a_disabled_callback_knows_each_keyword_of_wandb_init(keyword):
     assert keyword in INIT_KEYWORDS
+
+
+def test_the_direct_requests_and_the_public_calls_write_the_same_run(monkeypatch):
+    def fit(folder):
+        awkward = [0.1, math.inf, -math.inf, 1e-300, -0.0, 2**63 - 1, math.nan, 7]
+        with callbacks.CallbackList(destination := offline(dir=folder)) as hooks:
+            for value in awkward * 10:
+                hooks.on_train_batch_end(0, {"loss": value, 'a, "b".é': 1})
+            is_direct = destination._outlet.channel.writer._bulk.is_direct
+        run = wandb_run(folder)
+        kept = [
+            {key: repr(value) for key, value in row.items() if key not in varying}
+            for row in (*run.history, run.summary)
+        ]
+        return is_direct, kept
+
+    varying = ("_timestamp", "_runtime", "_wandb")
+    is_direct, directly = fit("direct")
+    assert is_direct or not wandb.__version__.startswith("0.32.")
+    # As a version would that encodes its rows in a new way.
+    monkeypatch.setattr(bulk, "_clients_requests", lambda run: [])
+    assert fit("public") == (False, directly)
+    assert len(directly) == 81
+
+
+def test_rows_for_a_run_that_the_user_has_finished_are_reported(warned):
+    with callbacks.CallbackList(destination := offline()) as hooks:
+        destination.run.finish()
+        hooks.on_train_batch_end(0, {"loss": 1})
+    assert "still failed at the end" in warned()[-1]

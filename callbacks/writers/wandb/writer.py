@@ -6,8 +6,7 @@ import os
 import re
 import shlex
 import tempfile
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -15,7 +14,7 @@ from typing import Any
 from ...engine.items import Item
 from ...engine.preemption import Preempted
 from ...engine.progress import Location
-from ...engine.rows import Row, RowCursor, Rows
+from ...engine.rows import Rows
 from ...engine.runs import Ledger
 from ...engine.storage import replace_file
 from ...engine.totals import Total
@@ -30,14 +29,13 @@ from ..files import files_of
 from ..names import Stems, safe_name
 from ..paths import short_path
 from . import opening, run_folder
+from .bulk import Bulk
+from .history import History
 from .media import media_row
 from .pace import GuidanceTrigger
 
 _NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
 _FAILED, _PREEMPTED, _KILLED = 1, 143, 255
-# Its service holds a few hundred rows in memory, which go when it dies or its disk is full.
-_ROWS_KEPT = 1000
-_AXES = {"step", "epoch", "episode", "attempt", "_timestamp"}
 _PROBE_SECONDS = 1.0
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
 
@@ -54,16 +52,12 @@ class WandbWriter(Writer):
         self._arguments = {k: v for k, v in arguments.items() if k not in _CONFIG_FILTERS}
         self._config_filters = [arguments.get(name) for name in _CONFIG_FILTERS]
         self._ledger = ledger
-        self._x_axis = x_axis
+        self._history = History(x_axis)
         self._is_broken = False
-        self._probed = self._last_timestamp = 0.0
-        self._recent: deque[dict[str, Any]] = deque(maxlen=_ROWS_KEPT)
-        self._to_repeat: deque[dict[str, Any]] = deque()
-        self._adopted = self._has_reserved_keys = False
+        self._probed = 0.0
+        self._adopted = False
         self._sweep: Config = {}
-        self._sections: set[str] = set()
-        self._declared: set[str] = set()
-        self._cursor = RowCursor()
+        self._queued: Rows | None = None
         self._stems = Stems()
         self._summary: dict[str, float] = {}  # What W&B's summary holds now.
         self._earlier = {k: Total(*v) for k, v in context.run.notes.get("summary", {}).items()}
@@ -87,9 +81,8 @@ class WandbWriter(Writer):
             self._sweep = self.context.progress.sweep = flatten_config(dict(run.config))
         if run.resumed and not self._earlier:  # The last attempt died before it could leave notes.
             self._earlier = _totals_in(dict(run.summary))
-        run.define_metric("step")
-        for name in ("epoch", "attempt"):
-            run.define_metric(name, step_metric="step")
+        self._bulk = Bulk(run)
+        self._history.begin(run, self._bulk)
         self.files_folder = short_path(run.dir)
 
     def write_config(self, config: Config) -> None:
@@ -110,10 +103,9 @@ class WandbWriter(Writer):
                 self._ledger.save(self.context.run)
 
     def write(self, rows: Rows) -> None:
-        keys = {rows.names[key] for key in set(rows.keys.tolist())}
-        self._has_reserved_keys = any(map(self._is_reserved, keys))
+        if rows is not self._queued:  # Otherwise it is a retry.
+            self._queue(rows)
         with self._watched():
-            self._cursor.send(rows, self._write_row)
             self._write_summary()
 
     def takes(self, kind: str) -> bool:
@@ -137,9 +129,7 @@ class WandbWriter(Writer):
                 self._is_broken or monotonic() - self._probed > _PROBE_SECONDS
             ):
                 self._check()
-            while self._to_repeat:
-                self._send(self._to_repeat[0])
-                self._to_repeat.popleft()
+            self._history.send_unsent()
             yield
         except Exception as error:
             self._is_broken |= isinstance(error, OSError) or opening.is_service_error(error)
@@ -162,14 +152,10 @@ class WandbWriter(Writer):
             run_folder.check_writable(folder.parent)
             self._locate(synced=False)
             opening.abandon(broken)
-            self.wandb_run, self._sections, self._declared, self._summary = None, set(), set(), {}
+            self.wandb_run, self._summary = None, {}
             last = run_folder.last_timestamp(broken.settings.sync_file)
-            stamps = [row["_timestamp"] for row in self._recent]
-            saved = len(stamps) - stamps[::-1].index(last) if last in stamps else 0
-            self._to_repeat.extendleft(reversed(list(self._recent)[saved:]))
-            if was_deleted or (not saved and len(stamps) == _ROWS_KEPT):
+            if not self._history.go_back_to(last) or was_deleted:
                 self._report_loss("its folder was deleted" if was_deleted else "its client failed")
-            self._recent.clear()
         self.open()
         self._is_broken = False
         self.write_config(self.context.run.config)
@@ -201,7 +187,7 @@ class WandbWriter(Writer):
                 row = {name: f"{stem}.npy"}
             else:
                 row = media_row(name, value, Path(scratch))
-            self._send(self._with_axes(step, epoch, time, row), can_repeat=False)
+            self._history.send_media(self._with_axes(step, epoch, time, row))
         self._stems.use(key, step)
 
     def close(self, error: BaseException | None) -> None:
@@ -234,9 +220,10 @@ class WandbWriter(Writer):
             )
         else:
             self._locate(synced=not self.wandb_run.offline)
-            if self.wandb_run.offline and self._recent and not self.wandb_run.disabled:
-                last = run_folder.last_timestamp(self.wandb_run.settings.sync_file)
-                if last != self._last_timestamp:
+            run, history = self.wandb_run, self._history
+            if run.offline and history.has_sent_numbers and not run.disabled:
+                last = run_folder.last_timestamp(run.settings.sync_file)
+                if last != history.last_timestamp:
                     self._report_loss("its file does not hold the last ones")
         opening.forget(self.wandb_run)
 
@@ -254,12 +241,13 @@ class WandbWriter(Writer):
                 f"Upload it later with: {self._sync_command()}",
             )
 
-    def _write_row(self, row: Row) -> None:
-        values = row.values
-        if self._has_reserved_keys:
-            values = {self._name_of(key): value for key, value in values.items()}
-        self._send(self._with_axes(row.step, row.epoch, row.time, values))
-        self._summary.update(values)
+    def _queue(self, rows: Rows) -> None:
+        has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.keys.tolist()))
+        for step, epoch, time, values in rows:
+            named = {self._name_of(k): v for k, v in values.items()} if has_reserved else values
+            self._history.unsent.append(self._with_axes(step, epoch, time, named))
+            self._summary.update(named)
+        self._queued = rows
 
     def _with_axes(
         self, step: int, epoch: int, time: float, values: dict[str, Any]
@@ -273,16 +261,6 @@ class WandbWriter(Writer):
             if self.context.progress.has_epochs:
                 row["epoch"] = epoch
         return row
-
-    def _send(self, row: dict[str, Any], can_repeat: bool = True) -> None:
-        if not self._declared.issuperset(row):
-            self._declare_axis(row.keys() - self._declared - _AXES, "step" in row)
-            self._declared.update(row)
-        # Never `step=`: W&B drops a row whose step is lower than the last one.
-        self.wandb_run.log(dict(row))
-        self._last_timestamp = row["_timestamp"]
-        if can_repeat:
-            self._recent.append(row)
 
     def _save(self, name: str, content: bytes) -> None:
         path = Path(self.wandb_run.dir, name)
@@ -299,16 +277,6 @@ class WandbWriter(Writer):
     def _name_of(self, key: str) -> str:
         return f"logged/{key}" if self._is_reserved(key) else key
 
-    def _declare_axis(self, keys: Iterable[str], is_on_steps: bool) -> None:
-        if not is_on_steps:
-            for key in keys:
-                self.wandb_run.define_metric(key.partition("*")[0], step_metric="episode")
-            return
-        # W&B's only glob is a trailing `*`.
-        for pattern in {re.sub(r"(?s)(?:(/)|\*).*", r"\1*", key) for key in keys} - self._sections:
-            self.wandb_run.define_metric(pattern, step_metric=self._x_axis)
-            self._sections.add(pattern)
-
     def _write_summary(self) -> None:
         """From every step. W&B's own min and max would be those of the windows' means."""
         totals = self.context.run.notes["summary"] = self.all_totals()
@@ -321,7 +289,7 @@ class WandbWriter(Writer):
             figures = zip((name, LOWEST + name, HIGHEST + name), total, strict=True)
             changed |= {name: value for name, value in figures if self._summary.get(name) != value}
         if changed:
-            self.wandb_run.summary.update(changed)
+            self._bulk.update_summary(changed)
             self._summary.update(changed)
 
     def _locate(self, synced: bool) -> None:
