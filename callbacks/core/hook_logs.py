@@ -2,11 +2,11 @@
 
 import functools
 import operator
+import sys
 from collections.abc import Mapping
 from typing import Any
 
 from ..rules.keys import bare_name
-from ..rules.modules import loaded
 
 
 class HookLogs:
@@ -24,7 +24,7 @@ class HookLogs:
         self._origins = {} if phase is None else _origins(tuple(shown), phase)
         if self._origins:
             shown = {name: shown[origin] for name, origin in self._origins.items()}
-        tensor = getattr(loaded("torch"), "Tensor", None)
+        tensor = getattr(sys.modules.get("torch"), "Tensor", None)
         for name, value in shown.items():
             if value.requires_grad if type(value) is tensor else _has_graph(value):
                 shown[name] = value.detach()

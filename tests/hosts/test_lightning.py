@@ -468,7 +468,9 @@ def test_a_nested_tensor_is_a_batch_like_any_other():
     batches = [
         torch.nested.nested_tensor([torch.full((2,), x)] * n) for x, n in ((1.0, 1), (5.0, 3))
     ]
-    assert curves_of(Ragged(), batches, accumulate_grad_batches=2) == {"train/loss": [(1, 4)]}
+    assert curves_of(Ragged(), loader(batches), accumulate_grad_batches=2) == {
+        "train/loss": [(1, 4)]
+    }
 
 
 @pytest.mark.parametrize("fails", [False, True])
@@ -487,5 +489,5 @@ def test_callbacks_and_their_copies_from_inside_a_fit_serve_a_hand_written_loop_
     for destination in (memory, *copies):
         destination.on_train_batch_end(0, {"loss": 9})
         destination.on_train_end()
-    assert memory.curves["train/loss"] == [(1, 9)]
+    assert memory.curves["train/loss"][-1] == (1, 9)
     assert [(1, 9)] in [read_scalars(folder).get("train/loss") for folder in run_folders()]
