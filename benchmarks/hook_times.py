@@ -14,7 +14,7 @@ from torch.utils.tensorboard import SummaryWriter
 
 import callbacks
 
-from .measure import KEYS, scratch_folder, spread
+from .measure import KEYS, nothing_lost, scratch_folder, spread
 
 Log = Callable[[int, dict], object]
 
@@ -48,7 +48,7 @@ WAYS = {
 
 def microseconds(way: Callable, steps: int, device: str) -> list[float]:
     logs, work, times = {key: torch.rand((), device=device) for key in KEYS}, torch.rand(64, 64), []
-    with scratch_folder(), way() as log:
+    with scratch_folder(), nothing_lost(), way() as log:
         for step in range(steps):
             end = time.perf_counter() + 0.005
             while (started := time.perf_counter()) < end:

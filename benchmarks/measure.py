@@ -7,11 +7,14 @@ import statistics
 import sys
 import tempfile
 import time
+import warnings
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import torch
+
+import callbacks
 
 KEYS = ["loss", *(f"metric_{index}" for index in range(19))]
 
@@ -46,14 +49,13 @@ class Suite(NamedTuple):
     title: str
     ways: dict[str, Way]
     comparisons: list[Comparison]
+    shows_slowdown: bool = False  # Of each way, over the first.
 
 
 def run(suite: Suite, steps: int, rounds: int, device: str) -> dict[str, list[Timing]]:
     timings: dict[str, list[Timing]] = {name: [] for name in suite.ways}
-    for way in suite.ways.values():
-        _time(
-            way, min(steps, 20), device
-        )  # Imports, and W&B's service process, are paid once a process.
+    for way in suite.ways.values():  # Imports, and W&B's service, are paid once a process.
+        _time(way, min(steps, 20), device)
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for name in list(timings)[:: -1 if number % 2 else 1]:
@@ -66,6 +68,13 @@ def run_and_print(suite: Suite, steps: int, options: Namespace) -> None:
     print(f"\n{suite.title}, over {steps:,} steps\n\n| Way | µs a step |\n|---|--:|")
     for way, rounds in timings.items():
         print(f"| {way} | {spread([timing.microseconds_a_step for timing in rounds], 1)} |")
+
+    if suite.shows_slowdown:
+        (first, baseline), *others = timings.items()
+        print(f"\n| Way | Slower than {first.lower()}, % |\n|---|--:|")
+        for way, rounds in others:
+            pairs = zip(rounds, baseline, strict=True)
+            print(f"| {way} | {spread([(a[0] / b[0] - 1) * 100 for a, b in pairs], 2)} |")
 
     if suite.comparisons:
         print("\n| Time added | Peer, µs | Ours, µs | Ratio | Target |\n|---|--:|--:|--:|--:|")
@@ -110,8 +119,18 @@ def scratch_folder() -> Iterator[None]:
             os.chdir(home)
 
 
+@contextlib.contextmanager
+def nothing_lost() -> Iterator[None]:
+    """A fit that drops its values would be the fastest of all."""
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", callbacks.LoggingWarning)
+        yield
+    if problems := [str(w.message) for w in caught if w.category is callbacks.LoggingWarning]:
+        raise RuntimeError(f"A timed fit had a problem, so its time means nothing: {problems[0]}")
+
+
 def _time(way: Way, steps: int, device: str) -> Timing:
-    with scratch_folder():
+    with scratch_folder(), nothing_lost():
         started = time.perf_counter()
         gauge = way(steps, device)
         if device == "cuda":

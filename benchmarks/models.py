@@ -71,6 +71,7 @@ def gpu_suite(title: str, sizes: tuple[int, ...]) -> Suite:
         title,
         {name: functools.partial(lightning_fit, sizes, name) for name in names},
         [Comparison(f"Beside {peer}", names[0], peer, names[3], 1) for peer in names[1:3]],
+        shows_slowdown=True,
     )
 
 
