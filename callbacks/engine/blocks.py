@@ -106,7 +106,7 @@ def _gather(snapshots: list[Any], in_background: bool) -> Any:
 
 def fetch(blocks: Sequence[Block], reporter: Reporter) -> tuple[Points, NDArray[np.float64]]:
     """Waits for the blocks. Returns a point per value, in the order logged, and the stamps."""
-    flat = itertools.chain.from_iterable(stamp for block in blocks for stamp in block.stamps)
+    flat = itertools.chain.from_iterable(itertools.chain(*(block.stamps for block in blocks)))
     stamps = np.fromiter(flat, np.float64).reshape(-1, 5)
     entries: list[int] = []
     slots: list[Integers] = []

@@ -17,7 +17,7 @@ from .ranks.exchange import Receiver, Sender
 from .recorder import Batch, Recorder
 from .reduction import merge_groups
 from .watcher import IS_PRIVATE, Watcher
-from .windows import Tick
+from .windows import Ticks
 
 INTERVAL = 1.0
 # How long the newest step stays open for what is logged just after its batch has ended.
@@ -48,7 +48,7 @@ class Collector:
         self._ranks = ranks
         self._reporter = reporter
         self._unfinished = NO_POINTS
-        self._step_times: dict[int, float] = {}
+        self._step_times = Ticks()
         self._last_tick = step
         self._group_of_key: dict[str, int] = {}
         self._requests: deque[_Request] = deque()
@@ -150,8 +150,8 @@ class Collector:
             fetched, stamps = fetch(batch.blocks, self._reporter)
             points = merge_groups(join(points, without_absent(fetched, self._reporter)))
             training = stamps[stamps[:, GROUP] < FIRST_EVALUATION]
-            steps = training[:, GROUP].astype(np.int64).tolist()
-            self._step_times.update(zip(steps, training[:, TIME].tolist(), strict=True))
+            steps = training[:, GROUP].astype(np.int64)
+            self._step_times = self._step_times.with_later(steps, training[:, TIME])
 
         groups = points["group"]
         # An evaluation that a failure cut short stays open: a part's mean is not its result.
@@ -162,11 +162,10 @@ class Collector:
         finished, self._unfinished = split(points, evaluated | (groups <= through))
         return in_step_order(finished), through
 
-    def _ticks(self, through: int) -> list[Tick]:
-        times, after = self._step_times, self._last_tick
-        ticks = sorted(tick for tick in times.items() if after < tick[0] <= through)
-        self._step_times = {step: when for step, when in times.items() if step > through}
-        self._last_tick = max(after, through)
+    def _ticks(self, through: int) -> Ticks:
+        ticks = self._step_times.between(self._last_tick, through)
+        self._step_times = self._step_times.between(through, np.inf)
+        self._last_tick = max(self._last_tick, through)
         return ticks
 
     def _report_fault(self, start: str, error: Exception) -> None:

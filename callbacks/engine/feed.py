@@ -8,7 +8,7 @@ from .channel import Channel
 from .items import Pending
 from .points import KEYS, NO_POINTS, PerKey, Points, select
 from .totals import with_points
-from .windows import Tick, Windows
+from .windows import Ticks, Windows
 
 
 class Feed:
@@ -49,7 +49,7 @@ class Feed:
             if takes(capture.kind) and (capture.is_notice or self._keys.passes(capture.key)):
                 self._channel.put_item(pending)
 
-    def add(self, points: Points, ticks: list[Tick], last: bool) -> None:
+    def add(self, points: Points, ticks: Ticks, last: bool) -> None:
         channel = self._channel
         if self._passes is not None:
             points = select(points, self._passes[points["key"]])

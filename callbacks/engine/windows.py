@@ -1,15 +1,31 @@
 """Windows: several steps become one point, which stands for all of them."""
 
+import itertools
+from typing import NamedTuple
+
 import numpy as np
 from numpy.typing import NDArray
 
 from ..rules.keys import ON_EPISODE_CLOCK
 from ..rules.triggers import Trigger
-from .points import KEEPS_OWN_STEP, NO_POINTS, Points, in_step_order, join, split
+from .points import KEEPS_OWN_STEP, NO_POINTS, Integers, Points, in_step_order, join, split
 from .reduction import merge_steps
 
-# A finished step, and its time.
-Tick = tuple[int, float]
+
+class Ticks(NamedTuple):
+    """Steps in rising order, each with the time of its last value."""
+
+    steps: Integers = np.empty(0, np.int64)
+    times: NDArray[np.float64] = np.empty(0)
+
+    def with_later(self, steps: Integers, times: NDArray[np.float64]) -> "Ticks":
+        steps, times = np.append(self.steps, steps)[::-1], np.append(self.times, times)[::-1]
+        distinct, latest = np.unique(steps, return_index=True)
+        return Ticks(distinct, times[latest])
+
+    def between(self, after: int, through: float) -> "Ticks":
+        chosen = slice(*np.searchsorted(self.steps, (after, through), side="right"))
+        return Ticks(self.steps[chosen], self.times[chosen])
 
 
 class Windows:
@@ -24,18 +40,23 @@ class Windows:
     def open_points(self) -> Points:
         return self._open
 
-    def add(self, points: Points, ticks: list[Tick], now: float, last: bool) -> Points:
+    def add(self, points: Points, ticks: Ticks, now: float, last: bool) -> Points:
         """Returns the points that are ready to be written."""
         ends = [self._last_end]
         fires = self._trigger.fires
-        ends += [step for step, when in ticks if fires(step, when)]
-        if ticks:
-            self._last_step = ticks[-1][0]
-        if self._last_step > ends[-1] and (last or (not ticks and fires(self._last_step, now))):
+        steps_done = ticks.steps.tolist()
+        ends += itertools.compress(steps_done, map(fires, steps_done, ticks.times.tolist()))
+        if steps_done:
+            self._last_step = steps_done[-1]
+        if self._last_step > ends[-1] and (
+            last or (not steps_done and fires(self._last_step, now))
+        ):
             ends.append(self._last_step)
         self._last_end = ends[-1]
         if not len(points) and len(ends) == 1 and not (last and len(self._open)):
             return NO_POINTS
+        if 0 < len(steps_done) == len(ends) - 1 == ends[-1] - ends[0] and not len(self._open):
+            return points  # Each window is one step.
 
         is_late = points["step"] <= ends[0]  # Its window has closed, so it stays as it is.
         results, steps = split(points, _are_results(points) | is_late)

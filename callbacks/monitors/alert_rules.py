@@ -23,7 +23,9 @@ class Finding(NamedTuple):
 
 
 def non_finite(points: Points) -> Iterator[Finding]:
-    bad = select(points, ~np.isfinite(points["value"]) & ~IS_PRIVATE[points["key"]])
+    if (is_finite := np.isfinite(points["value"])).all():
+        return
+    bad = select(points, ~is_finite & ~IS_PRIVATE[points["key"]])
     _, firsts = np.unique(bad["key"], return_index=True)
     for point in bad.take(np.sort(firsts)):
         key, step = KEYS.names[point["key"]], int(point["step"])

@@ -127,8 +127,8 @@ class _Watch(Watcher):
 
     def see(self, points: Points, last: bool) -> None:
         self._raise(self._spikes.find(points))
-        self._raise(self._plateaus.find(points))
-        wanted = self._alerts._plateau_keys
+        if wanted := self._alerts._plateau_keys:
+            self._raise(self._plateaus.find(points))
         if last and wanted and self._progress.training and not self._plateaus.best:
             warn(f"Alerts saw no finite value for plateau={wanted!r}. Check the key.")
 

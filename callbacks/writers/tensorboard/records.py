@@ -26,22 +26,32 @@ def record(event: Event) -> bytes:
 
 def scalar_records(rows: Rows) -> bytes:
     """One Event for each row. Rows with the same keys are filled in together, as one array."""
-    keys, starts = rows.keys.astype(np.int32).tobytes(), (rows.starts * 4).tolist()
-    step_sizes = (np.searchsorted(_VARINT_LIMITS, rows.steps, side="right") + 1).tolist()
-    alike: dict[tuple[bytes, int], list[int]] = {}
-    for row, step_size in enumerate(step_sizes):
-        alike.setdefault((keys[starts[row] : starts[row + 1]], step_size), []).append(row)
-
     with np.errstate(over="ignore"):  # `simple_value` is a float32.
         values = rows.values.astype("<f4")
+    alike = _alike(rows)
     records = [b""] * len(rows)
     for shape, members in alike.items():
-        filled = _fill(_template(*shape), rows, values, np.array(members))
+        filled = _fill(_template(*shape), rows, values, np.asarray(members))
         if len(alike) == 1:
             return filled.tobytes()
         for row, data in zip(members, filled, strict=True):
             records[row] = data.tobytes()
     return b"".join(records)
+
+
+def _alike(rows: Rows) -> dict[tuple[bytes, int], Any]:
+    """The rows for each list of keys and size of the step."""
+    keys, starts = rows.keys.astype(np.int32).tobytes(), rows.starts * 4
+    step_sizes = np.searchsorted(_VARINT_LIMITS, rows.steps, side="right") + 1
+    first = keys[: starts[1]]
+    is_even = (np.diff(starts) == starts[1]).all() and (step_sizes == step_sizes[0]).all()
+    if is_even and keys == first * len(rows):
+        return {(first, int(step_sizes[0])): np.arange(len(rows))}
+    alike: dict[tuple[bytes, int], list[int]] = {}
+    bounds = starts.tolist()
+    for row, step_size in enumerate(step_sizes.tolist()):
+        alike.setdefault((keys[bounds[row] : bounds[row + 1]], step_size), []).append(row)
+    return alike
 
 
 class _Template(NamedTuple):
