@@ -67,7 +67,7 @@ class GlobalStats:
     def __init__(self) -> None:
         self._reset()
         if hasattr(os, "register_at_fork"):  # A data worker has no threads to write through.
-            os.register_at_fork(after_in_child=self._reset)
+            os.register_at_fork(after_in_child=self._reset_after_fork)
 
     def rebuild(self, args: StatInitArgs, writers: Any) -> None:
         """Finishes the run so far, and begins a new one. No log is cleared.
@@ -143,6 +143,11 @@ class GlobalStats:
                         run.write(max(steps.get(frequent, 0), highest), parts)
                 finally:
                     run.close(error)
+
+    def _reset_after_fork(self) -> None:
+        # Freeing pinned memory calls CUDA, which aborts a forked process.
+        self._inherited = dict(vars(self))
+        self._reset()
 
     def _reset(self) -> None:
         self._lock = threading.RLock()

@@ -7,7 +7,15 @@ from ..core.callback import Logs
 from ..engine.sources import MONITOR
 from ..engine.watcher import Watcher
 from .monitor import NO_MODEL, Monitor, checked_steps
-from .parameters import Roots, local_part, log_roots, shares_of, squares_of, torch_parameters
+from .parameters import (
+    Roots,
+    local_part,
+    log_roots,
+    meeting_device,
+    shares_of,
+    squares_of,
+    torch_parameters,
+)
 
 _ELEMENTS_AT_ONCE = 2**24
 
@@ -113,10 +121,10 @@ def _non_finite(grads: Sequence[Any], shares: Sequence[float] | None) -> Any:
             buckets.setdefault(kind, []).append([])
             sizes[kind] = grad.numel()
         buckets[kind][-1].append(grad)
-    counts = []
+    counts, device = [], meeting_device(grads)
     for (_, _, share), parts in buckets.items():
         for part in parts:
             # Zero times a value is zero, unless the value is NaN or inf.
             count = torch.count_nonzero(torch._utils._flatten_dense_tensors(part) * 0)
-            counts.append((count if share == 1 else count * share).to(grads[0].device))
+            counts.append((count if share == 1 else count * share).to(device, non_blocking=True))
     return sum(counts[1:], counts[0])

@@ -63,11 +63,16 @@ def shares_of(tensors: Sequence[Any], model: Any, world_size: int) -> list[float
     return [count / world_size for count in shards] if max(shards) > 1 else None
 
 
+def meeting_device(tensors: Sequence[Any]) -> Any:
+    """Where results of several devices are joined. A move to the CPU would have to wait."""
+    return next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
+
+
 def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
     """Each tensor's sum of squares, as one vector. It takes a few fused operations."""
     import torch
 
-    device = tensors[0].device
+    device = meeting_device(tensors)
     exact = torch.float32 if device.type == "mps" else torch.float64
     alike: dict[Any, list[int]] = {}
     for index, tensor in enumerate(tensors):

@@ -36,6 +36,10 @@ class Copy(NamedTuple):
         self.done.synchronize()
         return self.pinned
 
+    def has_arrived(self) -> bool:
+        _spare_captures()
+        return bool(self.done.query())
+
 
 def capturing() -> bool:
     """Whether the current stream records a CUDA graph, so that its tensors hold no values."""
@@ -79,14 +83,16 @@ def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
     import torch
 
     device = snapshots[0].tensor.device
-    stream = _own_stream(device) if in_background else torch.cuda.current_stream(device)
-    with torch.cuda.stream(stream):
-        for snapshot in snapshots:
-            if snapshot.stream != stream:
-                stream.wait_event(snapshot.made)
-                # Or the allocator could hand its memory out again before this stream reads it.
-                snapshot.tensor.record_stream(stream)
-        return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
+    if in_background:
+        _use_own_stream(device)
+    # No `torch.cuda.stream` context: leaving one starts CUDA on the thread's default device.
+    stream = torch.cuda.current_stream(device)
+    for snapshot in snapshots:
+        if snapshot.stream != stream:
+            stream.wait_event(snapshot.made)
+            # Or the allocator could hand its memory out again before this stream reads it.
+            snapshot.tensor.record_stream(stream)
+    return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
 
 
 def copy_to_host(tensor: Any) -> Copy:
@@ -101,17 +107,16 @@ def copy_to_host(tensor: Any) -> Copy:
     return Copy(pinned, done)
 
 
-def _own_stream(device: Any) -> Any:
+def _use_own_stream(device: Any) -> None:
+    """On the default stream, a background thread's work would delay training or break a capture."""
     import torch
 
     _spare_captures()
-    # Or leaving the stream's context would start CUDA on device 0.
-    torch.cuda.set_device(device)
     streams = vars(_background).setdefault("streams", {})
     if device not in streams:
         # Streams come from pools, one for each priority, and captures use the default one.
         streams[device] = torch.cuda.Stream(device, priority=-1)
-    return streams[device]
+    torch.cuda.set_stream(streams[device])  # It selects the stream's device too.
 
 
 def _spare_captures() -> None:

@@ -73,7 +73,7 @@ class Snapshot:
 
     @property
     def has_arrived(self) -> bool:
-        return not isinstance(self._copy, cuda.Copy) or bool(self._copy.done.query())
+        return not isinstance(self._copy, cuda.Copy) or self._copy.has_arrived()
 
     def wait(self) -> NDArray[Any]:
         copy: Any = (

@@ -136,6 +136,18 @@ def test_no_monitor_adds_a_sync():
     assert memory.items[-1].value.counts.sum() == 1
 
 
+def test_gradients_of_a_model_that_is_partly_on_the_cpu():
+    net = torch.nn.Sequential(torch.nn.Linear(1, 1), torch.nn.Linear(1, 1).cuda())
+    memory, monitor = Memory(), callbacks.GradientMonitor(1, update_ratio=False)
+    with callbacks.CallbackList([memory, monitor], model=net) as hooks, no_sync():
+        torch.cuda._sleep(500_000_000)
+        for parameter in net.parameters():
+            parameter.grad = torch.full_like(parameter, 3)
+        hooks.on_gradients()
+        hooks.on_train_batch_end(0)
+    assert memory.curves["grad/norm"] == [(1, pytest.approx(6))]
+
+
 def test_throughput_counts_the_devices_finished_work():
     memory, net = Memory(), torch.nn.Linear(1, 1).cuda()
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))

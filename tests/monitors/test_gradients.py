@@ -7,6 +7,7 @@ from lightning.pytorch.plugins import MixedPrecision
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import callbacks
+from callbacks.monitors.parameters import squares_of
 from tests.support.hosts import QUIET
 from tests.support.loops import Memory, fit_with_losses
 
@@ -103,3 +104,7 @@ def test_the_weight_summary_covers_the_trainable_parameters():
     assert [(item.key, item.value.counts.sum()) for item in items] == [
         *[("weights/0.weight", 1), ("weights/0.bias", 1)]
     ]
+
+
+def test_a_model_partly_on_the_cpu_is_summed_on_its_device():
+    assert squares_of([torch.ones(2), torch.ones(2, device="meta")], None).is_meta
