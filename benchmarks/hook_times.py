@@ -38,7 +38,12 @@ def run_log() -> Iterator[Log]:
         yield lambda step, logs: run.log(dict(logs))
 
 
+def stack_alone() -> contextlib.nullcontext[Log]:
+    return contextlib.nullcontext(lambda step, logs: torch.stack(tuple(logs.values())))
+
+
 WAYS = {
+    "The limit: `torch.stack` alone": stack_alone,
     "Our three destinations": ours,
     "`SummaryWriter`": lambda: scalar_writer(SummaryWriter),
     "tensorboardX": lambda: scalar_writer(tensorboardX.SummaryWriter),
