@@ -13,7 +13,7 @@ from tests.support.wandb_files import wandb_run
 
 RAMP = [(step, step) for step in range(1, 151)]
 FAULTY = """
-import os, resource, shutil, sys, psutil, callbacks, warnings
+import os, resource, shutil, sys, time, psutil, callbacks, warnings
 from tests.support.loops import eventually
 
 fault, heard = sys.argv[1], []
@@ -35,6 +35,7 @@ with callbacks.CallbackList([*suite, callbacks.WandbCallback(mode="offline")]) a
                 shutil.rmtree("wandb")
             else:
                 allow_files(0)
+            time.sleep(1.1)  # W&B's folder is probed with a write, at most once a second.
         if step == 100:
             eventually(lambda: any("W&B" in message for message in heard))
             if fault == "full":

@@ -5,6 +5,7 @@ import io
 import math
 import re
 import shlex
+import threading
 from pathlib import Path
 
 import pytest
@@ -13,7 +14,7 @@ import wandb
 import callbacks
 from callbacks.writers.wandb import bulk
 from callbacks.writers.wandb.arguments import INIT_KEYWORDS
-from tests.support.loops import evaluate, fit_with_logs, fit_with_losses
+from tests.support.loops import evaluate, eventually, fit_with_logs, fit_with_losses
 from tests.support.tensorboard_files import read_hparams
 from tests.support.wandb_files import wandb_run, wandb_runs
 
@@ -182,3 +183,20 @@ def test_rows_for_a_run_that_the_user_has_finished_are_reported(warned):
         destination.run.finish()
         hooks.on_train_batch_end(0, {"loss": 1})
     assert "still failed at the end" in warned()[-1]
+
+
+@pytest.mark.parametrize("comes_late", [True, False])
+def test_the_end_of_the_file_is_waited_for_and_its_lack_is_reported(comes_late, warned):
+    def finish_with_an_empty_file(**options):
+        finish(**options)
+        eventually(lambda: wandb_run().curves)
+        whole = path.read_bytes()
+        path.write_bytes(b"")
+        if comes_late:
+            threading.Timer(0.05, path.write_bytes, [whole]).start()
+
+    with callbacks.CallbackList(destination := offline()) as hooks:
+        finish, path = destination.run.finish, Path(destination.run.settings.sync_file)
+        destination.run.finish = finish_with_an_empty_file
+        hooks.on_train_batch_end(0, {"loss": 1})
+    assert ["does not hold the last" in said for said in warned()] == ([] if comes_late else [True])

@@ -3,6 +3,7 @@
 import json
 import os
 import struct
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +12,7 @@ _PROBE = bytes(64 * 1024)
 _BLOCK, _HEADER = 32 * 1024, 7
 _WHOLE, _FIRST_PART, _LAST_PART = 1, 2, 4
 _TAIL = 256 * _BLOCK
+_FLUSH_SECONDS = 2.0
 
 
 def check_writable(folder: Path) -> None:
@@ -24,6 +26,16 @@ def check_writable(folder: Path) -> None:
 
 def has_records(folder: str) -> bool:
     return any(path.stat().st_size > _HEADER for path in Path(folder).glob("*.wandb"))
+
+
+def ends_at(path: str, timestamp: float | None) -> bool:
+    """Whether a finished run's file gets its last row. W&B 0.27 writes it just after `finish`."""
+    deadline = time.monotonic() + _FLUSH_SECONDS
+    while last_timestamp(path) != timestamp:
+        if time.monotonic() > deadline:
+            return False
+        time.sleep(0.01)
+    return True
 
 
 def last_timestamp(path: str) -> float | None:

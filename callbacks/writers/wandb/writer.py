@@ -221,10 +221,9 @@ class WandbWriter(Writer):
         else:
             self._locate(synced=not self.wandb_run.offline)
             run, history = self.wandb_run, self._history
-            if run.offline and history.has_sent_numbers and not run.disabled:
-                last = run_folder.last_timestamp(run.settings.sync_file)
-                if last != history.last_timestamp:
-                    self._report_loss("its file does not hold the last ones")
+            has_rows = run.offline and history.has_sent_numbers and not run.disabled
+            if has_rows and not run_folder.ends_at(run.settings.sync_file, history.last_timestamp):
+                self._report_loss("its file does not hold the last ones")
         opening.forget(self.wandb_run)
 
     def _start(self) -> None:
