@@ -7,8 +7,10 @@ from tests.support.loops import Memory, run_script
 from tests.support.other_hosts import Keras
 from tests.support.regression import assert_same_curves, batches, expected_curves, loader, new_net
 from tests.support.tensorboard_files import read_scalars, run_folders
+from tests.support.versions import needs
 
 TRAIN, EVALUATION = batches([4] * 5), batches([5, 2], seed=1)
+skips_steps = needs("keras", "3.16", "steps_per_execution on its torch backend")
 
 
 def fit(model, suite, data=TRAIN, **options):
@@ -28,6 +30,7 @@ def test_the_curve_is_each_batchs_own_loss_and_what_is_no_mean_is_running():
     assert (memory.config["batch_size"], memory.config["optimizer/name"]) == (2, "SGD")
 
 
+@skips_steps
 @pytest.mark.parametrize("in_order", [False, True])
 def test_steps_per_execution_gives_the_mean_of_each_call_at_its_last_step(in_order):
     class Ordinary(keras.callbacks.Callback):
@@ -197,6 +200,7 @@ def test_fine_tuning_with_a_new_optimizer_and_batch_size_continues_the_run():
     assert [step for step, _ in memory.curves["train/loss"]] == [1, 2, 3, 4, 5]
 
 
+@skips_steps
 def test_monitors_keep_their_pace_when_steps_are_skipped():
     suite = [memory := Memory(), callbacks.WeightSummary(5, bins=None)]
     fit_on(constant_model(steps_per_execution=3), [1] * 15, suite)

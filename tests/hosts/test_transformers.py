@@ -9,6 +9,7 @@ from tests.support.loops import Memory
 from tests.support.other_hosts import Transformers
 from tests.support.regression import assert_same_curves, batches, expected_curves, new_net
 from tests.support.tensorboard_files import read_scalars
+from tests.support.versions import trainer_resumes
 
 TRAIN, EVALUATION = batches([4, 4, 2, 4, 3]), batches([5, 2], seed=1)
 
@@ -116,6 +117,7 @@ def test_what_the_user_gives_to_trainer_log_is_written():
     assert memory.curves["train/reward"] == [(3, 7), (6, 7)]
 
 
+@trainer_resumes
 def test_the_trainers_checkpoint_carries_the_run():
     class Dies(callbacks.Callback):
         def on_update(self):

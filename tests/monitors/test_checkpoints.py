@@ -20,6 +20,7 @@ from tests.support.regression import (
     new_net,
 )
 from tests.support.tensorboard_files import read_scalars
+from tests.support.versions import trainer_resumes
 from tests.support.wandb_files import records, wandb_run
 
 TRAIN = batches([4, 2, 3])
@@ -182,7 +183,16 @@ def resume_transformers(host, suite):
     host.trainer(new_net(), suite, TRAIN, num_train_epochs=2).train("saved/model.ckpt-3")
 
 
-@pytest.mark.parametrize("name", ["hand-written", "model", "keras", "paddle", "transformers"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "hand-written",
+        "model",
+        "keras",
+        "paddle",
+        pytest.param("transformers", marks=trainer_resumes),
+    ],
+)
 def test_each_host_resumes_the_run_and_its_totals_from_its_own_format(name):
     class Dies(callbacks.Callback):
         def on_update(self):

@@ -8,6 +8,7 @@ import callbacks
 from tests.support.datatables import table_curves
 from tests.support.ranks import run_ranks
 from tests.support.regression import assert_same_curves
+from tests.support.versions import needs
 
 TRAINING = """
 def train(suite, net, steps, before_step=lambda hooks: None, state=None):
@@ -78,6 +79,7 @@ train([tables, callbacks.StepCounter(3)], net, 6, lambda hooks: time.sleep(0.3 *
     assert samples == pytest.approx(8 * steps)
 
 
+@needs("torch", "2.6", "fully_shard")
 def test_sharded_parameters_give_the_figures_of_one_process():
     source = f"""{TRAINING}
 from torch.distributed.device_mesh import init_device_mesh

@@ -6,6 +6,7 @@ from torch.nn.functional import mse_loss
 
 import callbacks
 from tests.support.regression import LR, HandWritten, Host, loader, mae
+from tests.support.versions import is_older
 
 
 class Keras(Host):
@@ -123,6 +124,8 @@ class Regressor(torch.nn.Module):
 
 class Transformers(Host):
     weighs_batches = hears_of_exceptions = False
+    # Older Trainers carry a stream's last batches over into the next epoch's first update.
+    accumulates_streams = not is_older("transformers", "5.27")
     extra_keys = (
         *("train/grad_norm", "eval/runtime", "eval/samples_per_second", "eval/steps_per_second"),
         *("eval/model_preparation_time", "train/lr_1"),
