@@ -16,7 +16,7 @@ from callbacks.writers.wandb import bulk
 from callbacks.writers.wandb.arguments import INIT_KEYWORDS
 from tests.support.loops import evaluate, eventually, fit_with_logs, fit_with_losses
 from tests.support.tensorboard_files import read_hparams
-from tests.support.wandb_files import wandb_run, wandb_runs
+from tests.support.wandb_files import records, wandb_run, wandb_runs
 
 
 def offline(**options):
@@ -189,7 +189,7 @@ def test_rows_for_a_run_that_the_user_has_finished_are_reported(warned):
 def test_the_end_of_the_file_is_waited_for_and_its_lack_is_reported(comes_late, warned):
     def finish_with_an_empty_file(**options):
         finish(**options)
-        eventually(lambda: wandb_run().curves)
+        eventually(lambda: any(record.HasField("exit") for record in records(path)))
         whole = path.read_bytes()
         path.write_bytes(b"")
         if comes_late:
@@ -199,4 +199,5 @@ def test_the_end_of_the_file_is_waited_for_and_its_lack_is_reported(comes_late, 
         finish, path = destination.run.finish, Path(destination.run.settings.sync_file)
         destination.run.finish = finish_with_an_empty_file
         hooks.on_train_batch_end(0, {"loss": 1})
-    assert ["does not hold the last" in said for said in warned()] == ([] if comes_late else [True])
+    said = warned()
+    assert ["does not hold the last" in one for one in said] == ([] if comes_late else [True]), said
