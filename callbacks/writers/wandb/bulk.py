@@ -2,6 +2,7 @@
 
 import copy
 import math
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -92,6 +93,7 @@ def _fill(items: Any, values: Numbers) -> None:
     texts = json_dumps_safer_history(list(values.values()))[1:-1].replace(" ", "").split(",")
     for key, text in zip(values, texts, strict=True):
         items.add(key=key, value_json=text)
+    time.sleep(0)  # Hands over the GIL, which a run of rows would hold for a millisecond.
 
 
 class _Listener:
