@@ -50,6 +50,7 @@ from .values.video import Video
 
 if TYPE_CHECKING:
     from . import data as data
+    from . import testing as testing
     from .hosts.lightning_callback import LightningCallback as LightningCallback
 
 __version__ = "0.1.0"
@@ -110,9 +111,9 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """These import a host or torch, so they load on first use, and not with `import *`."""
-    if name == "data":
-        return importlib.import_module(".data", __name__)
+    """These load on first use, since most import a host or torch, and not with `import *`."""
+    if name in ("data", "testing"):
+        return importlib.import_module(f".{name}", __name__)
     if name == "LightningCallback":
         return importlib.import_module(".hosts.lightning_callback", __name__).LightningCallback
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -64,7 +64,6 @@ def test_the_readmes_snippets_write_three_runs():
 
 def test_the_docs_snippets_run_with_the_readmes_names():
     setup = snippets(PAGES[0])[0].partition("model.fit")[0]
-    setup += "loader = torch.utils.data.DataLoader(train_data, batch_size=32)\n"
     pages = [snippets(page) for page in PAGES[1:]]
     done = run_script("\n".join(setup + "\n".join(page) for page in pages))
     assert len(run_folders()) > 3

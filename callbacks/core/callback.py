@@ -30,6 +30,7 @@ class Callback:
     _driver: Driver | None = None
     _outlet: Outlet | None = None
     _only_logs = False  # It then does no work while every destination is disabled.
+    _works_alone = False  # It is of use in a list with no destination, too.
     _last_position = (0, 0)
     _restored_position: tuple[int, int] | None = None
 

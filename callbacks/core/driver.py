@@ -110,13 +110,14 @@ class Driver:
             member._driver = self
             set_shortcuts(member, {})
         self.writes = writes = any(m._outlet and m._outlet.mode != "disabled" for m in self.members)
+        has_none = not any(m._outlet for m in self.members)
         self._working = [
             member
             for member in self.members
             if (
                 member._outlet.mode != "disabled"
                 if member._outlet
-                else writes or not member._only_logs
+                else writes or not member._only_logs or (has_none and member._works_alone)
             )
         ]
         for name in HOOKS:
@@ -162,6 +163,8 @@ class Driver:
         self._start_running()
         if training and self.host is not None:
             self._report_missing_hooks(self.host)
+        if training and loop.rank == 0 and not any(m._outlet for m in self.members):
+            self._report_idle_monitors()
         self._reporter.raise_pending()
 
     def close(self, error: BaseException | None = None) -> None:
@@ -288,6 +291,7 @@ class Driver:
         if not progress.training or self._evaluation is not None:
             self._resume_training()
         if type(logs) is not dict:
+            _check_index("on_train_batch_end", step)
             logs = self._mapping(logs)
         recorder, listeners = self.recorder, self.listeners
         if updated:
@@ -326,6 +330,7 @@ class Driver:
             self._tell("on_eval_begin", logs=logs)
 
     def on_eval_batch_end(self, step: int, logs: Logs = None, *, recorded: Logs = None) -> None:
+        _check_index("on_eval_batch_end", step)
         evaluation = self._current_evaluation()
         logs = self._tell("on_eval_batch_end", step, logs=self._mapping(logs), also=recorded)
         logs = evaluation.without_metrics(logs)
@@ -411,6 +416,14 @@ class Driver:
                     message = f"{name} gets no {hook} from {host.label}: {why}."
                     self._reporter.report(("lacks", name, hook), message)
 
+    def _report_idle_monitors(self) -> None:
+        if idle := [type(m).__name__ for m in self.members if m not in self._working]:
+            self._reporter.report(
+                "idle",
+                f"What {', '.join(idle)} would log is not written, because the list has no "
+                "destination. Add one, such as TensorBoardCallback().",
+            )
+
     def _resume_training(self) -> None:
         """Makes up for an `on_eval_end` or an `on_train_begin` that the loop left out."""
         self._end_open_evaluation()
@@ -477,6 +490,11 @@ def _epoch_number(epoch: Any) -> int:
             f"An epoch hook takes the epoch's number first, and got {epoch!r}. "
             "Call it as on_epoch_end(epoch, logs)."
         ) from None
+
+
+def _check_index(hook: str, step: Any) -> None:
+    if isinstance(step, Mapping):
+        raise TypeError(f"{hook} got the logs in place of the batch's index. Call {hook}(i, logs).")
 
 
 def checked_count(argument: str, value: Any) -> int:

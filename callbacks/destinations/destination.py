@@ -1,12 +1,13 @@
 """The keywords and the life cycle that all destinations share."""
 
+import inspect
 import math
 import numbers
 import os
 from collections.abc import Iterable
 from pathlib import PurePath
 from types import TracebackType
-from typing import Any, TypedDict, TypeVar
+from typing import Any, NoReturn, TypedDict, TypeVar
 
 from ..core.callback import Callback
 from ..core.running import take_waiting_config
@@ -15,7 +16,7 @@ from ..engine.shutdown import failure_in
 from ..engine.storage import is_url
 from ..engine.writer import Backend
 from ..rules.config import flatten_config
-from ..rules.keys import KeyFilter
+from ..rules.keys import KeyFilter, with_their_keys
 from ..rules.modes import effective_mode
 from ..rules.triggers import Trigger
 from ..tables.rescue import rescue
@@ -70,8 +71,11 @@ class Destination(Callback):
         continue_run: str | bool | None = None,
         strict: bool = False,
         close_timeout: float = 60,
+        **unknown: NoReturn,
     ) -> None:
         super().__init__()
+        if unknown:
+            raise TypeError(_no_such_argument(type(self), next(iter(unknown))))
         if every is not None:
             Trigger.parse(every)
         effective_mode(mode, backend.mode())
@@ -80,7 +84,10 @@ class Destination(Callback):
         if not isinstance(strict, bool):
             raise TypeError(f"strict={strict!r} is not True or False.")
         flat_config = {} if config is None else flatten_config(config)
-        keys = KeyFilter(include, exclude)
+        keys = KeyFilter(
+            None if include is None else with_their_keys("include", include),
+            None if exclude is None else with_their_keys("exclude", exclude),
+        )
         settings = Settings(
             every, keys, flat_config, mode, continue_run, strict, float(close_timeout), rescue
         )
@@ -158,6 +165,13 @@ def check_inside(folder_argument: str, **names: object) -> None:
                     f"{argument}={name!r} is not a folder inside {folder_argument}. "
                     f"Pass a plain name, and choose the place with {folder_argument}."
                 )
+
+
+def _no_such_argument(kind: type[Destination], name: str) -> str:
+    _, *own = inspect.signature(kind.__init__).parameters.values()
+    names = [p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    known = ", ".join(dict.fromkeys([*names, *Options.__annotations__]))
+    return f"{kind.__name__} takes no argument {name!r}. It takes {known}."
 
 
 def _check_continue_run(value: object) -> None:

@@ -12,13 +12,13 @@ from ..destinations.destination import Patterns
 from ..engine.points import Points
 from ..engine.watcher import Watcher
 from ..rules import clock
-from ..rules.keys import KeyFilter, Scope, as_patterns, curve_key
+from ..rules.keys import KeyFilter, with_their_keys
 from ..rules.problems import warn
 from ..rules.triggers import TimeTrigger, Trigger
 from ..values.notices import Alert
 from . import alert_rules
 from .alert_rules import Finding
-from .monitor import Monitor, checked_amount, checked_steps
+from .monitor import Monitor, checked_amount, checked_flag, checked_steps
 
 RULES = ("non_finite", "spike", "plateau", "stall")
 
@@ -47,6 +47,7 @@ class Alerts(Monitor):
         cooldown: The least time between two alerts of one rule.
     """
 
+    _works_alone = True
     _of_the_fit = ("_watch",)
 
     def __init__(
@@ -74,7 +75,7 @@ class Alerts(Monitor):
         if plateau_best not in ("min", "max"):
             raise ValueError(f'plateau_best={plateau_best!r} is not "min" or "max".')
         self._only_logs = not self._stop_on
-        self._non_finite, self._plateau_keys = non_finite, plateau
+        self._non_finite, self._plateau_keys = checked_flag("non_finite", non_finite), plateau
         self._spike = (
             _keys("spike", spike),
             checked_amount("spike_deviations", spike_deviations),
@@ -168,9 +169,7 @@ def _stacks() -> str:
 
 
 def _keys(argument: str, given: Patterns) -> KeyFilter:
-    """A name such as `val_loss` means the key that it is logged under."""
-    patterns = as_patterns(argument, given or ())
-    return KeyFilter([*patterns, *(curve_key(pattern, Scope()) for pattern in patterns)], None)
+    return KeyFilter(with_their_keys(argument, given or ()), None)
 
 
 def _seconds(argument: str, duration: Any) -> float:

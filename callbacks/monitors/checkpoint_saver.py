@@ -16,7 +16,7 @@ from ..rules.keys import Scope, curve_key, is_evaluation_key
 from ..rules.problems import describe
 from ..values.notices import Upload
 from .checkpoint_files import CheckpointFiles
-from .monitor import NO_MODEL, Monitor, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_flag, checked_steps
 from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
@@ -76,13 +76,15 @@ class CheckpointSaver(Monitor):
                 raise TypeError(f"{listener!r} has none of {', '.join(_LISTENER_METHODS)}.")
         if best not in ("min", "max"):
             raise ValueError(f'best={best!r} is not "min" or "max".')
+        if best == "max" and keep_best is None:
+            raise ValueError('best="max" needs the key to go by, such as keep_best="eval/acc".')
         checked_text("keep_best", keep_best)
         self._key = None if keep_best is None else curve_key(keep_best, Scope())
         self._sign = None if keep_best is None else 1 if best == "min" else -1
         if keep_last is None and keep_best is not None:
             keep_last = 1
         self._keep_last = None if keep_last is None else checked_steps("keep_last", keep_last)
-        self._upload = upload
+        self._upload = checked_flag("upload", upload)
         self._extra = dict(extra or {})
         for name, part in self._extra.items():
             if name in ("model", "optimizers", "callbacks") or not hasattr(part, "state_dict"):

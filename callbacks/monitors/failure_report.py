@@ -35,6 +35,7 @@ class FailureReport(Monitor):
         dir: Where it goes if no destination keeps files, and where other ranks keep a copy.
     """
 
+    _works_alone = True
     _of_the_fit = ("_watch",)
 
     def __init__(self, steps: int = 20, dir: str | os.PathLike[str] = "runs") -> None:

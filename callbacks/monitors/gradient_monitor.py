@@ -6,7 +6,7 @@ from typing import Any
 from ..core.callback import Logs
 from ..engine.sources import MONITOR
 from ..engine.watcher import Watcher
-from .monitor import NO_MODEL, Monitor, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_flag, checked_steps
 from .parameters import (
     Roots,
     local_part,
@@ -40,7 +40,8 @@ class GradientMonitor(Monitor):
 
     def __init__(self, every: int = 10, *, per_layer: bool = True, update_ratio: bool = True):
         self._every = checked_steps("every", every)
-        self._per_layer, self._update_ratio = per_layer, update_ratio
+        self._per_layer = checked_flag("per_layer", per_layer)
+        self._update_ratio = checked_flag("update_ratio", update_ratio)
         self._before: tuple[list[Any], list[Any], list[float] | None] | None = None
         self._layers: tuple[list[str], list[str], Any] | None = None
         self._measured: int | None = None

@@ -11,7 +11,7 @@ from ..core.callback import Logs
 from ..destinations.destination import checked_folder
 from ..rules.problems import describe
 from ..values.table import Table
-from .monitor import Monitor
+from .monitor import Monitor, checked_flag
 from .parameters import named_parameters, torch_parameters
 from .timer import timer_of
 
@@ -50,6 +50,8 @@ class Profiler(Monitor):
     ) -> None:
         self._timer = timer_of(save_secs=save_secs, save_steps=save_steps)
         self._folder = Path(checked_folder("output_dir", output_dir))
+        checked_flag("show_dataflow", show_dataflow)
+        checked_flag("show_memory", show_memory)
         self._show_dataflow, self._show_memory = show_dataflow, show_memory
         self._profile: Any = None
         self._saving: threading.Thread | None = None

@@ -106,6 +106,12 @@ def _matches(key: str, patterns: tuple[str, ...]) -> bool:
     return any(key == pattern or fnmatch.fnmatchcase(key, pattern) for pattern in patterns)
 
 
+def with_their_keys(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
+    """A name such as `val_loss` also means the key that it is logged under."""
+    patterns = as_patterns(argument, given)
+    return tuple(dict.fromkeys([*patterns, *(curve_key(name, Scope()) for name in patterns)]))
+
+
 def as_patterns(argument: str, given: str | Iterable[str]) -> tuple[str, ...]:
     patterns = (
         tuple(given) if isinstance(given, Iterable) and not isinstance(given, str) else (given,)

@@ -28,6 +28,13 @@ INIT_KEYWORDS = {
     "tensorboard",
 }
 _OUR_KEYWORDS = ("every", "include", "exclude", "continue_run", "strict", "close_timeout", "x_axis")
+# For the keywords of Lightning's `WandbLogger`.
+_IN_PLACE_OF = {
+    "save_dir": "dir=",
+    "version": "id=",
+    "offline": 'mode="offline"',
+    "log_model": "a CheckpointSaver with upload=True",
+}
 
 
 def check_init_arguments(arguments: dict[str, Any], may_import: bool) -> None:
@@ -39,6 +46,8 @@ def check_init_arguments(arguments: dict[str, Any], may_import: bool) -> None:
     for name in arguments.keys() - known:
         close = difflib.get_close_matches(name, [*known, *_OUR_KEYWORDS], n=1)
         advice = f"Did you mean {close[0]!r}?" if close else "Hyperparameters go in config={...}."
+        if name in _IN_PLACE_OF:
+            advice = f"Use {_IN_PLACE_OF[name]} in its place."
         raise TypeError(f"WandbCallback and wandb.init take no argument {name!r}. {advice}")
     if isinstance(tags := arguments.get("tags"), str):
         raise TypeError(f"tags={tags!r} would give one tag for each letter. Pass tags=[{tags!r}].")
