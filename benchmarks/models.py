@@ -83,7 +83,7 @@ def processor_seconds() -> float:
 
 def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, float]:
     """The model's own step is timed apart, since its drift would hide a difference of 1%."""
-    net, tokens = Gpt(4, 128, 64, 1000), torch.randint(1000, (8, 65))
+    net, tokens = Gpt(4, 128, 64, 1000), torch.randint(1000, (9, 65))
     optimizer, wall, processor = torch.optim.SGD(net.parameters(), 1e-4), 0.0, 0.0
     began, processor_began = time.perf_counter(), processor_seconds()
     with callbacks.CallbackList(
@@ -98,7 +98,7 @@ def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, 
             optimizer.zero_grad()
             wall += time.perf_counter() - started
             processor += time.thread_time() - processor_started
-            hooks.on_train_batch_end(step, {key: logs[key] for key in keys} | {"batch_size": 8})
+            hooks.on_train_batch_end(step, {key: logs[key] for key in keys} | {"batch_size": 9})
     whole, all_processor = time.perf_counter() - began, processor_seconds() - processor_began
     return wall / steps * 1e3, (whole / processor - 1) * 100, (all_processor / processor - 1) * 100
 
