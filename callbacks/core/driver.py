@@ -110,14 +110,14 @@ class Driver:
             member._driver = self
             set_shortcuts(member, {})
         self.writes = writes = any(m._outlet and m._outlet.mode != "disabled" for m in self.members)
-        has_none = not any(m._outlet for m in self.members)
+        alone = not self._has_destination
         self._working = [
             member
             for member in self.members
             if (
                 member._outlet.mode != "disabled"
                 if member._outlet
-                else writes or not member._only_logs or (has_none and member._works_alone)
+                else writes or not member._only_logs or (alone and member._works_alone)
             )
         ]
         for name in HOOKS:
@@ -163,7 +163,7 @@ class Driver:
         self._start_running()
         if training and self.host is not None:
             self._report_missing_hooks(self.host)
-        if training and loop.rank == 0 and not any(m._outlet for m in self.members):
+        if training and loop.rank == 0 and not self._has_destination:
             self._report_idle_monitors()
         self._reporter.raise_pending()
 
@@ -415,6 +415,10 @@ class Driver:
                     name = type(member).__name__
                     message = f"{name} gets no {hook} from {host.label}: {why}."
                     self._reporter.report(("lacks", name, hook), message)
+
+    @property
+    def _has_destination(self) -> bool:
+        return any(member._outlet for member in self.members)
 
     def _report_idle_monitors(self) -> None:
         if idle := [type(m).__name__ for m in self.members if m not in self._working]:

@@ -81,8 +81,7 @@ class Destination(Callback):
         effective_mode(mode, backend.mode())
         _check_continue_run(continue_run)
         _check_close_timeout(close_timeout)
-        if not isinstance(strict, bool):
-            raise TypeError(f"strict={strict!r} is not True or False.")
+        checked_flag("strict", strict)
         flat_config = {} if config is None else flatten_config(config)
         keys = KeyFilter(
             None if include is None else with_their_keys("include", include),
@@ -120,6 +119,12 @@ class Destination(Callback):
         elif failure is not None and (driver.host is None or not driver.host.is_alive()):
             driver.end_dead_fit(failure)
         # Otherwise a fit is still running, and its end finishes the run.
+
+
+def checked_flag(argument: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{argument}={value!r} is not True or False.")
+    return value
 
 
 def checked_text(argument: str, value: object) -> str | None:

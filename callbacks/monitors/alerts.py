@@ -8,7 +8,7 @@ from typing import Any
 
 from ..core.callback import Logs
 from ..core.driver import Driver
-from ..destinations.destination import Patterns
+from ..destinations.destination import Patterns, checked_flag
 from ..engine.points import Points
 from ..engine.watcher import Watcher
 from ..rules import clock
@@ -18,7 +18,7 @@ from ..rules.triggers import TimeTrigger, Trigger
 from ..values.notices import Alert
 from . import alert_rules
 from .alert_rules import Finding
-from .monitor import Monitor, checked_amount, checked_flag, checked_steps
+from .monitor import Monitor, checked_amount, checked_steps
 
 RULES = ("non_finite", "spike", "plateau", "stall")
 

@@ -9,14 +9,14 @@ from typing import Any
 from ..core.callback import Logs
 from ..core.members import saved_state
 from ..core.timeline import SAVING
-from ..destinations.destination import checked_folder, checked_text
+from ..destinations.destination import checked_flag, checked_folder, checked_text
 from ..engine.points import KEYS, PerKey, Points, select
 from ..engine.watcher import Watcher
 from ..rules.keys import Scope, curve_key, is_evaluation_key
 from ..rules.problems import describe
 from ..values.notices import Upload
 from .checkpoint_files import CheckpointFiles
-from .monitor import NO_MODEL, Monitor, checked_flag, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_steps
 from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..core.callback import Logs
+from ..destinations.destination import checked_flag
 from ..engine.sources import MONITOR
 from ..engine.watcher import Watcher
-from .monitor import NO_MODEL, Monitor, checked_flag, checked_steps
+from .monitor import NO_MODEL, Monitor, checked_steps
 from .parameters import (
     Roots,
     local_part,

@@ -61,12 +61,6 @@ def checked_amount(argument: str, value: Any) -> float:
     return float(value)
 
 
-def checked_flag(argument: str, value: Any) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"{argument}={value!r} is not True or False.")
-    return value
-
-
 def checked_function(argument: str, value: Any) -> Any:
     if not callable(value):
         raise TypeError(f"{argument}={value!r} is not a function. Pass it without calling it.")

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ..core.callback import Logs
-from ..destinations.destination import checked_folder
+from ..destinations.destination import checked_flag, checked_folder
 from ..rules.problems import describe
 from ..values.table import Table
-from .monitor import Monitor, checked_flag
+from .monitor import Monitor
 from .parameters import named_parameters, torch_parameters
 from .timer import timer_of
 
