@@ -1,0 +1,70 @@
+"""A program that was written against a release keeps working."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from tests.release import surface
+from tests.support.loops import run_script
+from tests.support.tensorboard_files import run_folders
+from tests.support.wandb_files import wandb_runs
+
+RELEASE = Path(__file__).with_name("0.1.0")
+SNIPPETS = {path.stem: path.read_text("utf-8") for path in sorted(RELEASE.glob("snippets/*.txt"))}
+
+
+def breaks(released, now):
+    """The released parameters that no longer mean the same, and new ones that a call must pass."""
+    if released is None:
+        return []
+    if now is None:
+        return ["it is no longer a function"]
+    by_place = [p for p in released if "POSITIONAL" in p[1]]
+    changed = [p for i, p in enumerate(by_place) if now[i : i + 1] != [p]]
+    changed += [p for p in released if p not in by_place and p not in now]
+    names = {name for name, _, _ in released}
+    required = [p for p in now if p[0] not in names and p[2] is None and "VAR_" not in p[1]]
+    return changed + required
+
+
+def test_every_released_name_takes_its_released_calls():
+    released, now = json.loads((RELEASE / "signatures.json").read_text()), surface.surface()
+    assert released.keys() - now.keys() == set()
+    assert {name: found for name in released if (found := breaks(released[name], now[name]))} == {}
+
+
+@pytest.mark.parametrize(
+    ("changed", "is_a_break"),
+    [
+        (lambda a, b=1, *, c=2, new=3: None, False),
+        (lambda a, b=1, new=3, *, c=2: None, False),
+        (lambda a, new=3, b=1, *, c=2: None, True),
+        (lambda a, b=5, *, c=2: None, True),
+        (lambda a, b=1: None, True),
+        (lambda a, b=1, *, c=2, new: None, True),
+    ],
+)
+def test_the_comparison_tells_a_break_from_an_addition(changed, is_a_break):
+    released = surface.parameters(lambda a, b=1, *, c=2: None)
+    assert bool(breaks(released, surface.parameters(changed))) == is_a_break
+
+
+def test_every_released_flag_is_still_there():
+    released, now = json.loads((RELEASE / "flags.json").read_text()), surface.flags()
+    assert {name: set(released[name]) - set(now[name]) for name in released} == {
+        name: set() for name in released
+    }
+
+
+def test_the_released_readme_runs():
+    done = run_script(SNIPPETS["README"])
+    assert [len(run.curves["train/loss"]) for run in wandb_runs()] == [75, 25, 25]
+    assert "LoggingWarning" not in done.stderr
+
+
+def test_the_released_docs_run():
+    setup = SNIPPETS["README"].partition("model.fit")[0]
+    done = run_script("\n".join(setup + text for n, text in SNIPPETS.items() if n != "README"))
+    assert len(run_folders()) > 3
+    assert "LoggingWarning" not in done.stderr
