@@ -17,7 +17,7 @@ TASKS = {
     "tests": ("test", [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
     "benchmark": ("test", [["-m", "benchmarks"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
-    "cuda-tests": ("test", [["-m", "pytest", "tests/engine/test_cuda.py"]]),
+    "cuda-tests": ("test", [["-m", "pytest", "tests/pipeline/test_cuda.py"]]),
     "lint": (
         "lint",
         [

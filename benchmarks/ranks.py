@@ -16,10 +16,10 @@ import torch
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 import callbacks
-from callbacks.engine.points import KEYS as KEY_TABLE
-from callbacks.engine.points import POINT
-from callbacks.engine.ranks.merger import Merger
-from callbacks.engine.ranks.reports import Encoder, decode
+from callbacks.pipeline.ranks.merger import Merger
+from callbacks.pipeline.ranks.reports import Encoder, decode
+from callbacks.values.scalars.points import KEYS as KEY_TABLE
+from callbacks.values.scalars.points import POINT
 
 from .lightning_step import QUIET, Module
 from .measure import KEYS, scratch_folder, spread

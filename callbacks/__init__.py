@@ -3,24 +3,23 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from .core.callback import Callback
-from .core.callback_list import CallbackList
-from .core.loop import Loop
-from .core.running import log, log_config
-from .destinations.backend_callback import BackendCallback, BackendRun
-from .destinations.datatable import DatatableCallback
-from .destinations.destination import Destination
-from .destinations.mlflow import MLflowCallback
-from .destinations.stdout import StdoutCallback
-from .destinations.tensorboard import TensorBoardCallback
-from .destinations.wandb import WandbCallback
+from ._utils.problems import LoggingError, LoggingWarning
+from .backends.backend_callback import BackendCallback, BackendRun
+from .backends.datatable.callback import DatatableCallback
+from .backends.destination import Destination
+from .backends.mlflow.callback import MLflowCallback
+from .backends.stdout.callback import StdoutCallback
+from .backends.tensorboard.callback import TensorBoardCallback
+from .backends.wandb.callback import WandbCallback
 from .direct.build_writer import WriterInitArgs, build_writer
 from .direct.metric_writer import MetricWriter
 from .direct.stats import StatInitArgs, global_stats
 from .direct.writer_cache import SummaryWriterCache
-from .engine.items import Item
-from .engine.rows import Row
-from .hosts.model import Model
+from .hooks.callback import Callback
+from .hooks.callback_list import CallbackList
+from .hooks.current_fit import log, log_config
+from .hooks.loop import Loop
+from .hosts.model.model import Model
 from .monitors.alerts import Alerts
 from .monitors.checkpoint_saver import CheckpointSaver
 from .monitors.failure_report import FailureReport
@@ -34,9 +33,9 @@ from .monitors.system_monitor import SystemMonitor
 from .monitors.time_budget import TimeBudget
 from .monitors.timer import SecondOrStepTimer
 from .monitors.weight_summary import WeightSummary
-from .rules.problems import LoggingError, LoggingWarning
+from .pipeline.recording.captures import Item
+from .runs.stored_run import StoredRun, read_run
 from .standard_suite import standard
-from .tables.stored_run import StoredRun, read_run
 from .values.array import Array
 from .values.audio import Audio
 from .values.embedding import Embedding
@@ -44,6 +43,7 @@ from .values.histogram import Histogram
 from .values.image import Image
 from .values.point_cloud import PointCloud
 from .values.pr_curve import PRCurve
+from .values.scalars.rows import Row
 from .values.table import Table
 from .values.text import Text
 from .values.video import Video
@@ -51,7 +51,7 @@ from .values.video import Video
 if TYPE_CHECKING:
     from . import data as data
     from . import testing as testing
-    from .hosts.lightning_callback import LightningCallback as LightningCallback
+    from .hosts.lightning.callback import LightningCallback as LightningCallback
 
 __version__ = "0.1.0"
 
@@ -115,5 +115,5 @@ def __getattr__(name: str) -> Any:
     if name in ("data", "testing"):
         return importlib.import_module(f".{name}", __name__)
     if name == "LightningCallback":
-        return importlib.import_module(".hosts.lightning_callback", __name__).LightningCallback
+        return importlib.import_module(".hosts.lightning.callback", __name__).LightningCallback
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

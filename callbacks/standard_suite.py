@@ -3,13 +3,13 @@
 import os
 from typing import Any
 
-from .core.callback import Callback
-from .destinations.datatable import DatatableCallback
-from .destinations.destination import Options
-from .destinations.stdout import StdoutCallback
-from .destinations.tensorboard import TensorBoardCallback
-from .destinations.wandb import WandbCallback
-from .engine.storage import is_url
+from ._utils.storage import is_url
+from .backends.datatable.callback import DatatableCallback
+from .backends.destination import Options
+from .backends.stdout.callback import StdoutCallback
+from .backends.tensorboard.callback import TensorBoardCallback
+from .backends.wandb.callback import WandbCallback
+from .hooks.callback import Callback
 from .monitors.alerts import Alerts
 from .monitors.failure_report import FailureReport
 from .monitors.run_info import RunInfo

@@ -5,11 +5,11 @@ from typing import Any
 
 from typing_extensions import Unpack
 
-from .destinations.backend_callback import BackendCallback, BackendRun
-from .destinations.destination import Options
-from .engine.items import Item
-from .engine.rows import Row
-from .rules import clock
+from ._utils import clock
+from .backends.backend_callback import BackendCallback, BackendRun
+from .backends.destination import Options
+from .pipeline.recording.captures import Item
+from .values.scalars.rows import Row
 
 __all__ = ["FakeClock", "MemoryCallback"]
 

@@ -162,8 +162,8 @@ def main():
     parser.add_argument("--runs", type=int, default=200)
     parser.add_argument("--first-seed", type=int, default=0)
     options, counts, failed = parser.parse_args(), collections.Counter(), []
-    import callbacks.writers.datatable.writer
-    import callbacks.writers.tensorboard.writer  # noqa: F401
+    import callbacks.backends.datatable.writer
+    import callbacks.backends.tensorboard.writer  # noqa: F401
 
     os.set_blocking(EVENTS, False)
     for seed in range(options.first_seed, options.first_seed + options.runs):

@@ -11,8 +11,8 @@ import torch
 from hypothesis import settings
 
 import callbacks
-from callbacks.core import running
-from callbacks.engine import shutdown
+from callbacks._utils import shutdown
+from callbacks.hooks import current_fit as running
 from tests.support.wandb_server import WandbServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

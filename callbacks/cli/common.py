@@ -10,9 +10,9 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.text import Text
 
-from ..rules.keys import HIGHEST, LOWEST, KeyFilter, is_extreme
-from ..tables.stored_run import StoredRun
-from ..writers.stdout import text
+from .._utils.keys import HIGHEST, LOWEST, KeyFilter, is_extreme
+from ..backends.stdout import text
+from ..runs.stored_run import StoredRun
 
 # A pipe has no width, and rich would cut its lines at 80.
 _PIPE_WIDTH = 200

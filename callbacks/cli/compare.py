@@ -6,9 +6,9 @@ import re
 import numpy as np
 from rich.table import Table
 
-from ..rules.keys import KeyFilter
-from ..tables.stored_run import read_run
-from ..writers.stdout.text import losses_first
+from .._utils.keys import KeyFilter
+from ..backends.stdout.text import losses_first
+from ..runs.stored_run import read_run
 from .common import Curve, add_keys, add_run, curves_of, new_console, number, plain, progress_bar
 
 _LOWER_IS_BETTER = re.compile(

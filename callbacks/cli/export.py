@@ -13,11 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
-from ..rules.keys import KeyFilter
-from ..tables.stored_run import StoredRun, read_run
-from ..writers.encodings import spreadsheet_cell
-from ..writers.files import files_of
-from ..writers.names import Stems
+from .._utils.keys import KeyFilter
+from ..backends.shared.encodings import spreadsheet_cell
+from ..backends.shared.files import files_of
+from ..backends.shared.names import Stems
+from ..runs.stored_run import StoredRun, read_run
 from .common import add_keys, add_run, progress_bar
 
 _ROWS_AT_ONCE = 1_000_000

@@ -7,8 +7,8 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from ..rules.problems import COMMAND, LoggingWarning
-from ..writers.stdout.text import printable
+from .._utils.problems import COMMAND, LoggingWarning
+from ..backends.stdout.text import printable
 from . import compare, export, replay, show
 
 _COMMANDS = {"show": show, "compare": compare, "export": export, "replay": replay}

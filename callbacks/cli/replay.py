@@ -4,18 +4,18 @@ import argparse
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..destinations.destination import Destination, Options
-from ..destinations.mlflow import MLflowCallback
-from ..destinations.tensorboard import TensorBoardCallback
-from ..destinations.wandb import WandbCallback
+from ..backends.destination import Destination, Options
+from ..backends.mlflow.callback import MLflowCallback
+from ..backends.stdout.text import location_lines
+from ..backends.tensorboard.callback import TensorBoardCallback
+from ..backends.wandb.callback import WandbCallback
 from ..direct.direct_run import DirectRun
-from ..engine.items import MAX_BACKLOG_BYTES
-from ..engine.recorder import bytes_of_typed
-from ..engine.rows import Row
-from ..tables.format import ARTIFACTS
-from ..tables.stored_run import StoredRun, read_run
+from ..pipeline.recording.captures import MAX_BACKLOG_BYTES
+from ..pipeline.recording.recorder import bytes_of_typed
+from ..runs.stored_run import StoredRun, read_run
+from ..runs.tables.format import ARTIFACTS
 from ..values.notices import RunFile
-from ..writers.stdout.text import location_lines
+from ..values.scalars.rows import Row
 from .common import add_run, progress_bar
 
 # Well within a backend's backlog, so that nothing is ever widened or dropped.

@@ -10,11 +10,11 @@ from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from ..rules.keys import KeyFilter
-from ..tables.format import ARRAYS
-from ..tables.reading import batches_of
-from ..tables.stored_run import StoredRun, read_run
-from ..writers.stdout import text
+from .._utils.keys import KeyFilter
+from ..backends.stdout import text
+from ..runs.stored_run import StoredRun, read_run
+from ..runs.tables.format import ARRAYS
+from ..runs.tables.reading import batches_of
 from . import charts
 from .common import Curve, add_keys, add_run, curves_of, new_console, number, plain
 

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
-from ..rules.ranks import current_rank
+from .._utils.ranks import current_rank
 from .batches import Recipe
 from .cursor import Cursor
 from .profiling import Profile

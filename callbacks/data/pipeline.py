@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rules.ranks import current_rank
+from .._utils.ranks import current_rank
 from .batches import Recipe
 from .cursor import Cursor, Identity
 from .errors import flag, optional_number, whole_number

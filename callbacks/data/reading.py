@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
-from ..rules.problems import describe
+from .._utils.problems import describe
 from .errors import PipelineError, whole_number
 from .plan import Keys
 

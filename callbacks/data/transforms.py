@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from ..rules.problems import describe
+from .._utils.problems import describe
 from .copies import own_copy
 from .errors import PipelineError
 from .plan import Keys

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from ..rules.problems import describe
+from .._utils.problems import describe
 from .errors import PipelineError
 from .structure import fields_of, map_leaves
 

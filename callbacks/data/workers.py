@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from ..rules.ranks import current_rank
+from .._utils.ranks import current_rank
 from .batches import Recipe
 from .seeds import derive
 from .transport import Parcel, packed

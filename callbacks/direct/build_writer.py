@@ -4,15 +4,15 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from ..destinations.datatable import DatatableCallback
-from ..destinations.destination import Destination
-from ..destinations.mlflow import MLflowCallback
-from ..destinations.stdout import StdoutCallback
-from ..destinations.tensorboard import TensorBoardCallback
-from ..destinations.wandb import WandbCallback
-from ..rules.problems import warn
-from ..rules.ranks import may_be_rank_zero
-from ..writers.mlflow import MLflowBackend, in_azure_job
+from .._utils.problems import warn
+from .._utils.ranks import may_be_rank_zero
+from ..backends.datatable.callback import DatatableCallback
+from ..backends.destination import Destination
+from ..backends.mlflow.backend import MLflowBackend, in_azure_job
+from ..backends.mlflow.callback import MLflowCallback
+from ..backends.stdout.callback import StdoutCallback
+from ..backends.tensorboard.callback import TensorBoardCallback
+from ..backends.wandb.callback import WandbCallback
 
 
 @dataclass

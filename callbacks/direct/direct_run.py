@@ -7,17 +7,16 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from ..core.loop import check_log_arguments
-from ..destinations.destination import Destination
-from ..engine import shutdown
-from ..engine.points import FIRST_EVALUATION
-from ..engine.progress import Location, Progress
-from ..engine.session import Session
-from ..engine.snapshot import Part
-from ..rules import clock
-from ..rules.config import Config
-from ..rules.problems import warn
-from ..rules.ranks import may_be_rank_zero
+from .._utils import clock, shutdown
+from .._utils.config import Config
+from .._utils.problems import warn
+from .._utils.ranks import may_be_rank_zero
+from ..backends.destination import Destination
+from ..hooks.loop import check_log_arguments
+from ..pipeline.metrics_pipeline import Session
+from ..pipeline.progress import Location, Progress
+from ..pipeline.recording.snapshot import Part
+from ..values.scalars.points import FIRST_EVALUATION
 
 
 class DirectRun:

@@ -6,18 +6,14 @@ from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
-from ..destinations.datatable import DatatableCallback
-from ..destinations.destination import (
-    Destination,
-    Options,
-    check_inside,
-    checked_store,
-    checked_text,
-)
-from ..engine.shutdown import failure_in
-from ..rules.config import Config, flatten_config
-from ..rules.problems import warn
-from ..tensors.scalars import flattened
+from .._utils.config import Config, flatten_config
+from .._utils.problems import warn
+from .._utils.shutdown import failure_in
+from .._utils.tensors.scalars import flattened
+from ..backends.datatable.callback import DatatableCallback
+from ..backends.destination import Destination, Options, check_inside, checked_store, checked_text
+from ..backends.python_log.backend import LogBackend
+from ..backends.tensorboard.backend import TensorBoardBackend
 from ..values.array import Array
 from ..values.audio import Audio
 from ..values.histogram import MAX_BINS, Histogram
@@ -28,8 +24,6 @@ from ..values.point_cloud import PointCloud
 from ..values.table import Table
 from ..values.text import Text
 from ..values.video import Video
-from ..writers.log import LogBackend
-from ..writers.tensorboard import TensorBoardBackend
 from .direct_run import DirectRun, as_destinations, checked_step
 from .structure import Leaf, leaves
 

@@ -6,10 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ..engine import shutdown
-from ..engine.blocks import compacted
-from ..engine.snapshot import TYPED, Part
-from ..rules.config import flatten_config
+from .._utils import shutdown
+from .._utils.config import flatten_config
+from ..pipeline.recording.blocks import compacted
+from ..pipeline.recording.snapshot import TYPED, Part
 from .direct_run import DirectRun, as_destinations, checked_step
 
 _LOOSE_PARTS = 1024

@@ -5,16 +5,16 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from ..core.callback import Callback
-from ..core.driver import HOOKS
-from ..core.members import (
+from ..hooks.callback import Callback
+from ..hooks.hooks import HOOKS
+from ..hooks.saved_state import (
     CHECKPOINT_KEY,
     as_members,
     restore_state,
     saved_state,
     start_of_resumed_fit,
 )
-from .adapter import ListAdapter, host_variables, leader
+from .list_host import ListAdapter, host_variables, leader
 
 # The module that each Fabric has set up last, and then its optimizers.
 _set_up: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()

@@ -8,12 +8,12 @@ from typing import Any
 
 import paddle
 
-from ..core.callback import Callback
-from ..core.members import save_state_beside, start_of_resumed_fit
-from ..engine.sources import LEARNING_RATE
-from ..rules.config import flatten_config
-from ..rules.keys import BATCH_SIZE
-from .adapter import ListAdapter, all_host_variables, host_variables
+from .._utils.config import flatten_config
+from .._utils.keys import BATCH_SIZE
+from ..hooks.callback import Callback
+from ..hooks.saved_state import save_state_beside, start_of_resumed_fit
+from ..pipeline.recording.sources import LEARNING_RATE
+from .list_host import ListAdapter, all_host_variables, host_variables
 
 _FIT = "train_loader"  # A variable of Paddle's `fit`.
 

@@ -11,16 +11,16 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ..core import running
-from ..core.callback import Callback
-from ..core.members import STATE_FILE, load_state_file, save_state_file
-from ..engine.sources import Source
-from ..rules.config import Config, flatten_config
-from ..rules.keys import BATCH_SIZE, split_phase
-from ..rules.problems import warn
-from ..tensors.scalars import is_tensor
-from .adapter import ListAdapter, all_host_variables, host_variables, leader
+from .._utils.config import Config, flatten_config
+from .._utils.keys import BATCH_SIZE, split_phase
+from .._utils.problems import warn
+from .._utils.tensors.scalars import is_tensor
+from ..hooks import current_fit as running
+from ..hooks.callback import Callback
+from ..hooks.saved_state import STATE_FILE, load_state_file, save_state_file
+from ..pipeline.recording.sources import Source
 from .batches import batch_size_of
+from .list_host import ListAdapter, all_host_variables, host_variables, leader
 
 # Variables of the Trainer's functions: for a whole fit, for a step, and for an evaluation.
 _FIT, _STEP, _EVALUATION = "num_train_samples", "tr_loss_step", "observed_num_examples"

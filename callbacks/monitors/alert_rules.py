@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..engine.points import KEYS, PerKey, Points, select
-from ..engine.watcher import IS_PRIVATE
-from ..rules.keys import KeyFilter
+from .._utils.keys import KeyFilter
+from ..pipeline.aggregation.observer import IS_PRIVATE
+from ..values.scalars.points import KEYS, PerKey, Points, select
 
 _HISTORY, _WARM_UP = 100, 20
 # A curve that hardly moves would otherwise spike at any change.

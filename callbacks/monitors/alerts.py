@@ -6,16 +6,16 @@ import traceback
 from collections.abc import Iterable
 from typing import Any
 
-from ..core.callback import Logs
-from ..core.driver import Driver
-from ..destinations.destination import Patterns, checked_flag
-from ..engine.points import Points
-from ..engine.watcher import Watcher
-from ..rules import clock
-from ..rules.keys import KeyFilter, with_their_keys
-from ..rules.problems import warn
-from ..rules.triggers import TimeTrigger, Trigger
+from .._utils import clock
+from .._utils.keys import KeyFilter, with_their_keys
+from .._utils.problems import warn
+from .._utils.triggers import TimeTrigger, Trigger
+from ..backends.destination import Patterns, checked_flag
+from ..hooks.callback import Logs
+from ..hooks.hooks import Driver
+from ..pipeline.aggregation.observer import Watcher
 from ..values.notices import Alert
+from ..values.scalars.points import Points
 from . import alert_rules
 from .alert_rules import Finding
 from .monitor import Monitor, checked_amount, checked_steps

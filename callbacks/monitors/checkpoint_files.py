@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from ..engine.storage import names_in, replace_file
+from .._utils.storage import names_in, replace_file
 
 INDEX_VERSION = 1
 

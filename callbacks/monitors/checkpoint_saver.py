@@ -6,15 +6,15 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from ..core.callback import Logs
-from ..core.members import saved_state
-from ..core.timeline import SAVING
-from ..destinations.destination import checked_flag, checked_folder, checked_text
-from ..engine.points import KEYS, PerKey, Points, select
-from ..engine.watcher import Watcher
-from ..rules.keys import Scope, curve_key, is_evaluation_key
-from ..rules.problems import describe
+from .._utils.keys import Scope, curve_key, is_evaluation_key
+from .._utils.problems import describe
+from ..backends.destination import checked_flag, checked_folder, checked_text
+from ..hooks.callback import Logs
+from ..hooks.saved_state import saved_state
+from ..hooks.timeline import SAVING
+from ..pipeline.aggregation.observer import Watcher
 from ..values.notices import Upload
+from ..values.scalars.points import KEYS, PerKey, Points, select
 from .checkpoint_files import CheckpointFiles
 from .monitor import NO_MODEL, Monitor, checked_steps
 from .timer import timer_of

@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from ..core.driver import Driver
-from ..destinations.destination import checked_folder
-from ..engine.points import Points, join, select
-from ..engine.preemption import Preempted
-from ..engine.rows import Rows
-from ..engine.storage import replace_file
-from ..engine.watcher import IS_PRIVATE, Watcher
-from ..rules.modules import loaded
-from ..rules.problems import describe, warn
+from .._utils.modules import loaded
+from .._utils.preemption import Preempted
+from .._utils.problems import describe, warn
+from .._utils.storage import replace_file
+from ..backends.destination import checked_folder
+from ..hooks.hooks import Driver
+from ..pipeline.aggregation.observer import IS_PRIVATE, Watcher
 from ..values.notices import RunFile
+from ..values.scalars.points import Points, join, select
+from ..values.scalars.rows import Rows
 from .alert_rules import Finding, non_finite
 from .monitor import Monitor, checked_steps
 

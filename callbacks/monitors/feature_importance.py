@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from ..tensors.scalars import is_on_device, is_tensor
+from .._utils.tensors.scalars import is_on_device, is_tensor
 from .monitor import Monitor, checked_function, checked_steps
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.callback import Logs
-from ..destinations.destination import checked_flag
-from ..engine.sources import MONITOR
-from ..engine.watcher import Watcher
+from ..backends.destination import checked_flag
+from ..hooks.callback import Logs
+from ..pipeline.aggregation.observer import Watcher
+from ..pipeline.recording.sources import MONITOR
 from .monitor import NO_MODEL, Monitor, checked_steps
 from .parameters import (
     Roots,

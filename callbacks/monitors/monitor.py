@@ -4,9 +4,9 @@ import numbers
 from collections.abc import Mapping
 from typing import Any
 
-from ..core.callback import Callback
-from ..core.driver import Driver
-from ..rules.problems import warn
+from .._utils.problems import warn
+from ..hooks.callback import Callback
+from ..hooks.hooks import Driver
 
 NO_MODEL = "has no model. Pass model= to CallbackList, or to Fabric's on_train_begin."
 

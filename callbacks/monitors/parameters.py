@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from ..core.driver import Driver
-from ..engine.points import KEYS, PerKey, Points, join, select
-from ..engine.sources import MONITOR
-from ..engine.watcher import PRIVATE, Watcher, of_key, renamed
-from ..rules.modules import loaded
-from ..tensors.scalars import is_tensor
+from .._utils.modules import loaded
+from .._utils.tensors.scalars import is_tensor
+from ..hooks.hooks import Driver
+from ..pipeline.aggregation.observer import PRIVATE, Watcher, of_key, renamed
+from ..pipeline.recording.sources import MONITOR
+from ..values.scalars.points import KEYS, PerKey, Points, join, select
 
 _WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"

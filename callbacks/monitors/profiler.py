@@ -7,9 +7,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from ..core.callback import Logs
-from ..destinations.destination import checked_flag, checked_folder
-from ..rules.problems import describe
+from .._utils.problems import describe
+from ..backends.destination import checked_flag, checked_folder
+from ..hooks.callback import Logs
 from ..values.table import Table
 from .monitor import Monitor
 from .parameters import named_parameters, torch_parameters

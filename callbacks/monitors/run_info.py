@@ -14,10 +14,10 @@ import threading
 from collections.abc import Sequence
 from typing import Any
 
-from ..core.callback import Logs
+from .._utils.modules import loaded
+from .._utils.problems import describe
 from ..direct.structure import leaves
-from ..rules.modules import loaded
-from ..rules.problems import describe
+from ..hooks.callback import Logs
 from ..values.notices import RunFile
 from ..values.table import Table
 from .monitor import Monitor

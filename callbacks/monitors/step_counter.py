@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..core.callback import Logs
-from ..engine.sources import MONITOR
-from ..engine.watcher import Watcher
-from ..rules.keys import BATCH_SIZE
+from .._utils.keys import BATCH_SIZE
+from ..hooks.callback import Logs
+from ..pipeline.aggregation.observer import Watcher
+from ..pipeline.recording.sources import MONITOR
 from . import throughput
 from .monitor import Monitor, checked_amount
 from .parameters import torch_parameters

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any
 
-from ..rules import clock
-from ..tensors import cuda
+from .._utils import clock
+from .._utils.tensors import cuda
 
 
 class Stopwatch:

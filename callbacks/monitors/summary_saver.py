@@ -3,8 +3,8 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..core.callback import Logs
-from ..rules.keys import ON_EPISODE_CLOCK
+from .._utils.keys import ON_EPISODE_CLOCK
+from ..hooks.callback import Logs
 from .monitor import Monitor, checked_function
 from .timer import fire_if_due, timer_of
 

@@ -4,9 +4,9 @@ import contextlib
 import threading
 from typing import Any
 
-from ..core.callback import Logs
-from ..rules.problems import describe
-from ..rules.triggers import TimeTrigger, Trigger
+from .._utils.problems import describe
+from .._utils.triggers import TimeTrigger, Trigger
+from ..hooks.callback import Logs
 from .monitor import Monitor
 
 _GIB = 2**30

@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..engine.points import Points, join
-from ..engine.progress import Progress
-from ..engine.watcher import PRIVATE, Watcher, beside, of_key, renamed
-from ..rules.triggers import TimeTrigger, Trigger
+from .._utils.triggers import TimeTrigger, Trigger
+from ..pipeline.aggregation.observer import PRIVATE, Watcher, beside, of_key, renamed
+from ..pipeline.progress import Progress
+from ..values.scalars.points import Points, join
 
 SAMPLES, TOKENS, SECONDS, OWN_TIME = (
     f"{PRIVATE}{name}" for name in ("samples", "tokens", "seconds", "own_time")

@@ -1,7 +1,7 @@
 """`TimeBudget`."""
 
-from ..core.callback import Logs
-from ..core.timeline import ACTIVITIES, CALLBACKS, COMPUTE, DATA, EVAL, SAVING
+from ..hooks.callback import Logs
+from ..hooks.timeline import ACTIVITIES, CALLBACKS, COMPUTE, DATA, EVAL, SAVING
 from .monitor import Monitor, checked_steps
 
 _WORDS = {

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from ..rules import clock
-from ..rules.triggers import StepTrigger, TimeTrigger
+from .._utils import clock
+from .._utils.triggers import StepTrigger, TimeTrigger
 from .monitor import checked_amount, checked_steps
 
 

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..core.callback import Logs
-from ..engine.watcher import Watcher
-from ..tensors.scalars import is_tensor
+from .._utils.tensors.scalars import is_tensor
+from ..hooks.callback import Logs
+from ..pipeline.aggregation.observer import Watcher
 from ..values.histogram import Histogram
 from .monitor import NO_MODEL, Monitor, checked_steps
 from .parameters import (

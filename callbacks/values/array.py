@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..rules.config import flatten_config
+from .._utils.config import flatten_config
 from .arrays import as_array, detached
 from .value import Finish, Value
 

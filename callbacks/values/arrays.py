@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..rules.problems import BadValueError
-from ..tensors import cuda, foreign
-from ..tensors.scalars import is_tensor, plain_tensor
+from .._utils.problems import BadValueError
+from .._utils.tensors import cuda, foreign
+from .._utils.tensors.scalars import is_tensor, plain_tensor
 
 REAL = "biuf"
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..rules.problems import BadValueError
+from .._utils.problems import BadValueError
 from .arrays import as_array, detached, kind_of
 from .layouts import Axes
 from .value import Arrays, Finish, Note, Value, captions_for, check_limit, checked_caption, counted

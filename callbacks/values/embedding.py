@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..rules.keys import encodable
-from ..rules.problems import BadValueError
+from .._utils.keys import encodable
+from .._utils.problems import BadValueError
 from .arrays import as_array, detached
 from .value import Arrays, Finish, Note, Value, check_limit, counted
 

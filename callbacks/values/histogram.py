@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..tensors.foreign import is_foreign
-from ..tensors.scalars import is_tensor
+from .._utils.tensors.foreign import is_foreign
+from .._utils.tensors.scalars import is_tensor
 from .arrays import Snapshot, as_array, detached, size_in_bytes
 from .value import Arrays, Finish, Note, Value, counted
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from ..rules.problems import BadValueError
+from .._utils.problems import BadValueError
 
 
 class Axes(NamedTuple):

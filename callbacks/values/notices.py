@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from ..rules.keys import encodable
+from .._utils.keys import encodable
 from .text import Text
 from .value import Finish, Value
 

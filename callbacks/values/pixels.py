@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..rules.modules import loaded
+from .._utils.modules import loaded
 from .value import Note
 
 Range = tuple[float, float]

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ..rules.problems import BadValueError
+from .._utils.problems import BadValueError
 from .arrays import as_array, detached
 from .pixels import to_bytes
 from .value import Arrays, Finish, Note, Value, check_limit, counted

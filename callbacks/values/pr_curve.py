@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ..rules.problems import BadValueError
+from .._utils.problems import BadValueError
 from .arrays import as_array, detached
 from .value import Arrays, Finish, Note, Value, counted
 

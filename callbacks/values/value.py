@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeVar
 
 from numpy.typing import NDArray
 
-from ..rules.keys import encodable
-from ..rules.problems import BadValueError
+from .._utils.keys import encodable
+from .._utils.problems import BadValueError
 
 Arrays = dict[str, NDArray[Any]]
 # Tells the user of a flaw in a value that is written all the same.

@@ -2,9 +2,9 @@ import collections
 
 import pytest
 
+from callbacks._utils.ranks import current_rank
 from callbacks.data import Pipeline
-from callbacks.hosts.model_evaluation import without_padding
-from callbacks.rules.ranks import current_rank
+from callbacks.hosts.model.evaluation import without_padding
 from tests.data.support import on_each_rank
 
 OPTIONS = {"num_epochs": 1, "num_workers": 0, "batch_drop_remainder": False}

@@ -15,7 +15,10 @@ from tests.support.tensorboard_files import read_scalars, run_folders
 from tests.support.wandb_files import wandb_run
 
 PROGRAM = """
-from callbacks import StatInitArgs, WriterInitArgs, build_writer, global_stats
+from callbacks import StatInitArgs
+from callbacks import WriterInitArgs
+from callbacks import build_writer
+from callbacks import global_stats
 
 args = WriterInitArgs(tb_log_dir="./logs")
 writers = [build_writer(name, args) for name in ("tensorboard", "stdout", "aml")]

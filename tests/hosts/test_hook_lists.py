@@ -10,9 +10,9 @@ from tests.support.loops import Memory
 from tests.support.regression import batches, new_net
 
 BASES = {
-    "lightning": ("lightning", "lightning.pytorch", "Callback"),
-    "pytorch_lightning": ("lightning", "pytorch_lightning", "Callback"),
-    "keras": ("keras", "keras.callbacks", "Callback"),
+    "lightning": ("lightning.host", "lightning.pytorch", "Callback"),
+    "pytorch_lightning": ("lightning.host", "pytorch_lightning", "Callback"),
+    "keras": ("keras.host", "keras.callbacks", "Callback"),
     "paddle": ("paddle", "paddle.callbacks", "Callback"),
     "transformers": ("transformers", "transformers", "TrainerCallback"),
 }

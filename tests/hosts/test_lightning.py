@@ -7,7 +7,7 @@ import torch
 import torchmetrics
 
 import callbacks
-from callbacks.hosts import lightning_logged
+from callbacks.hosts.lightning import logged as lightning_logged
 from tests.support.hosts import QUIET
 from tests.support.loops import HookLog, Memory, run_script
 from tests.support.reads import counting_reads

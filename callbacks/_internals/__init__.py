@@ -1,0 +1,1 @@
+"""The one place that reads frames, and other libraries' private parts."""

@@ -1,0 +1,1 @@
+"""What all parts share: keys, triggers, modes, warnings, files and the process's end."""

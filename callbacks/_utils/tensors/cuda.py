@@ -1,0 +1,132 @@
+"""All that is particular to CUDA: marking a snapshot, and copying blocks without a wait."""
+
+import contextlib
+import ctypes
+import sys
+import threading
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ..modules import loaded
+
+DURING_CAPTURE = (
+    "a CUDA graph is being captured, so it has no value yet. "
+    "Log the graph's output tensor after each replay."
+)
+_RELAXED_CAPTURE_MODE = 2
+_background = threading.local()
+
+
+class Marked(NamedTuple):
+    """A snapshot, the stream that makes it, and the event that says it is made."""
+
+    tensor: Any
+    stream: Any
+    made: Any
+
+
+class Copy(NamedTuple):
+    """A block on its way to pinned memory."""
+
+    pinned: Any
+    done: Any
+
+    def wait(self) -> Any:
+        _spare_captures()
+        self.done.synchronize()
+        return self.pinned
+
+    def has_arrived(self) -> bool:
+        _spare_captures()
+        return bool(self.done.query())
+
+
+def capturing() -> bool:
+    """Whether the current stream records a CUDA graph, so that its tensors hold no values."""
+    torch = loaded("torch")
+    if torch is None or not torch.cuda.is_initialized():
+        return False
+    return bool(torch.cuda.is_current_stream_capturing())
+
+
+def mark(tensor: Any) -> Marked:
+    import torch
+
+    stream = torch.cuda.current_stream(tensor.device)
+    return Marked(tensor, stream, stream.record_event())
+
+
+def is_current(snapshot: Marked) -> bool:
+    import torch
+
+    return bool(snapshot.stream == torch.cuda.current_stream(snapshot.tensor.device))
+
+
+def timed_event(device: Any) -> Any:
+    import torch
+
+    event = torch.cuda.Event(enable_timing=True, blocking=True)
+    event.record(torch.cuda.current_stream(device))
+    return event
+
+
+def seconds_between(start: Any, end: Any) -> float:
+    """Waits for `end`, so it is for the background side."""
+    _spare_captures()
+    start.synchronize()
+    end.synchronize()
+    return float(start.elapsed_time(end)) / 1000
+
+
+def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
+    """Queues one gather and one copy for snapshots of one device and dtype."""
+    import torch
+
+    device = snapshots[0].tensor.device
+    if in_background:
+        _use_own_stream(device)
+    # No `torch.cuda.stream` context: leaving one starts CUDA on the thread's default device.
+    stream = torch.cuda.current_stream(device)
+    for snapshot in snapshots:
+        if snapshot.stream != stream:
+            stream.wait_event(snapshot.made)
+            # Or the allocator could hand its memory out again before this stream reads it.
+            snapshot.tensor.record_stream(stream)
+    return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
+
+
+def copy_to_host(tensor: Any) -> Copy:
+    """Queues the copy on the current stream, so that it sees the values as they are now."""
+    import torch
+
+    # torch's pinned allocator reuses a buffer only once it is freed and its copy is done.
+    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+    pinned.copy_(tensor, non_blocking=True)
+    done = torch.cuda.Event(blocking=True)  # The waiting thread sleeps, and does not spin.
+    done.record(torch.cuda.current_stream(tensor.device))
+    return Copy(pinned, done)
+
+
+def _use_own_stream(device: Any) -> None:
+    """On the default stream, a background thread's work would delay training or break a capture."""
+    import torch
+
+    _spare_captures()
+    streams = vars(_background).setdefault("streams", {})
+    if device not in streams:
+        # Streams come from pools, one for each priority, and captures use the default one.
+        streams[device] = torch.cuda.Stream(device, priority=-1)
+    torch.cuda.set_stream(streams[device])  # It selects the stream's device too.
+
+
+def _spare_captures() -> None:
+    """Lets this thread wait and allocate while another one captures a graph.
+
+    By default such a call invalidates any capture in the process. torch has no call for this.
+    """
+    if vars(_background).get("relaxed"):
+        return
+    _background.relaxed = True
+    with contextlib.suppress(OSError, AttributeError):  # ROCm has no such library.
+        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver.cuThreadExchangeStreamCaptureMode(ctypes.byref(ctypes.c_int(_RELAXED_CAPTURE_MODE)))

@@ -1,0 +1,1 @@
+"""One folder for each backend, with its public class beside its writer."""

@@ -1,0 +1,155 @@
+"""`BackendCallback`, the base class for a backend of your own."""
+
+import difflib
+import traceback
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from typing_extensions import Unpack
+
+from .._utils.config import Config
+from .._utils.problems import PERMANENT_ERRORS, describe
+from ..pipeline.export.backend import Backend, Context, Writer
+from ..pipeline.recording.captures import Item
+from ..values.kinds import KINDS
+from ..values.scalars.rows import Row, RowCursor, Rows
+from .destination import Destination, Options
+
+_Self = TypeVar("_Self", bound="BackendCallback")
+
+
+class BackendRun(NamedTuple):
+    """The run that a backend is to open. One that is continued has the same id and name again."""
+
+    id: str
+    name: str
+    step: int
+    offline: bool
+
+
+class BackendCallback(Destination):
+    """Override the methods for what you want to write. Other kinds of value pass it by.
+
+    All methods are called on one background thread, with values that are on the CPU. Windows and
+    filters are applied before, and a disabled one is never called. A method that raises is called
+    again with the same arguments, unless the error is of a kind that no retry mends, such as a
+    `KeyError` or a `ValueError`: that gives the row or the value up, with a warning.
+
+    Each kind has a method that you may define: `write_image`, `write_histogram`, `write_video`,
+    `write_audio`, `write_text`, `write_point_cloud`, `write_table`, `write_pr_curve`,
+    `write_embedding` and `write_array`. It takes an `Item`. `write_item` gets all the others.
+
+    It takes the keywords of every destination: see docs/destinations.md.
+
+    Example:
+        class Slack(BackendCallback):
+            needs_network = True
+
+            def write_text(self, item):
+                post(f"step {item.step}: {item.value.text}")
+    """
+
+    # If True, it is off in offline mode. Otherwise `open` is told the mode, and must keep to it.
+    needs_network: ClassVar[bool] = False
+    _opened_attributes: frozenset[str] = frozenset()
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        known = [f"write_{kind}" for kind in (*KINDS, "scalars", "config", "item")]
+        for name in vars(cls).keys() - known:
+            if close := difflib.get_close_matches(name, known, n=1, cutoff=0.9):
+                raise TypeError(f"{cls.__name__}.{name} would never be called. Name it {close[0]}.")
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has nothing open, so it lacks what `open` has added."""
+        state = super().__getstate__()
+        return {name: value for name, value in state.items() if name not in self._opened_attributes}
+
+    def __new__(cls: type[_Self], *args: Any, **kwargs: Any) -> _Self:
+        # So that a subclass which never calls `super().__init__()` still gets its values.
+        callback = super().__new__(cls)
+        BackendCallback.__init__(callback)
+        return callback
+
+    def __init__(self, **options: Unpack[Options]) -> None:
+        super().__init__(_UsersBackend(self), **options)
+
+    def open(self, run: BackendRun) -> None:
+        """Before a run's first value."""
+
+    def write_config(self, config: dict[str, Any]) -> None:
+        """Gets all of the run's hyperparameters, whenever they change."""
+
+    def write_scalars(self, row: Row) -> None:
+        """Gets `row.step`, `row.epoch`, `row.time`, and the dict `row.values`."""
+
+    def write_item(self, item: Item) -> None:
+        """Gets each typed value whose kind has no method of its own."""
+
+    def flush(self) -> None:
+        """After each round of writes, about once a second, and on `MetricWriter.flush`."""
+
+    def close(self, error: BaseException | None) -> None:
+        """After a run's last value. `error` is the exception that ended the fit, if any."""
+
+
+class _UsersBackend(Backend):
+    def __init__(self, callback: BackendCallback) -> None:
+        self.label = type(callback).__name__
+        self.callback = callback
+        self.needs_network = callback.needs_network
+
+    def writer(self, context: Context) -> Writer:
+        return _UsersWriter(context, self.callback)
+
+
+class _UsersWriter(Writer):
+    def __init__(self, context: Context, callback: BackendCallback) -> None:
+        super().__init__(context)
+        self._callback = callback
+        self._first_step = context.progress.step
+        self._cursor = RowCursor()
+
+    def open(self) -> None:
+        run, before = self.context.run, set(vars(self._callback))
+        self._callback.open(
+            BackendRun(run.id, run.name, self._first_step, self.context.mode == "offline")
+        )
+
+        self._callback._opened_attributes |= vars(self._callback).keys() - before
+
+    def write_config(self, config: Config) -> None:
+        self._callback.write_config(dict(config))
+
+    def write(self, rows: Rows) -> None:
+        if self._overrides("write_scalars"):
+            self._cursor.send(rows, self._write_row)
+
+    def _write_row(self, row: Row) -> None:
+        try:
+            self._callback.write_scalars(row)
+        except PERMANENT_ERRORS as error:
+            place = traceback.extract_tb(error.__traceback__)[-1]
+            self.context.reporter.report(
+                ("refused", place.filename, place.lineno),
+                f"{type(self._callback).__name__} failed on the row of step {row.step}, at "
+                f"{place.filename}:{place.lineno} ({describe(error)}). It lacks each row that does "
+                "so. The other destinations are not affected.",
+                error,
+            )
+
+    def refresh(self) -> None:
+        self._callback.flush()
+
+    def takes(self, kind: str) -> bool:
+        return kind in KINDS and (
+            hasattr(self._callback, f"write_{kind}") or self._overrides("write_item")
+        )
+
+    def write_item(self, item: Item) -> None:
+        getattr(self._callback, f"write_{item.value.kind}", self._callback.write_item)(item)
+
+    def close(self, error: BaseException | None) -> None:
+        self._callback.close(error)
+
+    def _overrides(self, name: str) -> bool:
+        return getattr(type(self._callback), name) is not getattr(BackendCallback, name)

@@ -1,0 +1,1 @@
+"""The local copy of a run, in Arrow tables."""

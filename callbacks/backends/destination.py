@@ -1,0 +1,194 @@
+"""The keywords and the life cycle that all destinations share."""
+
+import inspect
+import math
+import numbers
+import os
+from collections.abc import Iterable
+from pathlib import PurePath
+from types import TracebackType
+from typing import Any, NoReturn, TypedDict, TypeVar
+
+from .._utils.config import flatten_config
+from .._utils.keys import KeyFilter, with_their_keys
+from .._utils.modes import effective_mode
+from .._utils.shutdown import failure_in
+from .._utils.storage import is_url
+from .._utils.triggers import Trigger
+from ..hooks.callback import Callback
+from ..hooks.current_fit import take_waiting_config
+from ..pipeline.export.backend import Backend
+from ..pipeline.export.handle import Outlet, Settings
+from ..runs.tables.rescue import rescue
+
+Patterns = str | Iterable[str] | None
+_Self = TypeVar("_Self", bound="Destination")
+
+
+class Options(TypedDict, total=False):
+    """The keywords of every destination, for type checkers."""
+
+    every: int | str | None
+    include: Patterns
+    exclude: Patterns
+    config: object
+    mode: str | None
+    continue_run: str | bool | None
+    strict: bool
+    close_timeout: float
+
+
+class Destination(Callback):
+    """A callback that writes a run somewhere.
+
+    `with destination:` holds one run open across a fit, a test and your own uploads.
+
+    Args:
+        every: The window: a number of steps, or a duration such as `"30s"`. Its point reduces all
+            its steps, and a mean has `min/<key>` and `max/<key>` beside it.
+        include: Glob patterns. Only keys that match one are written.
+        exclude: Glob patterns. Keys that match one are not written.
+        config: Hyperparameters: a mapping, a dataclass or an `argparse.Namespace`.
+        mode: `"online"`, `"offline"` or `"disabled"`. The most restrictive of this and
+            `CALLBACKS_MODE` wins.
+        continue_run: False always starts a new run. A name continues that run, where no
+            checkpoint says which.
+        strict: Raise `LoggingError` in the training thread, in place of each warning.
+        close_timeout: The most seconds that the end of a fit waits for delivery.
+    """
+
+    _outlet: Outlet
+
+    def __init__(
+        self,
+        backend: Backend,
+        *,
+        every: int | str | None = None,
+        include: Patterns = None,
+        exclude: Patterns = None,
+        config: object = None,
+        mode: str | None = None,
+        continue_run: str | bool | None = None,
+        strict: bool = False,
+        close_timeout: float = 60,
+        **unknown: NoReturn,
+    ) -> None:
+        super().__init__()
+        if unknown:
+            raise TypeError(_no_such_argument(type(self), next(iter(unknown))))
+        if every is not None:
+            Trigger.parse(every)
+        effective_mode(mode, backend.mode())
+        _check_continue_run(continue_run)
+        _check_close_timeout(close_timeout)
+        checked_flag("strict", strict)
+        flat_config = {} if config is None else flatten_config(config)
+        keys = KeyFilter(
+            None if include is None else with_their_keys("include", include),
+            None if exclude is None else with_their_keys("exclude", exclude),
+        )
+        settings = Settings(
+            every, keys, flat_config, mode, continue_run, strict, float(close_timeout), rescue
+        )
+        self._outlet = Outlet(backend, settings)
+
+    def state_dict(self) -> dict[str, Any]:
+        return self._outlet.state_dict()
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._outlet.load_state_dict(state_dict)
+
+    def __enter__(self: _Self) -> _Self:
+        self._outlet.holds += 1
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        outlet, driver, failure = self._outlet, self._driver, failure_in(error)
+        outlet.holds -= 1
+        if outlet.holds:
+            return
+        if driver is None:
+            if outlet.channel is not None:
+                outlet.channel.put_config(take_waiting_config())
+            outlet.close(failure)
+        elif failure is not None and (driver.host is None or not driver.host.is_alive()):
+            driver.end_dead_fit(failure)
+        # Otherwise a fit is still running, and its end finishes the run.
+
+
+def checked_flag(argument: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise TypeError(f"{argument}={value!r} is not True or False.")
+    return value
+
+
+def checked_text(argument: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str):
+        raise TypeError(f"{argument}={value!r} is not text. Pass a str, or leave it out.")
+    if value is not None and not value.strip():
+        raise ValueError(f"{argument}={value!r} is empty. Pass some text, or leave it out.")
+    return value
+
+
+def checked_folder(argument: str, value: str | os.PathLike[str]) -> str:
+    """Returns an absolute path, so that a later change of directory does not move the run."""
+    if not isinstance(value, str | os.PathLike):
+        raise TypeError(f"{argument}={value!r} is not a path. Pass a str or a pathlib.Path.")
+    path = os.fspath(value)
+    if "://" in path or "\0" in path:
+        raise ValueError(f"{argument}={path!r} is not a local path. Pass a folder on this machine.")
+    path = os.path.abspath(os.path.expanduser(path))
+    if os.path.isfile(path):
+        raise ValueError(f"{argument}={path!r} is a file. Pass a folder.")
+    return path
+
+
+def checked_store(argument: str, value: str | os.PathLike[str]) -> str:
+    """A local folder, or an fsspec URL."""
+    if not is_url(value):
+        return checked_folder(argument, value)
+    import fsspec
+
+    try:
+        fsspec.get_filesystem_class(str(value).partition("://")[0])
+    except (ValueError, ImportError) as error:
+        raise ValueError(f"{argument}={str(value)!r} cannot be opened: {error}") from error
+    return str(value).rstrip("/")
+
+
+def check_inside(folder_argument: str, **names: object) -> None:
+    for argument, name in names.items():
+        if isinstance(name, str):
+            path = PurePath(name)
+            if path.anchor or not path.parts or ".." in path.parts or "\0" in name:
+                raise ValueError(
+                    f"{argument}={name!r} is not a folder inside {folder_argument}. "
+                    f"Pass a plain name, and choose the place with {folder_argument}."
+                )
+
+
+def _no_such_argument(kind: type[Destination], name: str) -> str:
+    _, *own = inspect.signature(kind.__init__).parameters.values()
+    names = [p.name for p in own if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    known = ", ".join(dict.fromkeys([*names, *Options.__annotations__]))
+    return f"{kind.__name__} takes no argument {name!r}. It takes {known}."
+
+
+def _check_continue_run(value: object) -> None:
+    if not (value is None or value is False or (isinstance(value, str) and value.strip())):
+        raise ValueError(
+            f"continue_run={value!r} names no run. Pass a run's name, False to always start anew, "
+            "or None to continue whenever the fit does."
+        )
+
+
+def _check_close_timeout(seconds: Any) -> None:
+    if isinstance(seconds, bool) or not isinstance(seconds, numbers.Real):
+        raise TypeError(f"close_timeout={seconds!r} is not a number of seconds, such as 60.")
+    if not 0 < float(seconds) < math.inf:
+        raise ValueError(f"close_timeout={seconds!r} must be above zero and finite, such as 60.")

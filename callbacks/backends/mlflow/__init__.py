@@ -1,0 +1,1 @@
+"""MLflow, which also serves Azure ML."""

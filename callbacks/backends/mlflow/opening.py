@@ -1,0 +1,113 @@
+"""Finds the MLflow store and the run: the user's own, the job's, an earlier one or a new one."""
+
+import itertools
+import os
+import sys
+from typing import TYPE_CHECKING, Any, NamedTuple
+from urllib.parse import urlsplit
+
+from ..._utils.problems import warn
+from ...pipeline.export.backend import Context
+from .backend import job_run_id
+
+if TYPE_CHECKING:
+    from .backend import MLflowBackend
+
+_ID_TAG = "fit_callbacks.id"
+
+
+class Surroundings(NamedTuple):
+    """What MLflow keeps for each thread, and so has to be taken on the caller's."""
+
+    tracking_uri: str | None
+    open_run_id: str | None
+    experiment_id: str | None
+
+
+def surroundings(backend: "MLflowBackend", offline: bool) -> Surroundings:
+    mlflow = sys.modules.get("mlflow")
+    their_uri = mlflow.get_tracking_uri() if mlflow else os.environ.get("MLFLOW_TRACKING_URI")
+    active = mlflow.active_run() if mlflow else None
+    uri = backend.tracking_uri or their_uri or None
+    if offline:
+        os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
+        if uri is not None and not is_local(uri):
+            local = f"sqlite:///{os.path.abspath('mlflow.db')}"
+            warn(f"MLflow is offline, so the run goes to {local}, and not to {shown(uri)}.")
+            return Surroundings(local, None, None)
+    if their_uri and uri != their_uri:  # Their run and their experiment are in another store.
+        return Surroundings(uri, None, None)
+    # `mlflow.set_experiment` sets this variable.
+    experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
+    return Surroundings(uri, active.info.run_id if active else job_run_id(), experiment_id)
+
+
+def is_local(uri: str) -> bool:
+    scheme = urlsplit(uri).scheme.partition("+")[0]
+    return scheme in ("file", "sqlite") or (len(scheme) < 2 and not uri.startswith("databricks"))
+
+
+def shown(uri: str) -> str:
+    """Without a password or a token."""
+    parts = urlsplit(uri)
+    if not parts.netloc:
+        return uri
+    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+
+
+def adopt(client: Any, run_id: str, backend: "MLflowBackend") -> Any:
+    run = client.get_run(run_id)
+    overruled = [f"name={backend.name!r}"] if backend.name not in (None, run.info.run_name) else []
+    if (
+        backend.experiment
+        and backend.experiment != client.get_experiment(run.info.experiment_id).name
+    ):
+        overruled.append(f"experiment={backend.experiment!r}")
+    if overruled:
+        warn(
+            f"MLflowCallback writes to the run that is already open, which overrules "
+            f"{', '.join(overruled)}. Leave these out, or end that run first."
+        )
+    return run
+
+
+def own_run(client: Any, context: Context, backend: "MLflowBackend", found: Surroundings) -> Any:
+    record = context.run
+    if record.backend_id is not None and (run := _if_it_exists(client, record.backend_id)):
+        return run
+    experiment = _experiment_id(client, backend.experiment, found.experiment_id)
+    if earlier := client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{record.id}'"):
+        run = earlier[0]
+        finished = run.info.status == "FINISHED" and run.data.metrics
+        if not (finished and context.first_step == 0):  # A new fit must not mix into that one.
+            return run
+    record.name = _free_name(client, experiment, record.name)
+    return client.create_run(experiment, run_name=record.name, tags={_ID_TAG: record.id})
+
+
+def _if_it_exists(client: Any, run_id: str) -> Any:
+    try:
+        return client.get_run(run_id)
+    except Exception as error:
+        if getattr(error, "error_code", None) != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        return None
+
+
+def _experiment_id(client: Any, name: str | None, set_by_user: str | None) -> str:
+    if name is None and set_by_user:
+        return set_by_user
+    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
+    experiment = client.get_experiment_by_name(name)
+    return str(client.create_experiment(name) if experiment is None else experiment.experiment_id)
+
+
+def _free_name(client: Any, experiment: str, wanted: str) -> str:
+    if "'" in wanted or "\\" in wanted:  # MLflow's filters cannot quote these.
+        return wanted
+    names = (wanted if attempt == 1 else f"{wanted}-{attempt}" for attempt in itertools.count(1))
+    return next(
+        name
+        for name in names
+        if not client.search_runs([experiment], f"tags.`mlflow.runName` = '{name}'", max_results=1)
+    )

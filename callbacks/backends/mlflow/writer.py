@@ -1,0 +1,152 @@
+"""Writes one run through `MlflowClient`, which is imported in the background."""
+
+import itertools
+import os
+import shlex
+import tempfile
+from pathlib import Path, PurePosixPath
+from typing import Any
+from urllib.parse import urlsplit
+
+from ..._utils.config import Config
+from ..._utils.preemption import Preempted
+from ..._utils.problems import describe
+from ...pipeline.export.backend import Context, Writer
+from ...pipeline.progress import Location
+from ...pipeline.recording.captures import Item
+from ...values.notices import RunFile, Upload
+from ...values.scalars.rows import Rows
+from ..shared.names import Stems, safe_name, with_hash
+from . import opening
+from .backend import MLflowBackend
+
+_METRICS_A_BATCH, _PARAMS_A_BATCH = 1000, 100
+_LONGEST_PARAM, _LONGEST_AZURE_PARAM = 6000, 500
+_FORBIDDEN = r"[^\w ./-]" if os.name == "nt" else r"[^\w ./:-]"
+
+
+class MLflowWriter(Writer):
+    replay_target = "mlflow"
+
+    def __init__(self, context: Context, backend: MLflowBackend) -> None:
+        super().__init__(context)
+        self._backend = backend
+        self._client: Any = None
+        self._run_id = ""
+        self._uri = ""
+        self._params: dict[str, str] = {}
+        self._names: dict[str, str] = {}
+        self._stems = Stems()
+        self._unsent: tuple[Rows | None, list[Any]] = (None, [])
+
+    def prepare(self) -> None:
+        self._found = opening.surroundings(self._backend, self.context.mode == "offline")
+
+    def open(self) -> None:
+        from mlflow import MlflowClient
+
+        client = self._client = MlflowClient(self._found.tracking_uri)
+        if self._found.open_run_id is not None:
+            run = opening.adopt(client, self._found.open_run_id, self._backend)
+        else:
+            run = opening.own_run(client, self.context, self._backend, self._found)
+            self.context.run.backend_id = run.info.run_id
+            if run.info.status != "RUNNING":
+                client.update_run(run.info.run_id, "RUNNING")
+        self._run_id, self._params = run.info.run_id, dict(run.data.params)
+        self._uri = uri = str(client.tracking_uri)
+        if uri.startswith("http"):
+            page = f"#/experiments/{run.info.experiment_id}/runs/{self._run_id}"
+            self.location = Location("MLflow", f"{opening.shown(uri).rstrip('/')}/{page}")
+        else:
+            command = f"mlflow ui --backend-store-uri {shlex.quote(uri)}"
+            self.location = Location(
+                "MLflow", f"run {self._run_id}", command if opening.is_local(uri) else None
+            )
+
+    def write_config(self, config: Config) -> None:
+        from mlflow.entities import Param
+
+        longest = _LONGEST_AZURE_PARAM if self._uri.startswith("azureml") else _LONGEST_PARAM
+        added = {}
+        for key, value in config.items():
+            text, name = str(value)[:longest], safe_name(key, _FORBIDDEN)
+            # A param cannot change, so a new value gets a numbered name.
+            names = (name if n == 1 else f"{name}.{n}" for n in itertools.count(1))
+            name = next(name for name in names if self._params.get(name, text) == text)
+            if name not in self._params:
+                added[name] = text
+        pairs = list(added.items())
+        for start in range(0, len(pairs), _PARAMS_A_BATCH):
+            batch = pairs[start : start + _PARAMS_A_BATCH]
+            try:
+                self._log_batch(params=list(itertools.starmap(Param, batch)))
+            except ValueError as error:
+                message = f"MLflow refused some hyperparameters ({describe(error)})."
+                self.context.reporter.report("params", message, error)
+            self._params.update(batch)
+
+    def write(self, rows: Rows) -> None:
+        from mlflow.entities import Metric
+
+        if self._unsent[0] is not rows:
+            metrics = [
+                Metric(self._name_of(key), float(value), round(row.time * 1000), row.step)
+                for row in rows
+                for key, value in row.values.items()
+            ]
+            self._unsent = (rows, metrics)
+        unsent = self._unsent[1]
+        while unsent:
+            self._log_batch(metrics=unsent[:_METRICS_A_BATCH])
+            del unsent[:_METRICS_A_BATCH]
+
+    def takes(self, kind: str) -> bool:
+        return True
+
+    def write_item(self, item: Item) -> None:
+        from ..shared.files import files_of
+
+        if isinstance(item.value, Upload):
+            self._client.log_artifacts(self._run_id, item.value.folder, "checkpoints")
+            return
+        if isinstance(item.value, RunFile):
+            stem, files = PurePosixPath(item.key), {"": item.value.text.encode()}
+        else:
+            stem = PurePosixPath("media", self._stems.of(item.key, item.step))
+            files = files_of(item.value)
+        with tempfile.TemporaryDirectory() as scratch:
+            for ending, content in files.items():
+                Path(scratch, stem.name + ending).write_bytes(content)
+            folder = str(stem.parent) if stem.parent.name else None
+            self._client.log_artifacts(self._run_id, scratch, folder)
+        self._stems.use(item.key, item.step)
+
+    def close(self, error: BaseException | None) -> None:
+        if self._found.open_run_id is None:
+            failure = "KILLED" if isinstance(error, KeyboardInterrupt | Preempted) else "FAILED"
+            status = failure if self.context.run.failed else "FINISHED"
+            self._client.set_terminated(self._run_id, status)
+
+    def _log_batch(self, **batch: Any) -> None:
+        try:
+            self._client.log_batch(self._run_id, **batch, synchronous=True)
+        except Exception as error:
+            if getattr(error, "error_code", None) in ("INVALID_PARAMETER_VALUE", "BAD_REQUEST"):
+                raise ValueError(str(error)) from error
+            raise
+
+    def _name_of(self, key: str) -> str:
+        """One key that MLflow does not allow would make it refuse the whole batch."""
+        if key not in self._names:
+            name = safe_name(key, _FORBIDDEN)
+            in_files = opening.is_local(self._uri) and "sqlite" not in urlsplit(self._uri).scheme
+            if in_files and any(_nested(name, other) for other in self._names.values()):
+                name = with_hash(name.replace("/", "_"), key)
+            self._names[key] = name
+        return self._names[key]
+
+
+def _nested(one: str, other: str) -> bool:
+    """The file store cannot hold both `a` and `a/x`."""
+    return one.startswith(f"{other}/") or other.startswith(f"{one}/")

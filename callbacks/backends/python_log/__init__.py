@@ -1,0 +1,1 @@
+"""Python's `logging`, for `MetricWriter`."""

@@ -1,0 +1,28 @@
+"""What the backends share that keep each run in a folder of its own."""
+
+import os
+from pathlib import Path
+
+from ..._utils.modes import Mode
+from ..._utils.problems import warn
+from ..._utils.storage import as_folder, leaves_the_machine
+from ...pipeline.export.backend import Backend
+
+
+class FolderBackend(Backend):
+    has_global_names = False
+
+    def __init__(self, location: str, name: str | None) -> None:
+        self.location = location
+        self.name = name
+        self._stand_in = os.path.abspath("runs")
+
+    def root(self, mode: Mode) -> Path:
+        return as_folder(self._stand_in if self._stays_here(mode) else self.location)
+
+    def report_stand_in(self, mode: Mode) -> None:
+        if self._stays_here(mode):
+            warn(f"Offline, {self.label} goes to {self._stand_in}, and not to {self.location}.")
+
+    def _stays_here(self, mode: Mode) -> bool:
+        return mode == "offline" and leaves_the_machine(self.location)

@@ -1,0 +1,1 @@
+"""The terminal, a notebook or a text stream."""

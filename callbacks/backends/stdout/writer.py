@@ -1,0 +1,169 @@
+"""Prints one run: the live view or lines, the results, and the closing summary."""
+
+import math
+import sys
+import time
+from collections import deque
+from collections.abc import Callable
+from typing import TextIO
+
+from ..._utils.config import Config
+from ..._utils.keys import ON_EPISODE_CLOCK, is_evaluation_key, keeps_own_step
+from ..._utils.problems import describe
+from ..._utils.triggers import TimeTrigger, Trigger
+from ...pipeline.export.backend import Context, Writer
+from ...pipeline.recording.captures import Item
+from ...values.kinds import KINDS
+from ...values.scalars.rows import Rows
+from . import text
+from .screens import NotebookScreen, Screen, in_notebook
+from .terminal import TerminalScreen, is_terminal
+from .view import View
+
+_FRAME_SECONDS = 0.5
+_SHORTEST_GAP, _LONGEST_GAP = 2.0, 30.0
+_RATE_SECONDS = 30.0
+
+
+class ReadableTrigger(Trigger):
+    """The first step at once. Then twice a second in the live view, or lines that grow rarer."""
+
+    def __init__(self, is_live: Callable[[], bool]) -> None:
+        self._is_live = is_live
+        self._clock = TimeTrigger(0.0)
+        self._began: float | None = None
+
+    def fires(self, step: int, now: float) -> bool:
+        if not self._clock.fires(step, now):
+            return False
+        if self._began is None:
+            self._began = now
+        gap = min(max((now - self._began) / 4, _SHORTEST_GAP), _LONGEST_GAP)
+        self._clock.seconds = _FRAME_SECONDS if self._is_live() else gap
+        return True
+
+
+class StdoutWriter(Writer):
+    wants_totals = True
+    keeps_rows = False
+
+    def __init__(self, context: Context, stream: TextIO | None) -> None:
+        super().__init__(context)
+        self._stream = stream
+        self._screen = Screen(stream)
+        self._view = View()
+        self._opened = time.monotonic()
+        self._last_frame = 0.0
+        self._recent: deque[tuple[float, int]] = deque()
+        self._printed: object = None
+        self._item_times: dict[str, float] = {}
+        self._items_passed_over = 0
+        self._config = {key: str(value) for key, value in context.run.config.items()}
+
+    def prepare(self) -> None:
+        if self._stream in (None, sys.stdout) and in_notebook():
+            self._screen = notebook = NotebookScreen()
+            notebook.reserve()
+        elif is_terminal(self._screen.stream):
+            self._screen = TerminalScreen(self._stream)
+        if self._screen.is_live:
+            self.refresh_interval = _FRAME_SECONDS
+
+    def default_trigger(self) -> Trigger:
+        return ReadableTrigger(lambda: self._screen.is_live)
+
+    def open(self) -> None:
+        pass
+
+    def write_config(self, config: Config) -> None:
+        changed = {key: str(v) for key, v in config.items() if self._config.get(key) != str(v)}
+        if changed:
+            self._screen.print([text.config_line(changed)])
+            self._config |= changed
+        self._screen.flush()
+
+    def write(self, rows: Rows) -> None:
+        if self._printed is not rows:
+            self._screen.print(self._lines(rows))
+            self._printed = rows
+        self._screen.flush()
+
+    def takes(self, kind: str) -> bool:
+        return kind in KINDS
+
+    def write_item(self, item: Item) -> None:
+        """One line in its place. A key that is logged at every step must not flood the screen."""
+        since = item.time - self._item_times.get(item.key, -math.inf)
+        if is_evaluation_key(item.key) or item.value.is_notice or since >= _LONGEST_GAP:
+            where = text.position(item.step, item.epoch, self.context.progress)
+            self._screen.print([f"{where} | {text.item_cell(item)}"])
+            self._item_times[item.key] = item.time
+        else:
+            self._items_passed_over += 1
+        self._screen.flush()
+
+    def refresh(self) -> None:
+        progress, now = self.context.progress, time.monotonic()
+        if not (progress.training or progress.evaluating):
+            self._screen.hide()
+        elif self._screen.is_live and now - self._last_frame > _FRAME_SECONDS * 0.8:
+            self._last_frame = now
+            pace = self._pace(time.time(), progress.step)
+            self._screen.show(lambda *room: self._view.lines(progress, pace, *room))
+
+    def close(self, error: BaseException | None) -> None:
+        run, progress = self.context.run, self.context.progress
+        if error is not None:
+            verb = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
+            verb = "was pre-empted" if run.notes.get("preempted") else verb
+        else:
+            verb = "finished" if self.context.first_step is None or run.finished else "ended"
+        headline = f"Run {progress.kept_name or run.name} {verb} at step {run.step}"
+        headline += f" after {text.duration(time.monotonic() - self._opened)}"
+        if verb == "failed" and error is not None:
+            headline += f" ({describe(error).splitlines()[0][:200]})"
+        lines = [text.printable(headline)]
+        if run.trained and self.context.first_step is not None:
+            lines += text.totals_table(self.context.totals)
+        lines += map(text.printable, progress.findings)
+        if self._items_passed_over:
+            lines.append(f"  and {self._items_passed_over:,} typed values that were not printed")
+        try:
+            if self._printed is not self:
+                self._screen.hide()
+                self._screen.print(
+                    lines + text.location_lines(list(dict.fromkeys(progress.locations)))
+                )
+                self._printed = self
+            self._screen.flush()
+        finally:
+            self._screen.close()
+
+    def _lines(self, rows: Rows) -> list[str]:
+        progress, lines = self.context.progress, []
+        for row in rows:
+            if self._screen.is_live:
+                self._view.add(row)
+                results = {key: v for key, v in row.values.items() if is_evaluation_key(key)}
+                if results:
+                    lines.append(text.row_line(row._replace(values=results), progress))
+            else:
+                is_result = row.epoch == ON_EPISODE_CLOCK or all(map(keeps_own_step, row.values))
+                pace = "" if is_result else self._pace(row.time, row.step)
+                lines.append(text.row_line(row, progress, pace))
+        return lines
+
+    def _pace(self, now: float, step: int) -> str:
+        """The rate over the last half minute, or over the last two steps if they took longer."""
+        recent = self._recent
+        if recent and step < recent[-1][1]:
+            recent.clear()
+        if not recent or step > recent[-1][1]:
+            recent.append((now, step))
+        while len(recent) > 2 and now - recent[1][0] > _RATE_SECONDS:
+            recent.popleft()
+        (first_time, first_step), (last_time, last_step) = recent[0], recent[-1]
+        rate = (
+            (last_step - first_step) / (last_time - first_time) if last_time > first_time else None
+        )
+        return text.speed(rate, step, self.context.progress.total_steps)

@@ -1,0 +1,124 @@
+"""The event files of one folder: appending to a new one, and looking into the earlier ones."""
+
+import os
+import re
+import struct
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from tensorboard.compat.proto.event_pb2 import Event, SessionLog
+
+from ..._utils.append_file import AppendFile, RemoteFile, append_file
+from ..._utils.storage import make_folder, names_in, replace_file
+from .records import record
+
+PREFIX = "events.out.tfevents."
+# TensorBoard reads every file with "tfevents" in its name, and these have none.
+_SET_ASIDE = "replaced-steps."
+_OURS = re.compile(rf"{re.escape(PREFIX)}(\d+)\.\d+")
+_WALL_TIME_SIZE, _STEP_TAG = 9, 0x10
+
+
+class EventFiles:
+    """`restart_step` is the step from which this attempt replaces earlier ones."""
+
+    def __init__(self, folder: Path, restart_step: int | None) -> None:
+        self._folder = folder
+        self._restart_step = restart_step
+        self._file: AppendFile | RemoteFile | None = None
+
+    @property
+    def needs_a_file(self) -> bool:
+        return self._file is None or self._file.closed
+
+    @property
+    def has_begun(self) -> bool:
+        return self._file is not None
+
+    def append(self, data: bytes, keep_open: bool = True) -> None:
+        if self._file is None or self._file.closed:
+            self._file = self._new_file()
+        try:
+            self._file.append(data if self._file.size else self._header() + data)
+        finally:
+            if not keep_open:
+                self._file.rest()
+        self._restart_step = None
+
+    def close(self) -> None:
+        if self._file is not None:
+            self._file.close()
+
+    def scalars_from(self, first_step: int) -> dict[tuple[int, str], float]:
+        found = {}
+        for path in self._paths():
+            for step, data in _records(path.read_bytes()):
+                for value in (
+                    Event.FromString(data[12:-4]).summary.value if step >= first_step else ()
+                ):
+                    if value.HasField("simple_value"):
+                        found[step, value.tag] = value.simple_value
+        return found
+
+    def _new_file(self) -> AppendFile | RemoteFile:
+        make_folder(self._folder)
+        if self._restart_step:
+            self._set_aside(self._restart_step)
+        # Files load in name order, so this one must sort last even if a clock was set back.
+        stamps = (re.match(rf"{PREFIX}(\d+)", name) for name in names_in(self._folder))
+        stamp = max([int(time.time()), *(int(match[1]) + 1 for match in stamps if match)])
+        return append_file(self._folder / f"{PREFIX}{stamp:010d}.{os.getpid()}")
+
+    def _set_aside(self, first_step: int) -> None:
+        """TensorBoard's default loader keeps the stale tail of a key that is not written again."""
+        for path in self._paths():
+            kept: list[memoryview] = []
+            stale: list[memoryview] = []
+            for step, data in _records(path.read_bytes()):
+                is_stale = step >= first_step and not _is_start(data)
+                (stale if is_stale else kept).append(data)
+            if stale:
+                name = f"{_SET_ASIDE}{path.name.removeprefix(PREFIX)}.from-{first_step}"
+                replace_file(path.with_name(name), b"".join(stale))
+                replace_file(path, b"".join(kept))
+
+    def _paths(self) -> list[Path]:
+        return [self._folder / name for name in names_in(self._folder) if _OURS.fullmatch(name)]
+
+    def _header(self) -> bytes:
+        """A START record tells a TensorBoard that is already running to drop the replaced steps."""
+        if self._restart_step is None:
+            return version_record()
+        start = SessionLog(status=SessionLog.START)
+        event = Event(wall_time=time.time(), step=self._restart_step, session_log=start)
+        return version_record() + record(event)
+
+
+def version_record() -> bytes:
+    return record(Event(wall_time=time.time(), file_version="brain.Event:2"))
+
+
+def holds_events(folder: Path) -> bool:
+    return any("tfevents" in name for name in names_in(folder))
+
+
+def _is_start(data: memoryview) -> bool:
+    return len(data) < 48 and Event.FromString(data[12:-4]).HasField("session_log")
+
+
+def _records(content: bytes) -> Iterator[tuple[int, memoryview]]:
+    """Each whole record with its step, which follows the wall time. No Event is parsed."""
+    view, at = memoryview(content), 0
+    while at + 12 <= len(content):
+        end = at + 16 + struct.unpack_from("<Q", content, at)[0]
+        if end > len(content):
+            return
+        place, step, shift = at + 12 + _WALL_TIME_SIZE, 0, 0
+        has_more = place < end - 4 and content[place] == _STEP_TAG
+        while has_more:
+            place += 1
+            step, has_more = step | (content[place] & 0x7F) << shift, content[place] > 0x7F
+            shift += 7
+        yield step, view[at:end]
+        at = end

@@ -1,0 +1,115 @@
+"""Events as the bytes of an event file."""
+
+import functools
+import struct
+from typing import Any, NamedTuple
+
+import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
+from tensorboard.compat.proto.event_pb2 import Event
+
+from ...values.scalars.points import KEYS
+from ...values.scalars.rows import Rows
+
+_HEADER_SIZE, _FOOTER_SIZE = 12, 4
+# A step takes one more byte from each of these on.
+_VARINT_LIMITS = 128 ** np.arange(1, 9)
+
+
+def record(event: Event) -> bytes:
+    """A record is the length, its checksum, the Event and its checksum."""
+    data: bytes = event.SerializeToString()
+    length = struct.pack("<Q", len(data))
+    return length + _checksum(length) + data + _checksum(data)
+
+
+def scalar_records(rows: Rows) -> bytes:
+    """One Event for each row. Rows with the same keys are filled in together, as one array."""
+    with np.errstate(over="ignore"):  # `simple_value` is a float32.
+        values = rows.values.astype("<f4")
+    alike = _alike(rows)
+    records = [b""] * len(rows)
+    for shape, members in alike.items():
+        filled = _fill(_template(*shape), rows, values, np.asarray(members))
+        if len(alike) == 1:
+            return filled.tobytes()
+        for row, data in zip(members, filled, strict=True):
+            records[row] = data.tobytes()
+    return b"".join(records)
+
+
+def _alike(rows: Rows) -> dict[tuple[bytes, int], Any]:
+    """The rows for each list of keys and size of the step."""
+    keys, starts = rows.keys.astype(np.int32).tobytes(), rows.starts * 4
+    step_sizes = np.searchsorted(_VARINT_LIMITS, rows.steps, side="right") + 1
+    first = keys[: starts[1]]
+    is_even = (np.diff(starts) == starts[1]).all() and (step_sizes == step_sizes[0]).all()
+    if is_even and keys == first * len(rows):
+        return {(first, int(step_sizes[0])): np.arange(len(rows))}
+    alike: dict[tuple[bytes, int], list[int]] = {}
+    bounds = starts.tolist()
+    for row, step_size in enumerate(step_sizes.tolist()):
+        alike.setdefault((keys[bounds[row] : bounds[row + 1]], step_size), []).append(row)
+    return alike
+
+
+class _Template(NamedTuple):
+    """A serialised Event, and where in it the numbers are."""
+
+    record: NDArray[np.uint8]
+    time_at: slice
+    step_at: slice
+    values_at: NDArray[np.intp]
+
+
+@functools.lru_cache(maxsize=256)
+def _template(keys: bytes, step_size: int) -> _Template:
+    """Lets TensorBoard's own proto lay the Event out, twice, with numbers unlike in every byte."""
+    tags = [KEYS.names[key] for key in np.frombuffer(keys, np.int32)]
+
+    def sample(byte: int) -> NDArray[np.uint8]:
+        wall_time, value = struct.unpack("<df", bytes([byte] * 12))
+        event = Event(wall_time=wall_time, step=sum(byte << 7 * i for i in range(step_size)))
+        for tag in tags:
+            event.summary.value.add(tag=tag, simple_value=value)
+        return np.frombuffer(record(event), np.uint8)
+
+    one, other = sample(0x31), sample(0x32)
+    numbers = np.flatnonzero(one[:-_FOOTER_SIZE] != other[:-_FOOTER_SIZE])
+    time_at, step_at = slice(numbers[0], numbers[0] + 8), slice(numbers[8], numbers[8] + step_size)
+    return _Template(one, time_at, step_at, numbers[8 + step_size :])
+
+
+def _fill(
+    template: _Template, rows: Rows, values: NDArray[np.float32], members: NDArray[np.intp]
+) -> NDArray[np.uint8]:
+    count, size = len(members), len(template.record)
+    records = np.tile(template.record, (count, 1))
+    records[:, template.time_at] = _bytes_of(rows.times[members].astype("<f8"), count)
+
+    shifts = 7 * np.arange(template.step_at.stop - template.step_at.start)
+    varints = rows.steps[members, None] >> shifts & 0x7F
+    varints[:, :-1] |= 0x80
+    records[:, template.step_at] = varints
+
+    places = rows.starts[members, None] + np.arange(len(template.values_at) // 4)
+    records[:, template.values_at] = _bytes_of(values[places], count)
+
+    data, length = records.tobytes(), size - _HEADER_SIZE - _FOOTER_SIZE
+    crc = google_crc32c.value
+    crcs = np.array([crc(data[at : at + length]) for at in range(_HEADER_SIZE, len(data), size)])
+    records[:, -_FOOTER_SIZE:] = _bytes_of(_masked(crcs.astype(np.int64)).astype("<u4"), count)
+    return records
+
+
+def _bytes_of(numbers: NDArray[Any], count: int) -> NDArray[np.uint8]:
+    return numbers.reshape(count, -1).view(np.uint8)
+
+
+def _checksum(data: bytes) -> bytes:
+    return struct.pack("<I", _masked(google_crc32c.value(data)))
+
+
+def _masked(crc: Any) -> Any:
+    return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

@@ -1,0 +1,164 @@
+"""Writes one run's folder of event files."""
+
+import shlex
+import time
+from pathlib import Path
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+
+from ..._utils.config import Config
+from ..._utils.keys import ON_EPISODE_CLOCK, series_of
+from ..._utils.storage import replace_file
+from ...pipeline.export.backend import Context, Writer
+from ...pipeline.progress import Location
+from ...pipeline.recording.captures import Item
+from ...runs.run import Ledger
+from ...runs.tables.format import ARTIFACTS
+from ...values.embedding import Embedding
+from ...values.notices import RunFile
+from ...values.scalars.points import KEYS, PerKey
+from ...values.scalars.rows import Rows
+from ..shared.names import Stems, safe_name
+from ..shared.paths import short_path
+from .event_files import PREFIX, EventFiles, holds_events, version_record
+from .hparams import hparams_records
+from .records import record, scalar_records
+
+_IS_SERIES = PerKey(lambda key: series_of(KEYS.names[key]) is not None, bool)
+_EPISODES = "episodes"
+# TensorBoard keeps a run's first hyperparameter record and ignores later ones. So that record has
+# a file of its own, which sorts first and is replaced whenever the hyperparameters change.
+_HPARAMS_FILE = f"{PREFIX}0000000000.hparams"
+# TensorBoard's page shows only a sample of 1,000 points unless it is told otherwise.
+_SAMPLES = 100_000
+# Of these it shows as few as 10.
+_MEDIA, _MEDIA_SAMPLES = ("images", "audio", "text", "mesh"), 1000
+
+
+class TensorBoardWriter(Writer):
+    replay_target = "tensorboard"
+
+    def __init__(
+        self, context: Context, log_dir: Path, ledger: Ledger, shares_folder: bool
+    ) -> None:
+        super().__init__(context)
+        self._log_dir = self._folder = log_dir
+        self._ledger = ledger
+        self._shares_folder = shares_folder
+        self._inner_runs: dict[str, EventFiles] = {}
+        self._stems = Stems()
+        self._plugins: set[str] = set()
+        self._started = time.time()
+        self._last_step = 0
+        self._unwritten: tuple[Rows | None, list[tuple[str | None, bytes]]] = (None, [])
+
+    def open(self) -> None:
+        self._restart_step = self._first_step_to_replace()
+        self._folder = self._ledger.claim(
+            self.context.run,
+            is_taken=lambda folder: holds_events(folder) and not self._shares_folder,
+        )
+        self._files = EventFiles(self._folder, self._restart_step)
+        self.files_folder = short_path(self._folder / ARTIFACTS)
+        self._locate()
+
+    def write_config(self, config: Config) -> None:
+        if self._files.has_begun:
+            self._write_hparams(failed=None)
+
+    def save_record(self) -> None:
+        self._ledger.save(self.context.run)
+
+    def held_from(self, step: int) -> dict[tuple[int, str], float]:
+        return self._files.scalars_from(step)
+
+    def write(self, rows: Rows) -> None:
+        if self._unwritten[0] is not rows:
+            self._unwritten = (rows, self._by_run(rows))
+        unwritten = self._unwritten[1]
+        while unwritten:
+            self._append(*unwritten[-1])
+            unwritten.pop()
+        self._last_step = max(self._last_step, int(rows.steps[-1]))
+        self._locate()
+
+    def write_item(self, item: Item) -> None:
+        # Here, since the plugins and the encoders take a while to import.
+        from .projector import write_embedding
+        from .summaries import summary_of
+
+        if isinstance(item.value, RunFile):
+            replace_file(self._folder / ARTIFACTS / item.key, item.value.text.encode())
+        elif isinstance(item.value, Embedding):
+            write_embedding(self._folder, self._stems.of(item.key, item.step), item.value)
+            self._stems.use(item.key, item.step)
+        else:
+            summary = summary_of(item.key, item.value)
+            event = Event(wall_time=item.time, step=item.step, summary=summary)
+            self._append(_EPISODES if item.epoch == ON_EPISODE_CLOCK else None, record(event))
+            plugins = {entry.metadata.plugin_data.plugin_name for entry in summary.value}
+            if not plugins <= self._plugins:
+                self._plugins |= plugins
+                self._locate()
+
+    def close(self, error: BaseException | None) -> None:
+        if not self._files.has_begun:
+            self._append(None, b"")
+        self._write_hparams(failed=self.context.run.failed)
+        self._files.close()
+
+    def _by_run(self, rows: Rows) -> list[tuple[str | None, bytes]]:
+        """Lines share a chart only as runs of their own. Episodes are no steps, so they get one."""
+        is_series = _IS_SERIES[rows.keys]
+        if not (is_series.any() or (rows.epochs == ON_EPISODE_CLOCK).any()):
+            return [(None, scalar_records(rows))]
+        is_episode = (rows.epochs == ON_EPISODE_CLOCK).repeat(np.diff(rows.starts)) & ~is_series
+        parts: dict[str | None, bytes] = {}
+        for name, chosen in ((None, ~is_series & ~is_episode), (_EPISODES, is_episode)):
+            if chosen.any():
+                parts[name] = scalar_records(rows.where(chosen))
+        for row in rows.where(is_series) if is_series.any() else ():
+            for key, value in row.values.items():
+                chart, line = series_of(key) or ("", "")
+                event = Event(wall_time=row.time, step=row.step)
+                event.summary.value.add(tag=chart, simple_value=value)
+                name = f"features/{safe_name(line)}"
+                parts[name] = parts.get(name, b"") + record(event)
+        return list(parts.items())
+
+    def _first_step_to_replace(self) -> int | None:
+        step, run = self.context.keeps_through, self.context.run
+        if step is not None:
+            return step + 1
+        # An evaluation replaces nothing. But the loader ignores a run's first START, so a new run
+        # always needs one.
+        is_known = self._shares_folder or self._ledger.find(run.name)
+        return None if is_known and holds_events(self._ledger.folder_of(run.name)) else 0
+
+    def _append(self, inner_run: str | None, data: bytes) -> None:
+        if inner_run is not None:
+            if inner_run not in self._inner_runs:
+                restart = None if inner_run == _EPISODES else self._restart_step
+                self._inner_runs[inner_run] = EventFiles(self._folder / inner_run, restart)
+            self._inner_runs[inner_run].append(data, keep_open=False)
+            return
+        if self._files.needs_a_file:
+            # Only now, with the first values: the hyperparameters of the fit's start are known by
+            # then, and a TensorBoard that is already running reads them just once.
+            self._write_hparams(failed=None)
+            self._ledger.save(self.context.run)
+        self._files.append(data)
+
+    def _write_hparams(self, failed: bool | None) -> None:
+        run = self.context.run
+        started = run.notes.setdefault("started", self._started)
+        records = hparams_records(run.config, run.name, started, failed)
+        replace_file(self._folder / _HPARAMS_FILE, version_record() + records)
+
+    def _locate(self) -> None:
+        log_dir = shlex.quote(short_path(self._log_dir))
+        samples = max(_SAMPLES, self._last_step + 1)
+        command = f"tensorboard --logdir {log_dir} --samples_per_plugin=scalars={samples}"
+        command += "".join(f",{name}={_MEDIA_SAMPLES}" for name in _MEDIA if name in self._plugins)
+        self.location = Location("TensorBoard", short_path(self._folder), command)

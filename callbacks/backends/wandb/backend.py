@@ -1,0 +1,84 @@
+"""The Weights & Biases backend."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from ..._utils.modes import Mode
+from ...pipeline.export.backend import Backend, Context, Writer
+from ...runs.run import Ledger
+from .arguments import check_init_arguments
+
+_MODE_OF_VARIABLE: dict[str, Mode] = {
+    "offline": "offline",
+    "dryrun": "offline",
+    "disabled": "disabled",
+}
+
+
+class WandbBackend(Backend):
+    label = "W&B"
+
+    def __init__(self, arguments: dict[str, Any], x_axis: str) -> None:
+        self.x_axis = x_axis
+        # Only what the user chose: any keyword would beat W&B's own variables.
+        self.arguments = {name: value for name, value in arguments.items() if value is not None}
+        self.name = self.arguments.get("name")
+
+    def check_arguments(self, may_import: bool) -> None:
+        check_init_arguments(self.arguments, may_import)
+
+    def mode(self) -> Mode:
+        return _MODE_OF_VARIABLE.get(os.environ.get("WANDB_MODE", "").strip().lower(), "online")
+
+    def ledger(self, mode: Mode) -> Ledger:
+        root = self.arguments.get("dir") or os.environ.get("WANDB_DIR") or "."
+        project = self.arguments.get("project") or os.environ.get("WANDB_PROJECT") or "default"
+        folder = (
+            Path(root).expanduser().absolute() / "wandb" / "fit-callbacks" / _folder_name(project)
+        )
+        return Ledger(lambda name: folder / _folder_name(name))
+
+    def writer(self, context: Context) -> Writer:
+        from .writer import WandbWriter
+
+        return WandbWriter(context, self.arguments, self.ledger(context.mode), self.x_axis)
+
+
+class NoRun:
+    """Stands in for a `wandb.Run` where nothing is written. Whatever is done to it does nothing."""
+
+    def __getattr__(self, name: str) -> "NoRun":
+        if name.startswith("__"):
+            raise AttributeError(name)
+        return self
+
+    def __call__(self, *args: Any, **kwargs: Any) -> "NoRun":
+        return self
+
+    def __getitem__(self, key: object) -> "NoRun":
+        return self
+
+    def __setitem__(self, key: object, value: object) -> None:
+        pass
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(())
+
+    def __enter__(self) -> "NoRun":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        pass
+
+    def __bool__(self) -> bool:
+        return False
+
+    def __repr__(self) -> str:
+        return "<no W&B run>"
+
+
+def _folder_name(text: str) -> str:
+    return quote(text, safe="", errors="backslashreplace").replace(".", "%2E")

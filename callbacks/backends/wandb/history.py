@@ -1,0 +1,72 @@
+"""A run's rows: those still to send, the latest that were sent, and the axes of their keys."""
+
+import re
+from collections import deque
+from collections.abc import Iterable
+from typing import Any
+
+from ..._internals.wandb import Bulk
+
+# W&B's service holds a few hundred rows in memory, which go when it dies or its disk is full.
+_ROWS_KEPT = 1000
+_AXES = {"step", "epoch", "episode", "attempt", "_timestamp"}
+
+
+class History:
+    """It outlives a run that breaks. No row has `step=`, since W&B drops one that goes back."""
+
+    def __init__(self, x_axis: str) -> None:
+        self.unsent: deque[dict[str, Any]] = deque()
+        self.last_timestamp: float | None = None
+        self._x_axis = x_axis
+        self._recent: deque[dict[str, Any]] = deque(maxlen=_ROWS_KEPT)
+
+    @property
+    def has_sent_numbers(self) -> bool:
+        return bool(self._recent)
+
+    def begin(self, run: Any, bulk: Bulk) -> None:
+        self._run, self._bulk = run, bulk
+        self._sections: set[str] = set()
+        self._declared: set[str] = set()
+        run.define_metric("step")
+        for name in ("epoch", "attempt"):
+            run.define_metric(name, step_metric="step")
+
+    def send_unsent(self) -> None:
+        if rows := list(self.unsent):
+            for row in rows:
+                self._declare(row)
+            self._bulk.log(rows, self._note_sent)
+
+    def send_media(self, row: dict[str, Any]) -> None:
+        self._declare(row)
+        self._run.log(dict(row))
+        self.last_timestamp = row["_timestamp"]
+
+    def go_back_to(self, timestamp: float | None) -> bool:
+        """Makes the rows after the last saved one unsent. False if they may be more than it has."""
+        stamps = [row["_timestamp"] for row in self._recent]
+        saved = len(stamps) - stamps[::-1].index(timestamp) if timestamp in stamps else 0
+        self.unsent.extendleft(reversed(list(self._recent)[saved:]))
+        self._recent.clear()
+        return bool(saved) or len(stamps) < _ROWS_KEPT
+
+    def _note_sent(self) -> None:
+        self._recent.append(row := self.unsent.popleft())
+        self.last_timestamp = row["_timestamp"]
+
+    def _declare(self, row: dict[str, Any]) -> None:
+        if not self._declared.issuperset(row):
+            self._declare_axis(row.keys() - self._declared - _AXES, "step" in row)
+            self._declared.update(row)
+
+    def _declare_axis(self, keys: Iterable[str], is_on_steps: bool) -> None:
+        if not is_on_steps:
+            for key in keys:
+                self._run.define_metric(key.partition("*")[0], step_metric="episode")
+            return
+        # W&B's only glob is a trailing `*`.
+        for pattern in {re.sub(r"(?s)(?:(/)|\*).*", r"\1*", key) for key in keys} - self._sections:
+            self._run.define_metric(pattern, step_metric=self._x_axis)
+            self._sections.add(pattern)

@@ -1,0 +1,329 @@
+"""Writes one run through the `wandb` client."""
+
+import contextlib
+import glob
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+from time import monotonic
+from typing import Any
+
+from ..._internals.wandb import Bulk
+from ..._utils.config import Config, flatten_config
+from ..._utils.keys import HIGHEST, LOWEST, ON_EPISODE_CLOCK, is_extreme
+from ..._utils.preemption import Preempted
+from ..._utils.problems import COMMAND
+from ..._utils.storage import replace_file
+from ..._utils.triggers import Trigger
+from ...pipeline.export.backend import Context, Writer
+from ...pipeline.progress import Location
+from ...pipeline.recording.captures import Item
+from ...runs.run import Ledger
+from ...values.array import Array
+from ...values.notices import Alert, RunFile, Upload
+from ...values.scalars.rows import Rows
+from ...values.scalars.totals import Total
+from ..shared.files import files_of
+from ..shared.names import Stems, safe_name
+from ..shared.paths import short_path
+from . import opening, run_folder
+from .history import History
+from .media import media_row
+from .pace import GuidanceTrigger
+
+_NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
+_FAILED, _PREEMPTED, _KILLED = 1, 143, 255
+_PROBE_SECONDS = 1.0
+_CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
+
+
+class WandbWriter(Writer):
+    wants_totals = True
+    replay_target = "wandb"
+
+    def __init__(
+        self, context: Context, arguments: dict[str, Any], ledger: Ledger, x_axis: str
+    ) -> None:
+        super().__init__(context)
+        self.wandb_run: Any = None
+        self._arguments = {k: v for k, v in arguments.items() if k not in _CONFIG_FILTERS}
+        self._config_filters = [arguments.get(name) for name in _CONFIG_FILTERS]
+        self._ledger = ledger
+        self._history = History(x_axis)
+        self._is_broken = False
+        self._probed = 0.0
+        self._adopted = False
+        self._sweep: Config = {}
+        self._queued: Rows | None = None
+        self._stems = Stems()
+        self._summary: dict[str, float] = {}  # What W&B's summary holds now.
+        self._earlier = {k: Total(*v) for k, v in context.run.notes.get("summary", {}).items()}
+
+    def prepare(self) -> None:
+        if self.context.mode == "online":
+            opening.prompt_for_login(self._arguments)
+
+    def default_trigger(self) -> Trigger:
+        return GuidanceTrigger(self.context)
+
+    def open(self) -> None:
+        if self.wandb_run is None:
+            self.wandb_run = opening.users_run(self.context, self._arguments)
+            self._adopted = self.wandb_run is not None
+        if self.wandb_run is None:
+            self._start()
+        run = self.wandb_run
+        self._locate(synced=not run.offline)
+        if run.sweep_id:
+            self._sweep = self.context.progress.sweep = flatten_config(dict(run.config))
+        if run.resumed and not self._earlier:  # The last attempt died before it could leave notes.
+            self._earlier = _totals_in(dict(run.summary))
+        self._bulk = Bulk(run)
+        self._history.begin(run, self._bulk)
+        self.files_folder = short_path(run.dir)
+
+    def write_config(self, config: Config) -> None:
+        include, exclude = self._config_filters
+        chosen = {
+            key: value
+            for key, value in config.items()
+            if key not in self._sweep
+            and (include is None or _listed(key, include))
+            and not _listed(key, exclude or ())
+        }
+        with self._watched():
+            self.wandb_run.config.update(chosen, allow_val_change=True)
+
+    def save_record(self) -> None:
+        if self._ledger.find(self.context.run.name):
+            with contextlib.suppress(OSError):
+                self._ledger.save(self.context.run)
+
+    def write(self, rows: Rows) -> None:
+        if rows is not self._queued:  # Otherwise it is a retry.
+            self._queue(rows)
+        with self._watched():
+            self._write_summary()
+
+    def takes(self, kind: str) -> bool:
+        return True
+
+    def write_item(self, item: Item) -> None:
+        with self._watched():
+            self._write_item(item)
+
+    def all_totals(self) -> dict[str, Total]:
+        totals = {} if self.context.carries_totals else dict(self._earlier)
+        for key, total in self.context.totals.items():
+            totals[key] = totals[key].then(total) if key in totals else total
+        return totals
+
+    @contextlib.contextmanager
+    def _watched(self) -> Iterator[None]:
+        """After a fault of its disk or its service process, the client never recovers a run."""
+        try:
+            if not self._adopted and (
+                self._is_broken or monotonic() - self._probed > _PROBE_SECONDS
+            ):
+                self._check()
+            self._history.send_unsent()
+            yield
+        except Exception as error:
+            self._is_broken |= isinstance(error, OSError) or opening.is_service_error(error)
+            raise
+
+    def _check(self) -> None:
+        run = self.wandb_run
+        if self._is_broken:
+            self._reopen()
+        elif not run.disabled:
+            run_folder.check_writable(Path(run.settings.sync_dir))
+            self._probed = monotonic()
+
+    def _reopen(self) -> None:
+        broken = self.wandb_run
+        if broken is not None:
+            folder = Path(broken.settings.sync_dir)
+            was_deleted = not folder.exists()
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            run_folder.check_writable(folder.parent)
+            self._locate(synced=False)
+            opening.abandon(broken)
+            self.wandb_run, self._summary = None, {}
+            last = run_folder.last_timestamp(broken.settings.sync_file)
+            if not self._history.go_back_to(last) or was_deleted:
+                self._report_loss("its folder was deleted" if was_deleted else "its client failed")
+        self.open()
+        self._is_broken = False
+        self.write_config(self.context.run.config)
+
+    def _report_loss(self, cause: str) -> None:
+        self.context.reporter.report(
+            "lost",
+            f"W&B may lack rows of this run, because {cause}. With a DatatableCallback in the "
+            f"list, this sends them all: {COMMAND} replay <the run's folder> --to wandb",
+        )
+
+    def _write_item(self, item: Item) -> None:
+        step, epoch, time, key, value = item
+        if isinstance(value, Upload):
+            name = re.sub(r"[^\w.-]", "_", f"{key}-{self.wandb_run.id}", flags=re.ASCII)
+            self.wandb_run.log_artifact(value.folder, name, "model", aliases=[f"step-{step}"])
+            return
+        if isinstance(value, Alert):
+            self.wandb_run.alert(key[:64], value.text[:4000], "WARN", wait_duration=0)
+        if isinstance(value, RunFile):
+            self._save(key, value.text.encode())
+            return
+        name = self._name_of(safe_name(key, _NOT_IN_A_PATH))  # W&B names its files by the key.
+        with tempfile.TemporaryDirectory() as scratch:
+            if isinstance(value, Array):
+                stem = f"arrays/{self._stems.of(key, step)}"
+                for ending, content in files_of(value).items():
+                    self._save(stem + ending, content)
+                row = {name: f"{stem}.npy"}
+            else:
+                row = media_row(name, value, Path(scratch))
+            self._history.send_media(self._with_axes(step, epoch, time, row))
+        self._stems.use(key, step)
+
+    def close(self, error: BaseException | None) -> None:
+        if self._adopted:
+            with contextlib.suppress(Exception):  # The user may have finished the run already.
+                self._write_summary()
+            return
+        self._probed = 0.0
+        with self._watched():
+            self._finish(error)
+
+    def _finish(self, error: BaseException | None) -> None:
+        if opening.is_finished(self.wandb_run):  # By the user.
+            opening.forget(self.wandb_run)
+            return
+        self._write_summary()
+        code = _KILLED if isinstance(error, KeyboardInterrupt) else _FAILED
+        if isinstance(error, Preempted):
+            code = _PREEMPTED
+            self.wandb_run.mark_preempting()
+        self._locate(synced=False)  # In case `finish` never returns.
+        try:
+            self.wandb_run.finish(exit_code=code if self.context.run.failed else 0)
+        except TimeoutError as timeout:
+            self.context.reporter.report(
+                "unsynced",
+                "W&B's server did not take the end of the run in time. All of it is on disk; "
+                f"upload it with: {self._sync_command()}",
+                timeout,
+            )
+        else:
+            self._locate(synced=not self.wandb_run.offline)
+            run, history = self.wandb_run, self._history
+            has_rows = run.offline and history.has_sent_numbers and not run.disabled
+            if has_rows and not run_folder.ends_at(run.settings.sync_file, history.last_timestamp):
+                self._report_loss("its file does not hold the last ones")
+        opening.forget(self.wandb_run)
+
+    def _start(self) -> None:
+        record = self.context.run
+        with contextlib.suppress(OSError):  # W&B finds another folder; only our record is missing.
+            self._ledger.claim(record)
+        self.wandb_run, why_offline = opening.start_run(self.context, self._arguments)
+        record.backend_id = self.wandb_run.id
+        self.save_record()
+        if why_offline is not None:
+            self.context.reporter.report(
+                "offline",
+                f"The W&B run is kept offline, because {why_offline}. "
+                f"Upload it later with: {self._sync_command()}",
+            )
+
+    def _queue(self, rows: Rows) -> None:
+        has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.keys.tolist()))
+        for step, epoch, time, values in rows:
+            named = {self._name_of(k): v for k, v in values.items()} if has_reserved else values
+            self._history.unsent.append(self._with_axes(step, epoch, time, named))
+            self._summary.update(named)
+        self._queued = rows
+
+    def _with_axes(
+        self, step: int, epoch: int, time: float, values: dict[str, Any]
+    ) -> dict[str, Any]:
+        # W&B cannot take rows back, so those that a resumed fit repeats are told apart by this.
+        row = {**values, "attempt": self.context.run.notes.get("attempt", 1), "_timestamp": time}
+        if epoch == ON_EPISODE_CLOCK:
+            row["episode"] = step
+        else:
+            row["step"] = step
+            if self.context.progress.has_epochs:
+                row["epoch"] = epoch
+        return row
+
+    def _save(self, name: str, content: bytes) -> None:
+        path = Path(self.wandb_run.dir, name)
+        replace_file(path, content)
+        self.wandb_run.save(glob.escape(str(path)), base_path=self.wandb_run.dir, policy="now")
+
+    def _is_reserved(self, key: str) -> bool:
+        """Only keys written as given can be: the others start with their phase."""
+        is_axis = key in ("step", "attempt") or (
+            key == "epoch" and self.context.progress.has_epochs
+        )
+        return is_axis or not key or (key.startswith("_") and "/" not in key)
+
+    def _name_of(self, key: str) -> str:
+        return f"logged/{key}" if self._is_reserved(key) else key
+
+    def _write_summary(self) -> None:
+        """From every step. W&B's own min and max would be those of the windows' means."""
+        totals = self.context.run.notes["summary"] = self.all_totals()
+        changed: dict[str, float] = {}
+        for key in (key for key in totals if not is_extreme(key, totals)):
+            total, name = totals[key], self._name_of(key)
+            # A replayed run has its windows' extremes as keys of their own.
+            for extremes in filter(None, (totals.get(LOWEST + key), totals.get(HIGHEST + key))):
+                total = extremes.then(total)
+            figures = zip((name, LOWEST + name, HIGHEST + name), total, strict=True)
+            changed |= {name: value for name, value in figures if self._summary.get(name) != value}
+        if changed:
+            self._bulk.update_summary(changed)
+            self._summary.update(changed)
+
+    def _locate(self, synced: bool) -> None:
+        """A run that was reopened offline has several folders, and each needs its upload."""
+        run, notes = self.wandb_run, self.context.run.notes
+        if run.disabled:
+            return
+        folder = run.settings.sync_dir
+        earlier = [
+            p for p in notes.get("unsynced", ()) if p != folder and run_folder.has_records(p)
+        ]
+        unsynced = notes["unsynced"] = earlier if synced else [*earlier, folder]
+        option = (
+            "" if all("offline-" in os.path.basename(p) for p in unsynced) else "--include-online "
+        )
+        command = (
+            f"wandb sync {option}{shlex.join(map(short_path, unsynced))}" if unsynced else None
+        )
+        self.location = Location("W&B", run.url if synced else short_path(folder), command)
+
+    def _sync_command(self) -> str | None:
+        self._locate(synced=False)
+        return self.location.command if self.location else None
+
+
+def _listed(key: str, names: Any) -> bool:
+    return any(key == name or key.startswith(f"{name}/") for name in names)
+
+
+def _totals_in(summary: dict[str, Any]) -> dict[str, Total]:
+    found = {
+        key: [summary.get(prefix + key) for prefix in ("", LOWEST, HIGHEST)] for key in summary
+    }
+    return {
+        key: Total(*values)  # type: ignore[arg-type]
+        for key, values in found.items()
+        if all(isinstance(value, int | float) for value in values)
+    }

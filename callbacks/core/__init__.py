@@ -1,1 +1,0 @@
-"""Callbacks, their hooks and the loop that they see."""

@@ -1,1 +1,0 @@
-"""The callbacks that users set up. They hold options; `writers/` does the writing."""

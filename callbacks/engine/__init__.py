@@ -1,1 +1,0 @@
-"""The way of a value from the training thread to a writer. Knows no host and no backend."""

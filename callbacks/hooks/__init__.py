@@ -1,0 +1,1 @@
+"""Callbacks, and the fit that calls their hooks."""

@@ -1,0 +1,45 @@
+"""`train/lr`: the rate that each update used, wherever the loop steps its scheduler."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+from .._utils.tensors.scalars import is_tensor
+
+
+class LearningRates:
+    """The first parameter group is `lr`. The others are `lr_<their name>`, or `lr_1`, `lr_2`..."""
+
+    def __init__(self, optimizers: Sequence[Any]) -> None:
+        self.optimizers = optimizers
+        self._used: dict[int, list[Any]] = {}
+        self._handles = []
+        for index, optimizer in enumerate(optimizers):
+            while hasattr(optimizer, "optimizer"):  # Accelerate and Fabric wrap torch's.
+                optimizer = optimizer.optimizer
+            try:
+                hook = functools.partial(self._before_step, index)
+                self._handles.append(optimizer.register_step_pre_hook(hook))
+            except AttributeError:  # Not torch's. It is read after the update.
+                continue
+
+    def take(self) -> dict[str, Any]:
+        rates: dict[str, Any] = {}
+        for index, optimizer in enumerate(self.optimizers):
+            groups = getattr(optimizer, "param_groups", ())
+            used = self._used.pop(index, None) or [group.get("lr") for group in groups]
+            for group, rate in zip(groups, used, strict=False):
+                name = f"lr_{group.get('name', len(rates))}" if rates else "lr"
+                rates[f"{name}_{len(rates)}" if name in rates else name] = rate
+        return rates
+
+    def close(self) -> None:
+        for handle in self._handles:
+            handle.remove()
+
+    def _before_step(self, index: int, optimizer: Any, *_: Any) -> None:
+        rates = [group.get("lr") for group in optimizer.param_groups]
+        # A scheduler overwrites a tensor rate in place.
+        self._used[index] = [
+            r.clone() if type(r) is not float and is_tensor(r) else r for r in rates
+        ]

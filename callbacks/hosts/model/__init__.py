@@ -1,0 +1,1 @@
+"""`Model`, which gives a plain module a `fit`."""

@@ -1,0 +1,1 @@
+"""The background thread that makes points and windows of the snapshots."""

@@ -1,0 +1,1 @@
+"""One worker for each backend, and the run that it has open."""

@@ -1,0 +1,1 @@
+"""Several processes: how their values travel and merge, and what they agree on."""

@@ -1,0 +1,156 @@
+"""The collector's two roles in a job of several processes: a sender, or rank 0."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ..._utils.problems import Reporter
+from ...values.notices import Alert, RunFile
+from ...values.scalars.points import Points, in_step_order, join
+from ...values.value import Value
+from ..recording.captures import Pending
+from ..recording.recorder import Batch
+from . import merger
+from .reports import Encoder, decode
+from .transport import Link
+
+_NOTICES: dict[str, Any] = {"alert": Alert, "file": RunFile}
+_RANKS_LISTED = 8
+_SECONDS_AFTER_A_FAILURE = 5.0
+
+
+class Sender:
+    def __init__(self, link: Link, first_step: int) -> None:
+        self.error: str | None = None
+        self.was_preempted = False
+        self._start = [first_step]
+        self._link = link
+        self._encoder = Encoder(link.rank)
+
+    def send(
+        self, batch: Batch, points: Points, through: int, items: Sequence[Pending], closed: bool
+    ) -> None:
+        """Of the typed values, only the monitors' notices travel."""
+        notices = []
+        for pending in items:
+            if isinstance(value := pending.capture.value(), Alert | RunFile):
+                kind = "alert" if isinstance(value, Alert) else "file"
+                notices.append((pending.step, pending.capture.key, kind, value.text))
+        message = self._encoder.encode(
+            points,
+            through,
+            batch.open_evaluation is not None,
+            closed,
+            marks=batch.marks,
+            notices=notices,
+            typed=batch.typed_keys_passed_over,
+            error=self.error if closed else None,
+            preempted=self.was_preempted and closed,
+            start=self._start,
+        )
+        self._start = []
+        self._link.send(message)
+
+
+class Receiver:
+    """`post` takes another rank's notice: its step, its key and its value."""
+
+    def __init__(
+        self,
+        link: Link,
+        first_step: int,
+        training: bool,
+        reporter: Reporter,
+        post: Callable[[int, str, Value], None],
+    ) -> None:
+        self.failure: str | None = None
+        self.was_preempted = False
+        self._first_step, self._training = first_step, training
+        self.typed_keys: dict[str, int] = {}  # The other ranks', each with one that logs it.
+        self._link = link
+        self._reporter = reporter
+        self._post = post
+        self._merger = merger.Merger(
+            link.world_size, None if training else first_step, self._report_late
+        )
+        self._alerted: dict[str, float] = {}
+
+    @property
+    def through(self) -> int:
+        return self._merger.released
+
+    def merged(self, batch: Batch, points: Points, through: int, last: bool) -> Points:
+        now, evaluating = time.monotonic(), batch.open_evaluation is not None
+        posted = self._merger.add_own(points, through, batch.marks, evaluating, now)
+        if last:  # `rest` follows.
+            return posted
+        self._read()
+        return in_step_order(join(posted, self._merger.release(now, self._link.is_broken)))
+
+    def caught_up(self, step: int, seconds: float) -> Points:
+        """Waits for the others' values up to `step`, as a checkpoint needs."""
+        return self._wait(lambda: self.through >= step, seconds)
+
+    def rest(self, seconds: float, failed: bool) -> Points:
+        """Waits until the others have ended too. After a failure here, they may never."""
+        seconds = min(seconds, _SECONDS_AFTER_A_FAILURE if failed else merger.LATE_SECONDS)
+        fresh = self._link.rounds + 2  # A rank that was left out may just have caught up.
+        self._wait(
+            lambda: self._link.rounds >= fresh and not self._merger.still_open, seconds, False
+        )
+        self._read()
+        if not self._link.is_broken:
+            self._merger.leave_out(self._merger.behind if failed else self._merger.still_open)
+        return self._merger.release(time.monotonic(), everything=True)
+
+    def _wait(self, is_done: Callable[[], bool], seconds: float, releases: bool = True) -> Points:
+        deadline, parts = time.monotonic() + seconds, []
+        while not (is_done() or self._link.is_broken) and time.monotonic() < deadline:
+            self._link.hurry()
+            time.sleep(0.01)
+            self._read()
+            if releases:
+                parts.append(self._merger.release(time.monotonic()))
+        return in_step_order(join(*parts))
+
+    def _read(self) -> None:
+        inbox, now = self._link.inbox, time.monotonic()
+        reports = [decode(inbox.popleft()) for _ in range(len(inbox))]
+        for report in reports:
+            if "start" in report.extras and self._training:
+                self._line_up(report.rank, *report.extras["start"])
+        self._merger.add(reports, now)
+        for rank, through, _, _, extras, _ in reports:
+            if not extras:
+                continue
+            self.typed_keys |= dict.fromkeys(extras.get("typed", ()), rank)
+            self.was_preempted |= "preempted" in extras
+            notices = extras.get("notices", [])
+            if error := extras.get("error"):
+                self.failure = self.failure or f"Rank {rank} failed at step {through} ({error})."
+                self._reporter.report("rank failed", self.failure)
+                notices.append((through, "alerts/failure", "alert", self.failure))
+            for step, key, kind, text in notices:
+                # What one rank meets, a thousand may meet at once.
+                if kind == "file" or now - self._alerted.get(key, -1e9) > merger.LATE_SECONDS:
+                    self._alerted[key] = now
+                    self._post(step, key, _NOTICES[kind](text))
+
+    def _line_up(self, rank: int, first_step: int) -> None:
+        if first_step != self._first_step:
+            self._merger.shift(rank, self._first_step - first_step)
+            self._reporter.report(
+                "start",
+                f"Rank {rank} began at step {first_step} and rank 0 at step {self._first_step}, by "
+                "which the values are written. Load the callbacks' state on every rank.",
+            )
+
+    def _report_late(self, ranks: list[int], step: int) -> None:
+        names = ", ".join(map(str, ranks[:_RANKS_LISTED]))
+        names += f" and {len(ranks) - _RANKS_LISTED} more" if len(ranks) > _RANKS_LISTED else ""
+        self._reporter.report(
+            ("late", *ranks),
+            f"Rank {names} is late, dead or has no callbacks, and is left out of the values after "
+            f"step {step} until it catches up. Give every rank the callbacks, or set "
+            "CALLBACKS_RANKS=apart to write rank 0's values alone.",
+        )

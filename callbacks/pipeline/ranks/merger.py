@@ -1,0 +1,215 @@
+"""On rank 0: holds each step until every rank has reported it, then makes one point per key."""
+
+import math
+from collections import Counter, deque
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...values.scalars.points import (
+    FIRST_EVALUATION,
+    KEYS,
+    NO_POINTS,
+    Points,
+    in_step_order,
+    join,
+    new_group,
+    split,
+)
+from ...values.scalars.reduction import merge_groups
+from ..recording.recorder import Mark
+from .reports import WIRE, Report, as_points, folded
+
+LATE_SECONDS = 30.0
+
+
+class _Rank:
+    def __init__(self) -> None:
+        self.through = -1
+        self.shift = 0  # From its steps to rank 0's.
+        self.evaluating = self.closed = self.left_out = False
+        self.heard = -math.inf
+        self.keys: list[int] = []  # Our id for each of its own.
+        self.marks: Counter[tuple[int, str]] = Counter()
+
+
+class Merger:
+    """A step is complete on a rank once that rank has finished a later one, or has ended the same
+    evaluations and epochs at it as the others.
+
+    Args:
+        fixed_step: The step of an evaluation outside a fit, which only rank 0 knows.
+        on_late: Is told of the ranks that are left out, and from which step.
+    """
+
+    def __init__(
+        self, world_size: int, fixed_step: int | None, on_late: Callable[[list[int], int], None]
+    ) -> None:
+        self.released = -1
+        self._ranks = [_Rank() for _ in range(world_size)]
+        self._fixed_step = fixed_step
+        self._on_late = on_late
+        self._own = self._others = NO_POINTS
+        self._groups: dict[tuple[int, str, int], int] = {}
+        self._waits: deque[tuple[float, int]] = deque()  # Since when each step has been held.
+        self._key_table = np.empty(0, np.int32)
+        self._key_offsets = np.zeros(world_size, np.intp)
+        self._stamp = (0, 0.0)  # The epoch and the time, for keys that rank 0 lacks.
+
+    @property
+    def still_open(self) -> list[int]:
+        return [n for n, r in enumerate(self._ranks) if n and not (r.closed or r.left_out)]
+
+    @property
+    def behind(self) -> list[int]:
+        return [n for n in self.still_open if self._ranks[n].through < self._ranks[0].through]
+
+    def shift(self, rank: int, steps: int) -> None:
+        self._ranks[rank].shift = steps
+
+    def add_own(
+        self, points: Points, through: int, marks: Sequence[Mark], evaluating: bool, now: float
+    ) -> Points:
+        """Returns the points that need no merging: those that a monitor posted."""
+        own = self._ranks[0]
+        own.through, own.evaluating = through, evaluating
+        shared = self._shared_groups(own, marks)
+        groups = points["group"]
+        merged, posted = split(points, (groups < FIRST_EVALUATION) | np.isin(groups, list(shared)))
+        if len(merged):
+            merged = merged.copy()
+            for group, (_, common) in shared.items():
+                merged["group"][merged["group"] == group] = common
+            self._own = join(self._own, merged)
+            self._stamp = (int(merged["epoch"][-1]), float(merged["time"][-1]))
+            self._waits.append((now, int(merged["step"].max())))
+        return posted
+
+    def add(self, reports: Sequence[Report], now: float) -> None:
+        if not reports:
+            return
+        shared, floors = [], []
+        for report in reports:
+            rank = self._ranks[report.rank]
+            # What comes after its step was written would be a second point.
+            floors.append(self.released + rank.left_out)
+            through = report.through + rank.shift
+            rank.through = through if self._fixed_step is None else self._fixed_step
+            rank.evaluating, rank.closed, rank.heard = report.evaluating, report.closed, now
+            rank.left_out &= rank.through <= self.released
+            if report.extras:
+                rank.keys += [KEYS.id_of(*key) for key in report.extras.get("keys", ())]
+                shared.append((len(floors) - 1, report.extras.get("marks", ())))
+        if any("keys" in reports[index].extras for index, _ in shared):
+            self._key_offsets = np.cumsum([0, *(len(rank.keys) for rank in self._ranks)])
+            self._key_table = np.array([k for rank in self._ranks for k in rank.keys], np.int32)
+        points = self._points(reports, shared, floors)
+        if len(points):
+            self._others = merge_groups(join(self._others, points))
+            self._waits.append((now, int(self._others["step"].max())))
+
+    def release(self, now: float, everything: bool = False) -> Points:
+        """With `everything`, no rank is waited for."""
+        if everything:
+            step = max([self._ranks[0].through, *(step for _, step in self._waits)])
+        else:
+            step = max(self._complete_step(), self._overdue_step(now))
+        while self._waits and self._waits[0][1] <= step:
+            self._waits.popleft()
+        self.released = max(self.released, step)
+        own, self._own = split(self._own, self._own["step"] <= step)
+        others, self._others = split(self._others, self._others["step"] <= step)
+        self._forget_marks()
+        # Rank 0's come last, so that they give the time, the epoch and any "last" value.
+        return in_step_order(merge_groups(join(others, own)))
+
+    def _points(
+        self, reports: Sequence[Report], marks: list[tuple[int, Any]], floors: list[int]
+    ) -> Points:
+        wire = np.frombuffer(bytearray().join([report.points for report in reports]), WIRE)
+        sizes = np.array([len(report.points) for report in reports]) // WIRE.itemsize
+        ranks = [self._ranks[report.rank] for report in reports]
+        offsets = self._key_offsets[[report.rank for report in reports]]
+        keys = self._key_table[wire["key"] + offsets.repeat(sizes)]
+        groups = wire["group"].copy()
+        if self._fixed_step is not None:
+            groups[groups < FIRST_EVALUATION] = self._fixed_step
+        elif any(shifts := [rank.shift for rank in ranks]):
+            groups += np.repeat(shifts, sizes) * (groups < FIRST_EVALUATION)
+        steps, ends = groups.copy(), sizes.cumsum()
+        for index, given in marks:
+            part = slice(ends[index] - sizes[index], ends[index])
+            for group, (step, common) in self._shared_groups(ranks[index], given).items():
+                chosen = wire["group"][part] == group
+                groups[part][chosen], steps[part][chosen] = common, step
+        # A step beyond all others is that of a monitor's post, which is rank 0's job alone.
+        is_kept = (steps >= np.repeat(floors, sizes)) & (steps < FIRST_EVALUATION)
+        if not is_kept.all():
+            wire, keys, groups, steps = (column[is_kept] for column in (wire, keys, groups, steps))
+        points = as_points(*folded(wire, keys, groups, steps))
+        points["epoch"], points["time"] = self._stamp
+        return points
+
+    def _shared_groups(self, rank: _Rank, marks: Sequence[Any]) -> dict[int, tuple[int, int]]:
+        """For each of the rank's own evaluations: its step, and the group that all ranks share."""
+        shared = {}
+        for given_step, label, group in marks:
+            step = given_step + rank.shift if self._fixed_step is None else self._fixed_step
+            rank.marks[step, label] += 1
+            if group is not None:
+                name = (step, label, rank.marks[step, label])
+                if name not in self._groups:
+                    self._groups[name] = new_group()
+                shared[group] = (step, self._groups[name])
+        return shared
+
+    def _awaited(self) -> list[_Rank]:
+        return [rank for rank in self._ranks if not (rank.closed or rank.left_out)]
+
+    def _complete_step(self) -> int:
+        step = min(rank.through for rank in self._awaited())
+        return step - bool(self._not_level(step))
+
+    def _not_level(self, step: int) -> list[_Rank]:
+        ended: Counter[tuple[int, str]] = Counter()
+        for rank in self._ranks:
+            if rank.marks:
+                ended |= rank.marks
+        wanted = {mark: count for mark, count in ended.items() if mark[0] == step}
+        return [
+            rank
+            for rank in (self._awaited() if wanted else ())
+            if rank.through == step and any(rank.marks[m] < count for m, count in wanted.items())
+        ]
+
+    def _overdue_step(self, now: float) -> int:
+        overdue = [step for since, step in self._waits if now - since >= LATE_SECONDS]
+        own, uneven = self._ranks[0], self._not_level(step := max(overdue, default=-1))
+        if not overdue or own.through < step or (own in uneven and own.evaluating):
+            return -1
+        # A rank that merely has no part in an evaluation is not late.
+        late = [
+            number
+            for number, rank in enumerate(self._ranks)
+            if number
+            and not (rank.closed or rank.left_out)
+            and (
+                rank.through < step
+                or (rank in uneven and (rank.evaluating or now - rank.heard > LATE_SECONDS / 2))
+            )
+        ]
+        self.leave_out(late)
+        return max(step, self._complete_step())
+
+    def leave_out(self, numbers: list[int]) -> None:
+        if numbers:
+            self._on_late(numbers, max(min(self._ranks[n].through for n in numbers), 0))
+            for number in numbers:
+                self._ranks[number].left_out = True
+
+    def _forget_marks(self) -> None:
+        for rank in self._ranks:
+            if rank.marks:
+                rank.marks = Counter({m: n for m, n in rank.marks.items() if m[0] >= self.released})
+        self._groups = {name: g for name, g in self._groups.items() if name[0] >= self.released}

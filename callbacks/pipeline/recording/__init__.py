@@ -1,0 +1,1 @@
+"""The training thread's side: snapshots, taken with no wait."""

@@ -1,0 +1,118 @@
+"""Who may write a key, when several sources give it."""
+
+from typing import NamedTuple
+
+from ..._utils.keys import Scope, curve_key
+from ..._utils.problems import BadValueError, Reporter
+from ...values.scalars.points import KEYS
+
+# A slot is a key's id and its source's priority, in one integer.
+PRIORITY_BITS = 3
+WEIGHT_SLOT = -1
+
+_UNASKED, _SECOND, _FIRST, _RESULT = 0, 1, 2, 4
+
+
+class Source(NamedTuple):
+    """A way by which values arrive."""
+
+    label: str
+    # Names that the user did not choose, such as the host's `loss`. They give way in silence.
+    unasked: tuple[str, ...] = ()
+    all_unasked: bool = False
+    # The result of an evaluation or an epoch, which wins over the mean of its batches.
+    is_result: bool = False
+
+
+LOG_CALL = Source("callbacks.log")
+BATCH_LOGS = Source("the batch's logs", unasked=("loss",))
+MONITOR = Source("a monitor")
+DIRECT = Source("a direct write")
+FIT_LOGS = Source("the fit's logs")
+LEARNING_RATE = Source("the optimizer", all_unasked=True)
+EVALUATION_LOGS = Source("the evaluation's logs", unasked=("loss",), is_result=True)
+EPOCH_LOGS = Source("the epoch's logs", unasked=("loss",), is_result=True)
+
+
+class Claims:
+    """Gives each source's names their slots, and warns when two of them meet in one key."""
+
+    def __init__(self, reporter: Reporter, takes_typed: bool = True) -> None:
+        self.takes_typed = takes_typed
+        self._passed_over = 0
+        self._reporter = reporter
+        self._owners: dict[tuple[str, Source | None], tuple[Source, str]] = {}
+        self._reductions: dict[str, str] = {}
+        self._unasked: set[str] = set()
+        self._kinds: dict[str, str] = {}
+        self.evaluated: set[str] = set()  # The keys that evaluations give.
+        # Rises when a slot given out earlier no longer holds.
+        self.revision = 0
+
+    def knows(self, key: str) -> bool:
+        return key in self._reductions or key in self._unasked
+
+    def passed_over(self) -> list[str]:
+        """The keys of typed values that are new since the last call, where none is taken."""
+        if self.takes_typed:
+            return []
+        keys = list(self._kinds)[self._passed_over :]
+        self._passed_over += len(keys)
+        return keys
+
+    def typed_key(self, name: str, scope: Scope, kind: str) -> str:
+        """A backend's panel for a key shows one kind of value."""
+        key = curve_key(name, scope)
+        if (first := self._kinds.setdefault(key, "scalar" if self.knows(key) else kind)) != kind:
+            raise BadValueError(f"its key is in use for the kind {first!r}. Give it another name.")
+        return key
+
+    def slot(self, name: str, scope: Scope, source: Source, reduce: str) -> int | None:
+        """Returns None for a value that gives way to the user's own."""
+        key = curve_key(name, scope)
+        if (kind := self._kinds.get(key, "scalar")) != "scalar":
+            self._reporter.report(
+                ("value", name),
+                f"{name!r} was not logged: its key is in use for the kind {kind!r}. "
+                "Give it another name.",
+            )
+            return None
+        if scope.phase != "train":
+            self.evaluated.add(key)
+        contest = (key, source if source.is_result else None)
+        if source.all_unasked or name in source.unasked:
+            if contest in self._owners:
+                return None
+            self._unasked.add(key)
+            priority, reduce = _UNASKED, self._reductions.get(key, reduce)
+        else:
+            priority = self._claim(key, contest, source, name)
+            reduce = self._reduction(key, source, reduce)
+        if source.is_result:
+            priority += _RESULT
+        return KEYS.id_of(key, reduce) << PRIORITY_BITS | priority
+
+    def _claim(
+        self, key: str, contest: tuple[str, Source | None], source: Source, name: str
+    ) -> int:
+        if contest not in self._owners and key in self._unasked:
+            self.revision += 1
+        first_source, first_name = self._owners.setdefault(contest, (source, name))
+        if (first_source, first_name) == (source, name):
+            return _FIRST
+        self._reporter.report(
+            ("sources", key),
+            f"{key!r} has two sources: {first_name!r} in {first_source.label} and {name!r} in "
+            f"{source.label}. Where both give a value, the first is written. Rename or drop one.",
+        )
+        return _SECOND
+
+    def _reduction(self, key: str, source: Source, wanted: str) -> str:
+        reduce = self._reductions.setdefault(key, wanted)
+        if reduce != wanted and not source.is_result:
+            self._reporter.report(
+                ("sources", key),
+                f"{key!r} is logged with reduce={reduce!r} and with reduce={wanted!r}. "
+                "The first holds. Give each its own name.",
+            )
+        return reduce

@@ -1,1 +1,0 @@
-"""The rules that every part shares: keys, triggers, modes, hyperparameters and warnings."""

@@ -1,0 +1,30 @@
+"""The names in a run's folder."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+from ..._utils.storage import names_in
+from ..run import TABLES_RECORD, Ledger
+
+VERSION = 1
+SCALARS, ARRAYS = "scalars", "arrays"
+ARTIFACTS = "artifacts"
+# In each file's schema metadata.
+VERSION_KEY, REPLACES_KEY = b"fit_callbacks.version", b"fit_callbacks.replaces_from"
+
+_FILE = re.compile(rf"({SCALARS}|{ARRAYS})-(\d+)\.arrows")
+
+
+def tables_ledger(folder_of: Callable[[str], Path]) -> Ledger:
+    return Ledger(folder_of, TABLES_RECORD)
+
+
+def file_name(table: str, number: int) -> str:
+    return f"{table}-{number:06d}.arrows"
+
+
+def table_files(folder: Path) -> list[tuple[int, str, Path]]:
+    """Each file's number, its table and its path, in the order in which they were begun."""
+    matches = filter(None, map(_FILE.fullmatch, names_in(folder)))
+    return sorted((int(match[2]), match[1], folder / match[0]) for match in matches)

@@ -1,0 +1,1 @@
+"""Scalars in bulk, as NumPy records."""

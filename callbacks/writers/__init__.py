@@ -1,1 +1,0 @@
-"""One folder for each backend. Importing one loads no backend library."""

@@ -1,0 +1,89 @@
+"""Folders on a real S3-compatible server."""
+
+from pathlib import Path
+
+import pytest
+import s3fs
+from moto.server import ThreadedMotoServer
+
+import callbacks
+from callbacks._utils import append_file
+from callbacks.cli.main import main
+from tests.support.datatables import table_curves
+from tests.support.loops import eventually, fit_with_logs, fit_with_losses
+from tests.support.media import Datatables, TensorBoard, assert_content, one_of_each
+from tests.support.tensorboard_files import read_scalars, read_status
+
+URL = "s3://bucket/logs"
+
+
+@pytest.fixture
+def store(monkeypatch):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    settings = {
+        "AWS_ENDPOINT_URL": "http://{}:{}".format(*server.get_host_and_port()),
+        "AWS_ACCESS_KEY_ID": "test",
+        "AWS_SECRET_ACCESS_KEY": "test",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+    }
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    s3fs.S3FileSystem.clear_instance_cache()
+    files = s3fs.S3FileSystem(use_listings_cache=False)
+    files.mkdir("bucket")
+    yield files
+    files.rm("bucket", recursive=True)
+    server.stop()
+
+
+def suite(**options):
+    kinds = (callbacks.TensorBoardCallback, callbacks.DatatableCallback)
+    return [kind(URL, "one", **options) for kind in kinds]
+
+
+def test_a_run_is_readable_while_it_trains_and_is_resumed(store, monkeypatch):
+    monkeypatch.setattr(append_file, "_LARGEST_OBJECT", 100)
+    with pytest.raises(ZeroDivisionError), callbacks.CallbackList(suite()) as hooks:
+        for step in (1, 2, 3):
+            hooks.on_train_batch_end(step, {"loss": step})
+            eventually(lambda step=step: len(table_curves(URL).get("train/loss", ())) == step)
+            if step == 2:
+                state = hooks.state_dict()
+        raise ZeroDivisionError
+    hooks = callbacks.CallbackList(suite())
+    hooks.load_state_dict(state)
+    with hooks:
+        hooks.on_train_batch_end(0, {"loss": 30})
+    assert not Path("runs").exists()
+
+    store.get("bucket/logs", "runs", recursive=True)
+    assert read_scalars() == table_curves(URL) == {"train/loss": [(1, 1), (2, 2), (3, 30)]}
+    assert (read_status(), callbacks.read_run(URL).status) == ("success", "finished")
+    assert len(store.glob("bucket/logs/one/events.out.tfevents.1*")) > 2
+
+
+def test_every_kind_arrives_and_a_taken_name_gets_a_suffix(store, capsys):
+    fit_with_logs([{kind: value for kind, (value, _) in one_of_each().items()}], suite())
+    store.get("bucket/logs", "runs", recursive=True)
+    for kind, (_, expected) in one_of_each().items():
+        for reader in (TensorBoard(), Datatables()):
+            assert_content(getattr(reader, kind)(f"train/{kind}"), expected)
+
+    fit_with_losses([1], [*suite(), callbacks.StdoutCallback()])
+    assert f"tensorboard --logdir {URL} " in capsys.readouterr().out
+    assert main(["show", f"{URL}/one-2"]) == 0
+    assert "train/loss" in capsys.readouterr().out
+
+
+def test_a_missing_bucket_is_reported_and_not_created(store, warned):
+    fit_with_losses([1], callbacks.DatatableCallback("s3://missing/logs"))
+    assert "were not delivered" in warned()[-1]
+    assert store.ls("") == ["bucket"]
+
+
+def test_offline_nothing_leaves_the_machine(store, warned):
+    fit_with_losses([1], suite(mode="offline"))
+    assert read_scalars() == table_curves() == {"train/loss": [(1, 1)]}
+    assert (store.ls("bucket"), len(warned())) == ([], 2)
