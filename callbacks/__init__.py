@@ -18,13 +18,18 @@ from .direct.writer_cache import SummaryWriterCache
 from .hooks.callback import Callback
 from .hooks.callback_list import CallbackList
 from .hooks.current_fit import log, log_config
+from .hooks.fit import Fit
+from .hooks.hooks import Hooks
 from .hooks.loop import Loop
+from .hosts.host import Host
+from .hosts.list_host import ListHost
 from .hosts.model.model import Model
 from .monitors.alerts import Alerts
 from .monitors.checkpoint_saver import CheckpointSaver
 from .monitors.failure_report import FailureReport
 from .monitors.feature_importance import FeatureImportance
 from .monitors.gradient_monitor import GradientMonitor
+from .monitors.monitor import Monitor
 from .monitors.profiler import Profiler
 from .monitors.run_info import RunInfo
 from .monitors.step_counter import StepCounter
@@ -33,7 +38,9 @@ from .monitors.system_monitor import SystemMonitor
 from .monitors.time_budget import TimeBudget
 from .monitors.timer import SecondOrStepTimer
 from .monitors.weight_summary import WeightSummary
-from .pipeline.recording.captures import Item
+from .pipeline.export.backend import Backend, Writer
+from .pipeline.export.context import RunContext
+from .pipeline.progress import Location
 from .runs.stored_run import StoredRun, read_run
 from .standard_suite import standard
 from .values.array import Array
@@ -41,9 +48,10 @@ from .values.audio import Audio
 from .values.embedding import Embedding
 from .values.histogram import Histogram
 from .values.image import Image
+from .values.item import Item
 from .values.point_cloud import PointCloud
 from .values.pr_curve import PRCurve
-from .values.scalars.rows import Row
+from .values.scalars.rows import Row, Rows
 from .values.table import Table
 from .values.text import Text
 from .values.video import Video
@@ -59,6 +67,7 @@ __all__ = [
     "Alerts",
     "Array",
     "Audio",
+    "Backend",
     "BackendCallback",
     "BackendRun",
     "Callback",
@@ -70,20 +79,28 @@ __all__ = [
     "EpisodeSummarySaver",
     "FailureReport",
     "FeatureImportance",
+    "Fit",
     "GradientMonitor",
     "Histogram",
+    "Hooks",
+    "Host",
     "Image",
     "Item",
+    "ListHost",
+    "Location",
     "LoggingError",
     "LoggingWarning",
     "Loop",
     "MLflowCallback",
     "MetricWriter",
     "Model",
+    "Monitor",
     "PRCurve",
     "PointCloud",
     "Profiler",
     "Row",
+    "Rows",
+    "RunContext",
     "RunInfo",
     "SecondOrStepTimer",
     "StatInitArgs",
@@ -100,6 +117,7 @@ __all__ = [
     "Video",
     "WandbCallback",
     "WeightSummary",
+    "Writer",
     "WriterInitArgs",
     "build_writer",
     "global_stats",

@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 from ._utils import clock
 from .backends.backend_callback import BackendCallback, BackendRun
 from .backends.destination import Options
-from .pipeline.recording.captures import Item
+from .values.item import Item
 from .values.scalars.rows import Row
 
 __all__ = ["FakeClock", "MemoryCallback"]

@@ -12,7 +12,7 @@ from hypothesis import settings
 
 import callbacks
 from callbacks._utils import shutdown
-from callbacks.hooks import current_fit as running
+from callbacks.hooks import current_fit
 from tests.support.wandb_server import WandbServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -64,7 +64,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         shutdown._close_all()
-    running.take_waiting_config()
+    current_fit.take_waiting_config()
     if "wandb" in sys.modules:
         sys.modules["wandb"].teardown()  # It reads the environment once.
     os.environ.clear()

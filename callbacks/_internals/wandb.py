@@ -6,14 +6,16 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..backends.wandb.opening import is_finished
-
 Numbers = dict[str, Any]
 
 _SUMMARY = {"a": 0.1, "b/é.x": 2**63 - 1, "c": -math.inf, "d": 1e-9}
 _ROW = {**_SUMMARY, "e": math.nan, "_timestamp": 1.5}
 # Meanwhile a `wandb.log` call of the user's own has to wait for the client's thread.
 _ROWS_AT_ONCE = 32
+
+
+def is_finished(run: Any) -> bool:
+    return bool(getattr(run, "_is_finished", False))
 
 
 class Bulk:

@@ -9,6 +9,8 @@ REDUCTIONS = ("mean", "sum", "min", "max", "last")
 BATCH_SIZE = "batch_size"
 # In place of the epoch, for a point whose step is the number of an episode.
 ON_EPISODE_CLOCK = -1
+# Keys that a monitor logs for its own background side. No destination gets them.
+PRIVATE = "_monitor/"
 LOWEST, HIGHEST = "min/", "max/"
 
 _PHASE_WORD = re.compile(r"(train|validation|valid|val|eval|test)[_/](.+)", re.DOTALL)

@@ -9,8 +9,7 @@ from collections.abc import Hashable
 # `fit_callbacks`, where a project's own `callbacks.py` hides this package.
 COMMAND = f"python -m {__name__.partition('.')[0]}"
 
-# What no retry mends.
-PERMANENT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NameError)
+_PERMANENT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NameError)
 
 
 class LoggingWarning(UserWarning):
@@ -38,9 +37,9 @@ def warn(message: str) -> None:
 class Reporter:
     """Reports each problem once: as a warning, or when strict as an error kept for later."""
 
-    def __init__(self, strict: bool = False, errors: deque[LoggingError] | None = None) -> None:
+    def __init__(self, strict: bool = False) -> None:
         self.strict = strict
-        self.errors: deque[LoggingError] = deque() if errors is None else errors
+        self.errors: deque[LoggingError] = deque()
         self._reported: set[Hashable] = set()
 
     def report(self, topic: Hashable, message: str, cause: BaseException | None = None) -> None:
@@ -54,16 +53,33 @@ class Reporter:
         else:
             warn(message)
 
+    def forward_to(self, other: "Reporter") -> None:
+        """Gives the training thread one place to look for what `strict` has kept."""
+        earlier, self.errors = self.errors, other.errors
+        if earlier is not other.errors:
+            other.errors.extend(earlier)
+
+    def end(self, may_raise: bool) -> None:
+        """Nobody looks again. An error must not hide the exception that is ending a fit."""
+        if may_raise:
+            self.raise_pending()
+        self._warn_pending()
+
     def raise_pending(self) -> None:
         """Raises the first kept error, in the calling thread. Any others become warnings."""
         if self.errors:
             first = self.errors.popleft()
-            self.warn_pending()
+            self._warn_pending()
             raise first
 
-    def warn_pending(self) -> None:
+    def _warn_pending(self) -> None:
         while self.errors:
             warn(str(self.errors.popleft()))
+
+
+def is_permanent(error: BaseException | None) -> bool:
+    """Whether no retry mends it. An HTTP client's errors may be of both kinds."""
+    return isinstance(error, _PERMANENT_ERRORS) and not isinstance(error, OSError)
 
 
 def describe(error: BaseException) -> str:

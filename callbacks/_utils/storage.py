@@ -47,6 +47,25 @@ def write_whole(path: Any, content: bytes) -> None:
     path.fs.pipe_file(path.path, content)
 
 
+def create_file(path: Any, content: bytes) -> bool:
+    """False if it exists. Of several processes that try at once, one succeeds."""
+    make_folder(path.parent)
+    try:
+        if is_remote(path):
+            path.fs.pipe_file(path.path, content, mode="create")
+        else:
+            path.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    if not is_remote(path):
+        try:
+            replace_file(path, content)
+        except OSError:  # Or each retry would find the empty file in its way.
+            path.unlink()
+            raise
+    return True
+
+
 def replace_file(path: Path, content: bytes) -> None:
     """Writes a whole file, so that a reader or a crash never meets half of it."""
     if is_remote(path):

@@ -2,17 +2,18 @@
 
 import difflib
 import traceback
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from typing_extensions import Unpack
 
 from .._utils.config import Config
-from .._utils.problems import PERMANENT_ERRORS, describe
-from ..pipeline.export.backend import Backend, Context, Writer
-from ..pipeline.recording.captures import Item
+from .._utils.problems import describe, is_permanent
+from ..pipeline.export.backend import Backend, Writer
+from ..pipeline.export.context import RunContext
+from ..values.item import Item
 from ..values.kinds import KINDS
 from ..values.scalars.rows import Row, RowCursor, Rows
-from .destination import Destination, Options
+from .destination import Destination, Options, handle_of
 
 _Self = TypeVar("_Self", bound="BackendCallback")
 
@@ -50,7 +51,6 @@ class BackendCallback(Destination):
 
     # If True, it is off in offline mode. Otherwise `open` is told the mode, and must keep to it.
     needs_network: ClassVar[bool] = False
-    _opened_attributes: frozenset[str] = frozenset()
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -62,7 +62,8 @@ class BackendCallback(Destination):
     def __getstate__(self) -> dict[str, Any]:
         """A copy has nothing open, so it lacks what `open` has added."""
         state = super().__getstate__()
-        return {name: value for name, value in state.items() if name not in self._opened_attributes}
+        opened = cast(_UsersBackend, handle_of(self).backend).opened_attributes
+        return {name: value for name, value in state.items() if name not in opened}
 
     def __new__(cls: type[_Self], *args: Any, **kwargs: Any) -> _Self:
         # So that a subclass which never calls `super().__init__()` still gets its values.
@@ -97,15 +98,16 @@ class _UsersBackend(Backend):
         self.label = type(callback).__name__
         self.callback = callback
         self.needs_network = callback.needs_network
+        self.opened_attributes: set[str] = set()
 
-    def writer(self, context: Context) -> Writer:
-        return _UsersWriter(context, self.callback)
+    def writer(self, context: RunContext) -> Writer:
+        return _UsersWriter(context, self)
 
 
 class _UsersWriter(Writer):
-    def __init__(self, context: Context, callback: BackendCallback) -> None:
+    def __init__(self, context: RunContext, backend: _UsersBackend) -> None:
         super().__init__(context)
-        self._callback = callback
+        self._backend, self._callback = backend, backend.callback
         self._first_step = context.progress.step
         self._cursor = RowCursor()
 
@@ -114,8 +116,7 @@ class _UsersWriter(Writer):
         self._callback.open(
             BackendRun(run.id, run.name, self._first_step, self.context.mode == "offline")
         )
-
-        self._callback._opened_attributes |= vars(self._callback).keys() - before
+        self._backend.opened_attributes.update(vars(self._callback).keys() - before)
 
     def write_config(self, config: Config) -> None:
         self._callback.write_config(dict(config))
@@ -127,9 +128,11 @@ class _UsersWriter(Writer):
     def _write_row(self, row: Row) -> None:
         try:
             self._callback.write_scalars(row)
-        except PERMANENT_ERRORS as error:
+        except Exception as error:
+            if not is_permanent(error):
+                raise
             place = traceback.extract_tb(error.__traceback__)[-1]
-            self.context.reporter.report(
+            self.context.warn_once(
                 ("refused", place.filename, place.lineno),
                 f"{type(self._callback).__name__} failed on the row of step {row.step}, at "
                 f"{place.filename}:{place.lineno} ({describe(error)}). It lacks each row that does "
@@ -137,7 +140,7 @@ class _UsersWriter(Writer):
                 error,
             )
 
-    def refresh(self) -> None:
+    def flush(self) -> None:
         self._callback.flush()
 
     def takes(self, kind: str) -> bool:

@@ -3,23 +3,21 @@
 import inspect
 import math
 import numbers
-import os
 from collections.abc import Iterable
-from pathlib import PurePath
 from types import TracebackType
 from typing import Any, NoReturn, TypedDict, TypeVar
 
+from .._utils.arguments import checked_flag
 from .._utils.config import flatten_config
 from .._utils.keys import KeyFilter, with_their_keys
 from .._utils.modes import effective_mode
 from .._utils.shutdown import failure_in
-from .._utils.storage import is_url
 from .._utils.triggers import Trigger
+from ..hooks.binding import bind_backend, binding_of, fit_of
 from ..hooks.callback import Callback
 from ..hooks.current_fit import take_waiting_config
 from ..pipeline.export.backend import Backend
-from ..pipeline.export.handle import Outlet, Settings
-from ..runs.tables.rescue import rescue
+from ..pipeline.export.handle import BackendHandle, Settings
 
 Patterns = str | Iterable[str] | None
 _Self = TypeVar("_Self", bound="Destination")
@@ -44,6 +42,7 @@ class Destination(Callback):
     `with destination:` holds one run open across a fit, a test and your own uploads.
 
     Args:
+        backend: What writes the run. The built-in destinations make their own.
         every: The window: a number of steps, or a duration such as `"30s"`. Its point reduces all
             its steps, and a mean has `min/<key>` and `max/<key>` beside it.
         include: Glob patterns. Only keys that match one are written.
@@ -56,8 +55,6 @@ class Destination(Callback):
         strict: Raise `LoggingError` in the training thread, in place of each warning.
         close_timeout: The most seconds that the end of a fit waits for delivery.
     """
-
-    _outlet: Outlet
 
     def __init__(
         self,
@@ -88,18 +85,18 @@ class Destination(Callback):
             None if exclude is None else with_their_keys("exclude", exclude),
         )
         settings = Settings(
-            every, keys, flat_config, mode, continue_run, strict, float(close_timeout), rescue
+            every, keys, flat_config, mode, continue_run, strict, float(close_timeout)
         )
-        self._outlet = Outlet(backend, settings)
+        bind_backend(self, BackendHandle(backend, settings))
 
     def state_dict(self) -> dict[str, Any]:
-        return self._outlet.state_dict()
+        return handle_of(self).state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._outlet.load_state_dict(state_dict)
+        handle_of(self).load_state_dict(state_dict)
 
     def __enter__(self: _Self) -> _Self:
-        self._outlet.holds += 1
+        handle_of(self).hold()
         return self
 
     def __exit__(
@@ -108,68 +105,24 @@ class Destination(Callback):
         error: BaseException | None,
         traceback: TracebackType | None,
     ) -> None:
-        outlet, driver, failure = self._outlet, self._driver, failure_in(error)
-        outlet.holds -= 1
-        if outlet.holds:
+        handle, fit, failure = handle_of(self), fit_of(self), failure_in(error)
+        if not handle.let_go():
             return
-        if driver is None:
-            if outlet.channel is not None:
-                outlet.channel.put_config(take_waiting_config())
-            outlet.close(failure)
-        elif failure is not None and (driver.host is None or not driver.host.is_alive()):
-            driver.end_dead_fit(failure)
+        if fit is None:
+            if handle.worker is not None:
+                handle.worker.put_config(take_waiting_config())
+            handle.close(failure)
+        elif failure is not None and not (fit.host.always_ends and fit.host.is_alive()):
+            fit.abandon(failure)
         # Otherwise a fit is still running, and its end finishes the run.
 
 
-def checked_flag(argument: str, value: object) -> bool:
-    if not isinstance(value, bool):
-        raise TypeError(f"{argument}={value!r} is not True or False.")
-    return value
-
-
-def checked_text(argument: str, value: object) -> str | None:
-    if value is not None and not isinstance(value, str):
-        raise TypeError(f"{argument}={value!r} is not text. Pass a str, or leave it out.")
-    if value is not None and not value.strip():
-        raise ValueError(f"{argument}={value!r} is empty. Pass some text, or leave it out.")
-    return value
-
-
-def checked_folder(argument: str, value: str | os.PathLike[str]) -> str:
-    """Returns an absolute path, so that a later change of directory does not move the run."""
-    if not isinstance(value, str | os.PathLike):
-        raise TypeError(f"{argument}={value!r} is not a path. Pass a str or a pathlib.Path.")
-    path = os.fspath(value)
-    if "://" in path or "\0" in path:
-        raise ValueError(f"{argument}={path!r} is not a local path. Pass a folder on this machine.")
-    path = os.path.abspath(os.path.expanduser(path))
-    if os.path.isfile(path):
-        raise ValueError(f"{argument}={path!r} is a file. Pass a folder.")
-    return path
-
-
-def checked_store(argument: str, value: str | os.PathLike[str]) -> str:
-    """A local folder, or an fsspec URL."""
-    if not is_url(value):
-        return checked_folder(argument, value)
-    import fsspec
-
-    try:
-        fsspec.get_filesystem_class(str(value).partition("://")[0])
-    except (ValueError, ImportError) as error:
-        raise ValueError(f"{argument}={str(value)!r} cannot be opened: {error}") from error
-    return str(value).rstrip("/")
-
-
-def check_inside(folder_argument: str, **names: object) -> None:
-    for argument, name in names.items():
-        if isinstance(name, str):
-            path = PurePath(name)
-            if path.anchor or not path.parts or ".." in path.parts or "\0" in name:
-                raise ValueError(
-                    f"{argument}={name!r} is not a folder inside {folder_argument}. "
-                    f"Pass a plain name, and choose the place with {folder_argument}."
-                )
+def handle_of(destination: Destination) -> BackendHandle:
+    handle = binding_of(destination).backend
+    if handle is None:
+        name = type(destination).__name__
+        raise TypeError(f"{name} has no backend. Call super().__init__() in its __init__.")
+    return handle
 
 
 def _no_such_argument(kind: type[Destination], name: str) -> str:

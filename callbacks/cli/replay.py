@@ -10,7 +10,7 @@ from ..backends.stdout.text import location_lines
 from ..backends.tensorboard.callback import TensorBoardCallback
 from ..backends.wandb.callback import WandbCallback
 from ..direct.direct_run import DirectRun
-from ..pipeline.recording.captures import MAX_BACKLOG_BYTES
+from ..pipeline.export.messages import MAX_BACKLOG_BYTES
 from ..pipeline.recording.recorder import bytes_of_typed
 from ..runs.stored_run import StoredRun, read_run
 from ..runs.tables.format import ARTIFACTS

@@ -189,13 +189,13 @@ class Pipeline:
     def _has_own_shards(self) -> bool:
         return type(self).ds_for_current_process is not Pipeline.ds_for_current_process
 
-    def _without_padding(self) -> "Pipeline":
+    def without_padding(self) -> "Pipeline":
         """A twin that repeats no example, for a loop whose processes need not keep in step."""
         if self._drop_remainder or self._num_epochs is None:
             return self
         if self._running is not None and (earlier := self._running()) is not None:
             earlier.displace()  # The twin shares the position.
-        twin = copy.copy(self)
+        twin: Pipeline = copy.copy(self)
         twin._padded = False
         return twin
 

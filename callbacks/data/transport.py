@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
+from .._internals.torch import is_view, shared_storage
 from .._utils.problems import describe
 from .errors import PipelineError
 from .structure import fields_of, map_leaves
@@ -67,7 +68,7 @@ def shared_batch(rows: Sequence[Any]) -> torch.Tensor | None:
         return None
     if any(getattr(row, "requires_grad", False) for row in rows):
         return None
-    storage = torch.UntypedStorage._new_shared(size)
+    storage = shared_storage(size)
     return torch.empty(0, dtype=dtype).set_(storage).view(len(rows), *first.shape)
 
 
@@ -115,7 +116,7 @@ def _packed(leaf: Any) -> Any:
     if leaf.nbytes < SHARED_FROM_BYTES:
         return _AsBytes(leaf)
     # Of a view, torch would move the whole base into shared memory.
-    return leaf if leaf.is_shared() or leaf._base is None else leaf.clone()
+    return leaf if leaf.is_shared() or not is_view(leaf) else leaf.clone()
 
 
 def _pinned(leaf: Any) -> Any:

@@ -12,6 +12,7 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from .._internals.torch import end_workers
 from .._utils.ranks import current_rank
 from .batches import Recipe
 from .seeds import derive
@@ -57,7 +58,7 @@ class Workers:
         try:
             yield from fetched
         finally:
-            fetched._shutdown_workers()  # A traceback that someone keeps would keep them alive.
+            end_workers(fetched)  # A traceback that someone keeps would keep them alive.
 
 
 def fitting_count() -> int:

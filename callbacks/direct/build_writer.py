@@ -8,8 +8,9 @@ from .._utils.problems import warn
 from .._utils.ranks import may_be_rank_zero
 from ..backends.datatable.callback import DatatableCallback
 from ..backends.destination import Destination
-from ..backends.mlflow.backend import MLflowBackend, in_azure_job
+from ..backends.mlflow.backend import MLflowBackend
 from ..backends.mlflow.callback import MLflowCallback
+from ..backends.mlflow.opening import in_azure_job
 from ..backends.stdout.callback import StdoutCallback
 from ..backends.tensorboard.callback import TensorBoardCallback
 from ..backends.wandb.callback import WandbCallback

@@ -1,9 +1,10 @@
 """One run that `MetricWriter`, `global_stats` or `replay` writes to."""
 
+from __future__ import annotations
+
 import operator
 import os
 import threading
-import time
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -11,9 +12,9 @@ from .._utils import clock, shutdown
 from .._utils.config import Config
 from .._utils.problems import warn
 from .._utils.ranks import may_be_rank_zero
-from ..backends.destination import Destination
+from ..backends.destination import Destination, handle_of
 from ..hooks.loop import check_log_arguments
-from ..pipeline.metrics_pipeline import Session
+from ..pipeline.metrics_pipeline import MetricsPipeline
 from ..pipeline.progress import Location, Progress
 from ..pipeline.recording.snapshot import Part
 from ..values.scalars.points import FIRST_EVALUATION
@@ -33,21 +34,26 @@ class DirectRun:
         has_epochs: bool = False,
         mode: str | None = None,
     ) -> None:
-        self._outlets = [destination._outlet for destination in destinations]
+        self._handles = list(map(handle_of, destinations))
         self._is_new = is_new
         self._mode = mode
         self._has_warned = False
         self._has_epochs = has_epochs
-        self._session: Session | None = None
+        self._pipeline: MetricsPipeline | None = None
         self._pid: int | None = None
-        self._lock = threading.RLock()
+        self._locks: dict[int, threading.RLock] = {}
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"_outlets": self._outlets, "_is_new": self._is_new, "_mode": self._mode}
+        return {"_handles": self._handles, "_is_new": self._is_new, "_mode": self._mode}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         DirectRun.__init__(self, (), state["_is_new"])
         vars(self).update(state)
+
+    @property
+    def _lock(self) -> threading.RLock:
+        """One for each process, since a fork may come while another thread holds it."""
+        return self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.RLock())
 
     @property
     def is_open(self) -> bool:
@@ -55,72 +61,71 @@ class DirectRun:
 
     @property
     def locations(self) -> list[Location]:
-        return [] if (session := self._opened()) is None else session.locations
+        return [] if (pipeline := self._opened()) is None else list(pipeline.locations)
 
     def snapshot(self, values: Mapping[str, Any], reduce: str = "mean") -> list[Part]:
         check_log_arguments(values, reduce)
-        if (session := self._opened()) is None:
+        if (pipeline := self._opened()) is None:
             return []
         with self._lock:
-            return session.recorder.snapshot(values, reduce)
+            return pipeline.recorder.snapshot(values, reduce)
 
     def write(
         self, step: int, parts: list[Part], epoch: int = 0, when: float | None = None
     ) -> None:
-        if (session := self._opened()) is not None:
-            if parts:
-                session.recorder.write_at(step, epoch, clock.now() if when is None else when, parts)
-            session.reporter.raise_pending()
+        with self._lock:  # Or another thread's `close` could come in between.
+            if (pipeline := self._opened()) is not None:
+                if parts:
+                    pipeline.recorder.write_at(
+                        step, epoch, clock.now() if when is None else when, parts
+                    )
+                pipeline.reporter.raise_pending()
 
     def write_config(self, config: Config) -> None:
-        if (session := self._opened()) is not None:
-            session.log_config(config)
+        with self._lock:
+            if (pipeline := self._opened()) is not None:
+                pipeline.log_config(config)
 
     def flush(self) -> bool:
         """Whether all was delivered in time."""
-        if not self.is_open or (session := self._opened()) is None:
+        with self._lock:  # It waits for another thread's `close`, but holds up no write.
+            pipeline = self._opened() if self.is_open else None
+        if pipeline is None:
             return True
-        delivered = session.flush()
-        session.reporter.raise_pending()
+        delivered = pipeline.flush()
+        pipeline.reporter.raise_pending()
         return delivered
 
     def close(self, error: BaseException | None = None) -> None:
         """A later write opens the run again."""
-        if self._pid != os.getpid():
-            return
         with self._lock:
-            session, self._session, self._pid = self._session, None, None
+            if self._pid != os.getpid():
+                return
+            pipeline, self._pipeline, self._pid = self._pipeline, None, None
             shutdown.forget(self.close)
-            if session is not None:
-                session.close(error, finished=error is None)
-                if error is None:
-                    session.reporter.raise_pending()
-                session.reporter.warn_pending()
+            if pipeline is not None:
+                pipeline.close(error, finished=error is None)
+                pipeline.reporter.end(may_raise=error is None)
 
-    def _opened(self) -> Session | None:
+    def _opened(self) -> MetricsPipeline | None:
         if self._pid is None:
             with self._lock:
                 if self._pid is None:
                     self._open()
         if self._pid == os.getpid():
-            return self._session
-        if self._session is not None and not self._has_warned:  # It has none of the threads.
+            return self._pipeline
+        if self._pipeline is not None and not self._has_warned:  # It has none of the threads.
             self._has_warned = True
             warn("A forked process cannot write to its parent's writer. Give it one of its own.")
         return None
 
     def _open(self) -> None:
-        outlets = [
-            outlet for outlet in self._outlets if outlet.mode_under(self._mode) != "disabled"
-        ]
-        if outlets and may_be_rank_zero():
-            started, progress = (
-                time.monotonic(),
-                Progress(training=self._is_new, has_epochs=self._has_epochs),
-            )
-            self._session = Session(outlets, progress, default_every=1, mode=self._mode)
+        handles = [one for one in self._handles if one.mode_under(self._mode) != "disabled"]
+        if handles and may_be_rank_zero():
+            progress = Progress(training=self._is_new, has_epochs=self._has_epochs)
+            self._pipeline = MetricsPipeline(handles, progress, default_every=1, mode=self._mode)
             shutdown.close_at_exit(self.close)
-            self._session.wait_until_open(started)
+            self._pipeline.start({})
         self._pid = os.getpid()
 
 

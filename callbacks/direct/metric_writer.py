@@ -6,12 +6,13 @@ from collections.abc import Iterator, Mapping
 from types import TracebackType
 from typing import Any
 
+from .._utils.arguments import check_inside, checked_store, checked_text
 from .._utils.config import Config, flatten_config
 from .._utils.problems import warn
 from .._utils.shutdown import failure_in
 from .._utils.tensors.scalars import flattened
 from ..backends.datatable.callback import DatatableCallback
-from ..backends.destination import Destination, Options, check_inside, checked_store, checked_text
+from ..backends.destination import Destination, Options
 from ..backends.python_log.backend import LogBackend
 from ..backends.tensorboard.backend import TensorBoardBackend
 from ..values.array import Array

@@ -4,8 +4,8 @@ import os
 import threading
 from typing import ClassVar
 
+from .._utils.arguments import checked_store
 from .._utils.storage import is_url
-from ..backends.destination import checked_store
 from .metric_writer import MetricWriter
 
 

@@ -1,16 +1,45 @@
 """The base class of all callbacks."""
 
-from typing import TYPE_CHECKING, Any
+import copy
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from ..hosts.standalone import LoneDriver
-from ..pipeline.aggregation.observer import Watcher
-from ..pipeline.export.handle import Outlet
-from ..pipeline.progress import Progress
+from .._internals.frames import frame_at
 from . import gate
-from .hooks import HOOKS, Driver
-from .loop import Loop
+from .binding import RESERVED, binding_of
+from .loop import Loop, idle_loop
+
+HOOKS = (
+    *("on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end"),
+    *("on_train_batch_begin", "on_train_batch_end", "on_gradients", "on_update"),
+    *("on_eval_begin", "on_eval_batch_end", "on_eval_end", "on_failure"),
+)
+_LIGHTNING = ("lightning", "pytorch_lightning")
 
 Logs = dict[str, Any]
+_Value = TypeVar("_Value")
+
+
+class _Default(Generic[_Value]):
+    """A property that gives way to an attribute of the user's, since any name is theirs."""
+
+    def __init__(self, get: Callable[[Any], _Value]) -> None:
+        self._get, self.__doc__ = get, get.__doc__
+
+    def __get__(self, callback: Any, owner: type | None = None) -> _Value:
+        return self if callback is None else self._get(callback)  # type: ignore[return-value]
+
+
+class _EmptyHook:
+    """A hook that no class overrides, for which a host may have set a shortcut."""
+
+    def __init__(self, gated: Any) -> None:
+        self._gated, self._name = gated, gated.__name__
+
+    def __get__(self, callback: Any, owner: type | None = None) -> Any:
+        if callback is not None and self._name in (shortcuts := binding_of(callback).shortcuts):
+            return shortcuts[self._name]
+        return self._gated.__get__(callback, owner)
 
 
 class Callback:
@@ -26,18 +55,11 @@ class Callback:
                     self.loop.request_stop()
     """
 
-    # Class attributes, so that a subclass need not call `super().__init__()`.
-    _driver: Driver | None = None
-    _outlet: Outlet | None = None
-    _only_logs = False  # It then does no work while every destination is disabled.
-    _works_alone = False  # It is of use in a list with no destination, too.
-    _last_position = (0, 0)
-    _restored_position: tuple[int, int] | None = None
-
-    @property
+    @_Default
     def loop(self) -> Loop:
         """The running loop. Outside one it has the last step and epoch, and no model."""
-        return Loop(Progress(*self._last_position)) if self._driver is None else self._driver.loop
+        binding = binding_of(self)
+        return binding.attached[0].loop if binding.attached else idle_loop(*binding.last_position)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         """Before the fit."""
@@ -82,7 +104,7 @@ class Callback:
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Gets what `state_dict` returned, before a resumed fit begins."""
 
-    @property
+    @_Default
     def state_key(self) -> str:
         """Tells callbacks apart within one process, as Lightning asks. It is never saved."""
         return f"{type(self).__name__}@{id(self)}"
@@ -91,37 +113,32 @@ class Callback:
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        _install_gates(cls)
+        for name in HOOKS:
+            hook = getattr(cls, name)  # Not `vars(cls)`: a mixin's hooks need a gate too.
+            if not gate.is_gate(hook):
+                setattr(cls, name, gate.gated(hook, name, does_nothing=False))
 
     def __getstate__(self) -> dict[str, Any]:
-        state = gate.without_shortcuts(vars(self))
-        state.pop("_driver", None)
-        if self._outlet is not None:
-            state["_outlet"] = self._outlet.idle_copy()
-        return state
-
-    def _watcher(self, training: bool) -> Watcher | None:
-        """Asked once for each fit or lone evaluation, before its first hook."""
-        return None
-
-    def _drive_alone(self) -> Driver:
-        return LoneDriver(self)
+        return {**vars(self), RESERVED: copy.copy(binding_of(self))}
 
     if not TYPE_CHECKING:  # Type checkers should still catch a misspelt attribute.
 
         def __getattr__(self, name):
-            return gate.host_attribute(self, name)
+            binding = self.__dict__.get(RESERVED)
+            if binding is not None and name in binding.shortcuts:
+                return binding.shortcuts[name]
+            return gate.host_attribute(self, name, frame_at(1))
 
         def __setattr__(self, name, value):
-            if not gate.is_planted(name, value):
+            # Lightning overwrites these two, which may be the user's own attributes.
+            owner = getattr(value, "__self__", None) if name in ("log", "log_dict") else None
+            if owner is None or not is_from_lightning(owner):
                 super().__setattr__(name, value)
 
 
-def _install_gates(cls: type[Callback]) -> None:
-    for name in HOOKS:
-        hook = getattr(cls, name)  # Not `vars(cls)`: a mixin's hooks need a gate too.
-        if not gate.is_gate(hook):
-            setattr(cls, name, gate.gated(hook, name, does_nothing=cls is Callback))
+def is_from_lightning(thing: object) -> bool:
+    return any(base.__module__.partition(".")[0] in _LIGHTNING for base in type(thing).__mro__)
 
 
-_install_gates(Callback)
+for _name in HOOKS:
+    setattr(Callback, _name, _EmptyHook(gate.gated(getattr(Callback, _name), _name, True)))

@@ -4,11 +4,12 @@ from collections.abc import Iterable, Iterator
 from types import TracebackType
 from typing import Any
 
+from .._utils.arguments import checked_count
 from .._utils.shutdown import failure_in
 from .callback import Callback
-from .hooks import Driver, Logs, checked_count
+from .hooks import Hooks, Logs
 from .loop import Loop
-from .saved_state import as_members, restore_state, saved_state
+from .training_loop import HandWritten
 
 
 class CallbackList:
@@ -39,76 +40,75 @@ class CallbackList:
         step: int = 0,
         total_steps: int | None = None,
     ) -> None:
-        self._members = as_members(callbacks)
-        self._driver = driver = Driver(self._members)
-        driver.describe(model, optimizer, total_steps)
-        self._start_at(checked_count("step", step), 0)
+        self._hooks = Hooks(callbacks, HandWritten())
+        self._hooks.host.describe(model=model, optimizer=optimizer, total_steps=total_steps)
+        self._hooks.start_at(checked_count("step", step))
 
     @property
     def loop(self) -> Loop:
         """What the callbacks see as `self.loop`."""
-        return self._driver.loop
+        return self._hooks.loop
 
     def on_train_begin(self, logs: Logs = None) -> None:
         """Opens the run. Waits up to 10 s for a backend that is slow to open."""
-        self._driver.on_train_begin(logs)
+        self._hooks.on_train_begin(logs)
 
     def on_train_end(self, logs: Logs = None) -> None:
         """Delivers everything, and finishes the run."""
-        self._driver.on_train_end(logs)
+        self._hooks.on_train_end(logs)
 
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
-        self._driver.on_epoch_begin(epoch, logs)
+        self._hooks.on_epoch_begin(epoch, logs)
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         """Training values in `logs` are written as `train/<name>_epoch`."""
-        self._driver.on_epoch_end(epoch, logs)
+        self._hooks.on_epoch_end(epoch, logs)
 
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
-        self._driver.on_train_batch_begin(step, logs)
+        self._hooks.on_train_batch_begin(step, logs)
 
     def on_gradients(self) -> None:
         """Call it after unscaling the gradients and before clipping them."""
-        self._driver.on_gradients()
+        self._hooks.on_gradients()
 
     def on_update(self) -> None:
         """Not needed: `on_train_batch_end` counts the update, and calls `on_update` hooks once."""
-        self._driver.on_update()
+        self._hooks.on_update()
 
     def on_train_batch_end(self, step: int, logs: Logs = None, *, updated: bool = True) -> None:
         """Pass `updated=False` for a batch that only accumulated gradients."""
-        self._driver.on_train_batch_end(step, logs, updated=bool(updated))
+        self._hooks.on_train_batch_end(step, logs, updated=bool(updated))
 
     def on_eval_begin(self, logs: Logs = None) -> None:
         """`logs` may hold `phase` (`"eval"` or `"test"`) and the dataset's `name`."""
-        self._driver.on_eval_begin(logs)
+        self._hooks.on_eval_begin(logs)
 
     def on_eval_batch_end(self, step: int, logs: Logs = None) -> None:
-        self._driver.on_eval_batch_end(step, logs)
+        self._hooks.on_eval_batch_end(step, logs)
 
     def on_eval_end(self, logs: Logs = None) -> None:
         """A value in `logs` wins over the mean of the batches."""
-        self._driver.on_eval_end(logs)
+        self._hooks.on_eval_end(logs)
 
     def on_failure(self, error: BaseException) -> None:
         """Delivers everything, and marks the run failed."""
-        self._driver.on_failure(error)
+        self._hooks.on_failure(error)
 
     def state_dict(self) -> dict[str, Any]:
         """The step, the epoch, the run's identity and each callback's state, for a checkpoint."""
-        return saved_state(self._members, self.loop.step, self.loop.epoch)
+        return self._hooks.state_dict()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Makes the next fit continue the saved run. Call it before training begins."""
-        if self._driver.is_open:
+        if self._hooks.fit is not None:
             raise RuntimeError(
                 "load_state_dict() came after training had begun, when the run was already chosen. "
                 "Call it before on_train_begin() or the with block."
             )
-        self._start_at(*restore_state(self._members, state_dict))
+        self._hooks.load_state_dict(state_dict)
 
     def __iter__(self) -> Iterator[Callback]:
-        return iter(self._members)
+        return iter(self._hooks.callbacks)
 
     def __enter__(self) -> "CallbackList":
         try:
@@ -131,19 +131,15 @@ class CallbackList:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy is not running. Its next fit starts where this list is, or would start."""
-        driver, loop = self._driver, self.loop
+        hooks, loop = self._hooks, self.loop
         return {
-            "callbacks": self._members,
+            "callbacks": hooks.callbacks,
             "model": loop.model,
             "optimizer": list(loop.optimizers),
-            "total_steps": driver.progress.total_steps,
-            "start": (loop.step, loop.epoch) if driver.is_open else driver.start,
+            "total_steps": hooks.host.total_steps,
+            "start": hooks.start if hooks.fit is None else (loop.step, loop.epoch),
         }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         CallbackList.__init__(self, **{k: v for k, v in state.items() if k != "start"})
-        self._start_at(*state["start"])
-
-    def _start_at(self, step: int, epoch: int) -> None:
-        progress = self._driver.progress
-        self._driver.start = (progress.step, progress.epoch) = (step, epoch)
+        self._hooks.start_at(*state["start"])

@@ -1,11 +1,14 @@
-"""One evaluation, as the callbacks in the training thread see it."""
+"""A fit's evaluations, as the callbacks in the training thread see them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
-from .._utils.keys import BATCH_SIZE, Scope
+from .._utils.keys import BATCH_SIZE, Scope, bare_name
 from .._utils.problems import Reporter, describe
 from .._utils.tensors.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
+from ..pipeline.progress import Progress
+from ..pipeline.recording.recorder import Recorder
 
 
 def evaluation_scope(logs: Mapping[str, Any]) -> Scope:
@@ -34,19 +37,27 @@ def computed(values: Mapping[str, Any], reporter: Reporter) -> dict[str, Any]:
     return results
 
 
+@dataclass(eq=False)
 class Evaluation:
     """Keeps metric objects for the end, and the batches' means for `on_eval_end` hooks.
 
     The curves' means are taken in the background. These stay on the device, and cost time only
     when some callback wants them.
+
+    Attributes:
+        owner, depth: The `Hooks` that began it, and inside how many hooks.
+        make_up_end: Ends it, where its loop has not.
     """
 
-    def __init__(self, phase: str, keeps_means: bool, announced: bool) -> None:
-        self.phase = phase
-        self.announced = announced
-        self.metrics: dict[str, Any] = {}
-        self._keeps_means = keeps_means
-        self._sums: dict[str, tuple[Any, Any]] = {}
+    scope: Scope
+    owner: object
+    depth: int
+    make_up_end: Callable[[], None]
+    opens_the_fit: bool
+    is_announced: bool
+    keeps_means: bool
+    metrics: dict[str, Any] = field(default_factory=dict)
+    _sums: dict[str, tuple[Any, Any]] = field(default_factory=dict)
 
     def without_metrics(self, values: Mapping[str, Any]) -> Mapping[str, Any]:
         flat = dict(flattened(values))
@@ -55,7 +66,7 @@ class Evaluation:
         return {name: value for name, value in flat.items() if name not in metrics}
 
     def add_batch(self, logs: Mapping[str, Any]) -> None:
-        if not self._keeps_means:
+        if not self.keeps_means:
             return
         scalars = {name: _precise(v) for name, v in scalars_of(logs, lambda name, why: None)}
         weight = scalars.pop(BATCH_SIZE, 1)
@@ -63,12 +74,53 @@ class Evaluation:
             total, weights = self._sums.get(name, (0, 0))
             self._sums[name] = (total + _weighted(value, weight), weights + weight)
 
-    def means(self) -> dict[str, Any]:
+    def means_beside(self, results: Mapping[str, Any]) -> dict[str, Any]:
+        """Of the names that have no result."""
+        given = {bare_name(str(name), self.scope.phase) for name in results}
         return {
             name: total / weight
             for name, (total, weight) in self._sums.items()
-            if is_on_device(weight) or weight
+            if bare_name(name, self.scope.phase) not in given and (is_on_device(weight) or weight)
         }
+
+
+class Evaluations:
+    """The phases above training, the innermost last. Each leaves the ones below as they were."""
+
+    def __init__(self, progress: Progress, recorder: Recorder | None) -> None:
+        self.stack: list[Evaluation] = []
+        self._progress, self._recorder = progress, recorder
+
+    def begin(self, evaluation: Evaluation) -> None:
+        self.stack.append(evaluation)
+        self._progress.set_evaluating(True)
+        if self._recorder is not None:
+            self._recorder.begin_evaluation(evaluation.scope, evaluation.depth > 0)
+
+    def end(self, evaluation: Evaluation, results: Mapping[str, Any] | None) -> None:
+        """With None it was cut short, as were any that are still open inside it."""
+        while evaluation in self.stack:
+            is_it = self.stack.pop() is evaluation
+            self._progress.set_evaluating(bool(self.stack))
+            if self._recorder is not None:
+                self._recorder.end_evaluation(results if is_it else None)
+
+    def cut_short(self, owner: object | None = None) -> None:
+        """All, or one owner's."""
+        for evaluation in [one for one in self.stack if owner in (None, one.owner)]:
+            self.end(evaluation, None)
+
+    def resume(self, owner: object, depth: int) -> Evaluation | None:
+        """The one that a call of this owner belongs to. Any inside it have ended by now."""
+        own = (one for one in reversed(self.stack) if one.owner is owner and one.depth == depth)
+        evaluation = next(own, None)
+        while evaluation in self.stack[:-1]:
+            self.stack[-1].make_up_end()
+        return evaluation
+
+    def make_up_ends(self, depth: int) -> None:
+        while self.stack and self.stack[-1].depth >= depth:
+            self.stack[-1].make_up_end()
 
 
 def _weighted(value: Any, weight: Any) -> Any:

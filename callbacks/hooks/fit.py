@@ -1,61 +1,249 @@
-"""What a running loop has open: its session, its link to the other ranks, and its signal guard."""
+"""`Fit`."""
 
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import Any
 
-from .._utils.config import Config
+from .._utils import shutdown
+from .._utils.config import Config, flatten_config
 from .._utils.preemption import Guard, Preempted
-from ..pipeline.metrics_pipeline import Session
+from .._utils.problems import Reporter
+from ..pipeline.aggregation.observer import Observer
+from ..pipeline.metrics_pipeline import MetricsPipeline
 from ..pipeline.progress import Progress
-from ..pipeline.ranks.transport import open_link
-from .loop import Loop
+from ..pipeline.ranks.transport import Transport, open_transport
+from ..pipeline.recording.recorder import Recorder
+from ..pipeline.recording.sources import LOG_CALL, MONITOR, Source
+from . import current_fit
+from .actions import Actions
+from .callback import Callback
+from .evaluation import Evaluations
+from .gate import has_own
+from .learning_rates import LearningRates
+from .runner import HookRunner
+from .saved_state import saved_state
+from .timeline import CALLBACKS, Timeline
+from .training_loop import TrainingLoop
 
-if TYPE_CHECKING:
-    from .callback import Callback
+
+class AbandonedFitError(RuntimeError):
+    """What a fit's run ends with when its loop has died without a word."""
 
 
-class Connection:
-    def __init__(
-        self, members: Sequence["Callback"], loop: Loop, progress: Progress, host_config: Config
-    ) -> None:
-        """`members` are those that have work to do."""
-        self._progress = progress
-        outlets = [member._outlet for member in members if member._outlet is not None]
-        self.link = None
-        if members:
-            self.link = open_link(loop.rank, loop.world_size, progress.training, progress.step)
-        self.session: Session | None = None
+class Fit:
+    """One fit, or one evaluation outside any, from its beginning to its end.
+
+    It is a monitor's `self.running_fit`. docs/monitors.md lists what a monitor may use of it.
+
+    Attributes:
+        pipeline, recorder: None while nothing would look at the values.
+        on_close: Each is called once everything is delivered.
+    """
+
+    def __init__(self, runner: HookRunner, host: TrainingLoop, progress: Progress) -> None:
+        self.runner, self.host, self.progress = runner, host, progress
+        self.rank, self.world_size = host.ranks()
+        self.thread = threading.current_thread()
+        self.timeline = Timeline()
+        self.reporter = Reporter()
+        self.evaluations = Evaluations(progress, None)
+        self.actions = Actions(None, self._stop)
+        self.pipeline: MetricsPipeline | None = None
+        self.recorder: Recorder | None = None
+        self.rates: LearningRates | None = None
+        self.logged_config: Config = {}
+        self.on_close: list[Callable[[], None]] = []
+        self._transport: Transport | None = None
         self._guard: Guard | None = None
-        is_first_rank = loop.rank == 0
-        watchers = [w for m in members if (w := m._watcher(progress.training)) is not None]
-        if (outlets and (is_first_rank or self.link is not None)) or watchers:
-            self.session = session = Session(
-                outlets,
-                progress,
-                loop.model,
-                host_config,
-                watchers=watchers,
-                link=self.link,
-                is_first_rank=is_first_rank,
-            )
-            self._guard = Guard(lambda: session.flush(closes_windows=False))
+        self._is_finished = False
+        self._closing = threading.Lock()
 
     @property
-    def was_signalled(self) -> bool:
-        return self._guard is not None and self._guard.was_signalled
+    def is_open(self) -> bool:
+        return not self._closing.locked()
 
-    def close(self, error: BaseException | None, finished: bool) -> None:
-        guard, progress = self._guard, self._progress
+    @property
+    def writes(self) -> bool:
+        """Whether any destination is not disabled."""
+        return bool(self.runner.backends)
+
+    @property
+    def files_folder(self) -> str | None:
+        """Where the run's files are, if a destination in this process keeps any."""
+        return None if self.pipeline is None else self.pipeline.files_folder
+
+    def open(self) -> None:
+        runner, progress, is_first_rank = self.runner, self.progress, self.rank == 0
+        config = {} if self.host.config is None else flatten_config(self.host.config)
+        if runner.active:
+            self._transport = open_transport(
+                self.rank, self.world_size, progress.training, progress.step
+            )
+        if self._transport is not None and progress.training:
+            self.actions = Actions(self._transport.agreement, self._stop)
+        monitors = [one for one in runner.active if isinstance(one, Observer)]
+        for monitor in monitors:
+            monitor.begin_observing()
+        observers = [monitor for monitor in monitors if monitor.observes_rows]
+        if observers or (runner.backends and (is_first_rank or self._transport is not None)):
+            self._open_pipeline(observers)
+        shutdown.close_at_exit(self._close_at_exit)
+        if self.pipeline is not None:
+            self.pipeline.start(config)
+        if progress.training and is_first_rank:
+            self._report_unserved_callbacks()
+
+    def record(
+        self, values: Mapping[str, Any], reduce: str, weight: Any, source: Source = LOG_CALL
+    ) -> None:
+        if self.evaluations.stack:
+            values = self.evaluations.stack[-1].without_metrics(values)
+        if (recorder := self.recorder) is None:
+            return
+        if (
+            self.timeline.is_on
+            and not self.runner.depth
+            and threading.current_thread() is self.thread
+        ):
+            with self.timeline.doing(CALLBACKS):
+                recorder.log(values, source, reduce, weight)
+        else:
+            recorder.log(values, source, reduce, weight)
+        if self.reporter.errors and threading.current_thread() is self.thread:
+            self.reporter.raise_pending()
+
+    def log(self, values: Mapping[str, Any], reduce: str = "mean", weight: Any = None) -> None:
+        """As `callbacks.log`, in a monitor's name."""
+        self.record(values, reduce, weight, MONITOR)
+
+    def log_later(
+        self, names: Sequence[str], reduce: str, compute: Callable[[], Sequence[float]]
+    ) -> None:
+        """`compute` runs in the background, where it may wait, as for a CUDA event's time."""
+        if self.recorder is not None:
+            self.recorder.log_later(names, reduce, compute)
+
+    def log_config(self, config: Config) -> None:
+        self.logged_config |= config
+        if self.pipeline is not None and config:
+            self.pipeline.log_config(config)
+
+    def has_reached_multiple(self, every: int) -> bool:
+        """In `on_update`: whether the step has reached a multiple. A host may skip steps."""
+        return self.progress.step // every > self.progress.previous_step // every
+
+    def warn_once(self, topic: Hashable, message: str) -> None:
+        """On rank 0 alone."""
+        if self.rank == 0:
+            self.reporter.report(topic, message)
+
+    def add_to_summary(self, line: str) -> None:
+        if self.pipeline is not None:
+            self.pipeline.shared.findings.append(line)
+
+    def settle(self, timeout: float | None = None) -> None:
+        """Waits until the monitors have seen all that was logged."""
+        if self.pipeline is not None:
+            self.pipeline.settle(timeout)
+
+    def remove_listener(self, callback: Callback, *hooks: str) -> None:
+        """For the rest of this fit, since a hook that nobody hears costs nothing."""
+        for hook in hooks:
+            self.runner.remove_listener(callback, hook)
+
+    def request_stop(self) -> None:
+        self.actions.request_stop()
+
+    def state_dict(self) -> dict[str, Any]:
+        self.timeline.note_save()
+        pipeline, progress = self.pipeline, self.progress
+        with pipeline.saving() if pipeline and progress.training else contextlib.nullcontext():
+            return saved_state(self.runner.callbacks, progress.step, progress.epoch, self.rank)
+
+    def finish(self) -> None:
+        """Training has ended well."""
+        self._is_finished = True
+
+    def fail(self, error: BaseException) -> None:
         try:
+            if self.is_open:
+                self.runner.call(self.runner.listeners["on_failure"], error)
+        finally:
+            self.close(error)
+
+    def abandon(self, error: BaseException) -> None:
+        """For a fit whose loop will call no more."""
+        try:
+            self.host.catch_up()
+        finally:
+            self.fail(error)
+
+    def close(self, error: BaseException | None = None) -> None:
+        """Delivers everything, and lets go of the callbacks."""
+        if not self._closing.acquire(blocking=False):
+            return
+        progress, guard = self.progress, self._guard
+        outcome, finished = error, self._is_finished and error is None
+        with contextlib.ExitStack() as stack:  # Last first, whatever the others raise.
             if guard is not None:
                 guard.hold()
+                stack.callback(guard.remove)
                 is_complete = finished and progress.step >= (progress.total_steps or float("inf"))
                 if guard.was_signalled and not is_complete:
-                    error, finished = Preempted(), False
-            if self.session is not None:
-                self.session.close(error, finished)
-        finally:
-            if self.link is not None:
-                self.link.close()
-            if guard is not None:
-                guard.remove()
+                    outcome, finished = Preempted(), False
+            for ending in (*self.on_close, progress.end, self._forget_parts):
+                stack.callback(ending)
+            shutdown.forget(self._close_at_exit)
+            current_fit.remove(self)
+            self.evaluations.cut_short()
+            if self.pipeline is not None:
+                self.pipeline.close(outcome, finished)
+        self.reporter.end(may_raise=error is None)
+
+    def _open_pipeline(self, observers: Sequence[Observer]) -> None:
+        host, progress = self.host, self.progress
+        self.pipeline = pipeline = MetricsPipeline(
+            self.runner.backends,
+            progress,
+            host.model,
+            observers=observers,
+            transport=self._transport,
+            is_first_rank=self.rank == 0,
+        )
+        self.recorder, self.reporter = pipeline.recorder, pipeline.reporter
+        self.evaluations = Evaluations(progress, pipeline.recorder)
+        self.rates = (
+            LearningRates(host.optimizers) if progress.training and host.optimizers else None
+        )
+        self._guard = Guard(lambda: pipeline.flush(closes_windows=False))
+
+    def _forget_parts(self) -> None:
+        self.pipeline = self.recorder = None
+        for part in (self.rates, self._transport):
+            if part is not None:
+                part.close()
+
+    def _stop(self) -> None:
+        self.progress.stop()
+        self.host.request_stop()
+
+    def _close_at_exit(self, error: BaseException | None) -> None:
+        if error is None and self._guard is not None and self._guard.was_signalled:
+            error = Preempted()
+        if error is None and self.progress.training and self.host.always_ends:
+            error = AbandonedFitError(f"the process ended before {self.host.label}'s fit had")
+        self.close() if error is None else self.abandon(error)
+
+    def _report_unserved_callbacks(self) -> None:
+        for hook, why in self.host.lacks.items():
+            for name in (type(one).__name__ for one in self.runner.active if has_own(one, hook)):
+                self.warn_once(
+                    (name, hook), f"{name} gets no {hook} from {self.host.label}: {why}."
+                )
+        if not self.runner.has_destination and (idle := self.runner.idle):
+            self.warn_once(
+                "idle",
+                f"What {', '.join(type(one).__name__ for one in idle)} would log is not written, "
+                "because the list has no destination. Add one, such as TensorBoardCallback().",
+            )

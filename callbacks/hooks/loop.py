@@ -1,85 +1,105 @@
 """What a callback sees of the running loop, the same in every host."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, Protocol
 
+from .._internals.uncompiled import uncompiled
 from .._utils.keys import REDUCTIONS
-from .._utils.uncompiled import uncompiled
 from ..pipeline.progress import Progress
-from ..pipeline.ranks.agreement import Agreement
-from .training_loop import Host
+from .training_loop import HandWritten, TrainingLoop
 
-STOP = "stop"
-Logger = Callable[[Mapping[str, Any], str, Any], None]
+
+class _Source(Protocol):
+    host: TrainingLoop
+    progress: Progress
+    fit: Any
+
+    def log(self, values: Mapping[str, Any], reduce: str, weight: Any) -> None: ...
+
+
+class _NoFit:
+    def __init__(self, step: int, epoch: int) -> None:
+        self.host: TrainingLoop = HandWritten()
+        self.progress, self.fit = Progress(step, epoch), None
+
+    def log(self, values: Mapping[str, Any], reduce: str, weight: Any) -> None:
+        pass
 
 
 class Loop:
-    """A callback's `self.loop`.
+    """A callback's `self.loop`."""
 
-    Attributes:
-        optimizers: The model's optimizers.
-        rank: This process's global rank.
-        world_size: The number of processes.
-    """
-
-    def __init__(self, progress: Progress, logger: Logger | None = None) -> None:
-        self._model: Any = None
-        self.optimizers: Sequence[Any] = ()
-        self.rank = 0
-        self.world_size = 1
-        self._progress = progress
-        self._logger = logger
-        self._stop_requested = False
-        self._host: Host | None = None
-        self._agreement: Agreement | None = None
+    def __init__(self, source: _Source) -> None:
+        self._source = source
 
     @property
     def model(self) -> Any:
         """The model being trained or evaluated, or None where the loop did not say."""
-        if self._host is not None:
-            self._host.prepare_model()
-        return self._model
+        self._source.host.prepare_model()
+        return self._source.host.model
 
     @model.setter
     def model(self, model: Any) -> None:
-        self._model = model
+        self._source.host.describe(model=model)
+
+    @property
+    def optimizers(self) -> Sequence[Any]:
+        """The model's optimizers."""
+        return self._source.host.optimizers
+
+    @optimizers.setter
+    def optimizers(self, optimizers: Sequence[Any]) -> None:
+        self._source.host.describe(optimizer=tuple(optimizers))
+
+    @property
+    def rank(self) -> int:
+        """This process's global rank."""
+        return self._ranks()[0]
+
+    @property
+    def world_size(self) -> int:
+        """The number of processes."""
+        return self._ranks()[1]
 
     @property
     def step(self) -> int:
         """The number of optimizer updates completed."""
-        return self._progress.step
+        return self._source.progress.step
 
     @property
     def epoch(self) -> int:
         """The current epoch, from 0."""
-        return self._progress.epoch
+        return self._source.progress.epoch
 
     @property
     def stop_requested(self) -> bool:
         """Whether the fit is to stop now. A hand-written loop checks this."""
-        return self._stop_requested
+        return self._source.progress.stop_requested
 
     @uncompiled
     def log(self, values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) -> None:
         """Logs values, as `callbacks.log` does."""
         check_log_arguments(values, reduce)
-        if self._logger is not None:
-            self._logger(values, reduce, weight)
+        self._source.log(values, reduce, weight)
 
     def request_stop(self) -> None:
         """Asks the host to end the fit, in good order, as soon as it can.
 
         With several processes any rank may ask, and all stop at the end of the same step.
         """
-        if self._agreement is None:
-            self._stop()
+        if (fit := self._source.fit) is not None:
+            fit.request_stop()
         else:
-            self._agreement.wish(STOP)
+            self._source.progress.stop()
+            self._source.host.request_stop()
 
-    def _stop(self) -> None:
-        self._stop_requested = True
-        if self._host is not None:
-            self._host.request_stop()
+    def _ranks(self) -> tuple[int, int]:
+        fit = self._source.fit
+        return self._source.host.ranks() if fit is None else (fit.rank, fit.world_size)
+
+
+def idle_loop(step: int, epoch: int) -> Loop:
+    return Loop(_NoFit(step, epoch))
 
 
 def check_log_arguments(values: object, reduce: str) -> None:

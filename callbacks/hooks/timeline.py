@@ -1,10 +1,11 @@
 """What the training thread is doing, for the monitors that measure time."""
 
-import functools
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._utils import clock
+from ..pipeline.progress import Progress
 
 DATA, COMPUTE, EVAL, SAVING, CALLBACKS = ACTIVITIES = (
     "data",
@@ -20,37 +21,39 @@ _AFTER = {"on_train_batch_begin": COMPUTE, "on_gradients": COMPUTE}
 
 
 class Timeline:
-    """It costs nothing until `start`, which wraps the driver's hooks.
+    """It costs nothing until `start`.
 
     Attributes:
         on_pause: Each is called with True when training pauses, and with False when it goes on.
-        step_is_blurred: Whether the step under way could not be told from a save before it.
     """
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self.on_pause: list[Callable[[bool], None]] = []
-        self.step_is_blurred = False
-        self.announces_batches = False
+        self._step_is_blurred = False
+        self._announces_batches = False
         self._activity = CALLBACKS
-        self._since: float | None = None
+        self.is_on, self._since = False, 0.0
         self._is_paused = False
         self._depth = 0
 
-    def start(self, driver: Any, hooks: tuple[str, ...]) -> None:
-        if self._since is None:
-            self._since = clock.now()
-            for name in (*hooks, "log"):
-                setattr(driver, name, functools.partial(self._timed, driver, name))
+    def start(self) -> None:
+        """Call it in `on_train_begin`."""
+        if not self.is_on:
+            self.is_on, self._since = True, clock.now()
 
-    def stop(self, driver: Any, hooks: tuple[str, ...]) -> None:
-        for name in (*hooks, "log"):
-            vars(driver).pop(name, None)
+    @contextlib.contextmanager
+    def doing(self, activity: str) -> Iterator[None]:
+        earlier = self.switch(activity)
+        try:
+            yield
+        finally:
+            self.switch(earlier)
 
     def switch(self, activity: str) -> str:
         """Returns the activity that ends."""
         earlier, self._activity = self._activity, activity
-        if self._since is not None:
+        if self.is_on:
             now = clock.now()
             self.seconds[earlier] += max(now - self._since, 0.0)
             self._since = now
@@ -68,23 +71,33 @@ class Timeline:
         for listener in self.on_pause:
             listener(is_paused)
 
-    def _timed(self, driver: Any, name: str, *args: Any, **kwargs: Any) -> Any:
-        earlier = self.switch(CALLBACKS)
-        if name == "on_train_batch_begin":
-            self.announces_batches = True
-        elif name == "on_train_batch_end" and earlier == SAVING:
-            self.step_is_blurred = True
-        self._depth += 1
-        try:
-            return getattr(type(driver), name)(driver, *args, **kwargs)
-        finally:
-            self._depth -= 1
-            if self._depth or name == "log":
-                self.switch(earlier)
-            else:
-                self.go_on(name, driver.progress.evaluating)
+    def timed(self, hook: Callable[..., None], progress: Progress) -> Callable[..., None]:
+        name = hook.__name__
+
+        def timed_hook(*args: Any, **kwargs: Any) -> None:
+            earlier = self.switch(CALLBACKS)
+            if name == "on_train_batch_begin":
+                self._announces_batches = True
+            elif name == "on_train_batch_end" and earlier == SAVING:
+                self._step_is_blurred = True
+            self._depth += 1
+            try:
+                hook(*args, **kwargs)
+            finally:
+                self._depth -= 1
+                if not self._depth:
+                    self.go_on(name, progress.evaluating)
+                else:  # An evaluation inside a hook is a pause like any other.
+                    self.switch(EVAL if progress.evaluating else CALLBACKS)
+
+        return timed_hook
+
+    def was_step_blurred(self) -> bool:
+        """Whether the step that ends could not be told from a save before it. It asks once."""
+        was_blurred, self._step_is_blurred = self._step_is_blurred, False
+        return was_blurred
 
     def go_on(self, hook: str, evaluating: bool) -> None:
         """Called when a hook returns to the loop."""
-        following = _AFTER.get(hook, DATA if self.announces_batches else COMPUTE)
+        following = _AFTER.get(hook, DATA if self._announces_batches else COMPUTE)
         self.switch(EVAL if evaluating else following)

@@ -1,42 +1,75 @@
-"""What the driver and the monitors may ask of a fit loop."""
+"""What a fit and its monitors may ask of the loop that runs it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from .._utils.arguments import checked_count
+from .._utils.ranks import current_rank
 
-class Host:
-    """The base of the adapters in `hosts/`."""
 
-    label: str
-    # Our hooks that this host cannot serve, each with the reason and the way out.
+class TrainingLoop:
+    """The half of `Host` that answers questions.
+
+    Attributes:
+        model, optimizers: What callbacks see in `self.loop`. Optimizers give `train/lr`.
+        total_steps: The step at which the fit will end, where that is known.
+        config: The loop's own hyperparameters, in any form that `log_config` takes.
+    """
+
+    # What messages call it.
+    label = "the loop"
+    # Our hooks that this loop cannot serve, each with the reason and the way out.
     lacks: Mapping[str, str] = {}
-    # Whether `on_train_end` always comes unless the fit has died.
+    # Whether `on_train_end` and `on_eval_end` always come, unless an exception is in the way.
     always_ends = True
-    # Whether an epoch's last values come after `on_epoch_end`. It then marks the end itself.
-    logs_after_epochs = False
+    # Whether hooks see names as they were logged, and `val_loss` is not shown as `loss`.
+    keeps_names = False
+
+    model: Any = None
+    optimizers: Sequence[Any] = ()
+    total_steps: int | None = None
+    config: object = None
+
+    def describe(
+        self, *, model: Any = None, optimizer: Any = None, total_steps: int | None = None
+    ) -> None:
+        """Takes `CallbackList`'s keywords. None leaves each as it is."""
+        if model is not None:
+            self.model = model
+        if optimizer is not None:
+            several = isinstance(optimizer, list | tuple)
+            self.optimizers = tuple(optimizer) if several else (optimizer,)
+        if total_steps is not None:
+            self.total_steps = checked_count("total_steps", total_steps)
+
+    def ranks(self) -> tuple[int, int]:
+        """This process's global rank, and the number of processes."""
+        return current_rank()
 
     def is_alive(self) -> bool:
         """False once its fit has died without a word."""
         return True
 
     def catch_up(self) -> None:
-        """Hands over what it still holds of a fit that has died."""
+        """Ends a batch that is done and not yet told, before another loop's evaluation or a
+        dead fit's end."""
 
     def prepare_model(self) -> None:
         """Called before a callback looks at the model."""
 
     def request_stop(self) -> None:
-        """Called once a callback has asked to stop."""
-
-    def has_more_sets(self) -> bool:
-        """Whether another dataset's evaluation follows the one that ends."""
-        return False
+        """Called once a callback has asked to stop. A monitor may ask from its own thread."""
 
     def current_batch(self) -> Any:
-        """The training batch under way, where the host shows it."""
+        """The training batch under way, where the loop shows it."""
         return None
 
     def save_checkpoint(self, path: Path) -> bool:
-        """Writes files whose names start with `path`'s. False if the host has no format."""
+        """Writes files whose names start with `path`'s. False if the loop has no format."""
         return False
+
+
+class HandWritten(TrainingLoop):
+    always_ends = False
+    keeps_names = True

@@ -1,1 +1,28 @@
-"""One adapter for each fit loop, and `Model`. An adapter is imported when its host is met."""
+"""One `Host` for each fit loop. Each is imported when its loop first calls."""
+
+from ..hooks import gate
+from ..hooks.gate import Caller
+from ..hooks.standalone import StandaloneHooks
+
+gate.register_standalone(StandaloneHooks)
+gate.register(
+    *(
+        Caller(
+            (f"{package}.",),
+            f"{__name__}.lightning.host:LightningHost",
+            base=f"{package}:Callback",
+            passes_first=f"{package}:Trainer",
+        )
+        for package in ("lightning.pytorch", "pytorch_lightning")
+    ),
+    Caller(("lightning.fabric.", "lightning_fabric."), f"{__name__}.fabric:FabricHost"),
+    Caller(
+        ("keras.",), f"{__name__}.keras.host:KerasHost", "keras.src.callbacks.callback:Callback"
+    ),
+    Caller(("paddle.hapi.",), f"{__name__}.paddle:PaddleHost", "paddle.hapi.callbacks:Callback"),
+    Caller(
+        ("transformers.trainer_callback",),
+        f"{__name__}.transformers:TransformersHost",
+        "transformers.trainer_callback:TrainerCallback",
+    ),
+)

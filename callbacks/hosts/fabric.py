@@ -5,39 +5,32 @@ from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
-from ..hooks.callback import Callback
-from ..hooks.hooks import HOOKS
-from ..hooks.saved_state import (
-    CHECKPOINT_KEY,
-    as_members,
-    restore_state,
-    saved_state,
-    start_of_resumed_fit,
-)
-from .list_host import ListAdapter, host_variables, leader
+from .._internals.frames import host_variables, variables_of
+from .._internals.lightning import fabric_callbacks
+from ..hooks.callback import HOOKS, Callback
+from ..hooks.saved_state import CHECKPOINT_KEY
+from .list_host import ListHost
 
+_CHECKPOINT_HOOKS = ("on_save_checkpoint", "on_load_checkpoint")
 # The module that each Fabric has set up last, and then its optimizers.
 _set_up: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()
 
 
-class Adapter(ListAdapter):
+class FabricHost(ListHost):
     label = "Fabric"
     always_ends = False
     # As in any hand-written loop, a missing `on_train_begin` is made up for.
-    starts_evaluation = tuple(n for n in HOOKS if n not in ("on_train_end", "on_failure"))
+    may_begin = (*(n for n in HOOKS if n not in ("on_train_end", "on_failure")), *_CHECKPOINT_HOOKS)
 
-    def __init__(self, dispatcher: Any, members: Sequence[Callback], trains: bool) -> None:
-        super().__init__(dispatcher, members, trains)
-        if not self.is_guest:
-            module, *optimizers = [found() for found in _set_up.get(dispatcher, [lambda: None])]
-            loop = self.driver.loop
-            loop.model = getattr(module, "module", None)
-            loop.optimizers = tuple(filter(None, optimizers))
-            loop.rank, loop.world_size = dispatcher.global_rank, dispatcher.world_size
+    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+        super().__init__(dispatcher, callbacks)
+        module, *optimizers = [found() for found in _set_up.get(dispatcher, [lambda: None])]
+        self.model = getattr(module, "module", None)
+        self.optimizers = tuple(filter(None, optimizers))
 
     @classmethod
-    def members_of(cls, dispatcher: Any) -> list[Callback]:
-        return as_members([c for c in dispatcher._callbacks if isinstance(c, Callback)])
+    def callbacks_of(cls, dispatcher: Any) -> Sequence[Any]:
+        return fabric_callbacks(dispatcher)
 
     @classmethod
     def receive(
@@ -49,45 +42,40 @@ class Adapter(ListAdapter):
         kwargs: dict[str, Any],
     ) -> None:
         # Fabric drops the keywords that the hook's own signature lacks, such as `updated`.
-        fabric, kwargs = caller.f_locals["self"], caller.f_locals.get("kwargs", kwargs)
+        variables = variables_of(caller)
+        fabric, kwargs = variables["self"], variables.get("kwargs", kwargs)
         if name == "on_after_setup":
             parts = (kwargs["module"], *host_variables("optimizers").get("optimizers", ()))
             if len(parts) > 1 or len(_set_up.get(fabric, ())) < 2:  # Not a frozen teacher, say.
                 _set_up[fabric] = list(map(weakref.ref, parts))
-        elif name in ("on_save_checkpoint", "on_load_checkpoint"):
-            if leader(members := cls.members_of(fabric), name) is callback:
-                (_save if name == "on_save_checkpoint" else _load)(members, *args, **kwargs)
-        elif (adapter := cls.serving(callback, name, fabric)) is not None and name in HOOKS:
-            if name == "on_train_begin":
-                adapter.handle("begin", args, kwargs)
+        elif (host := cls.serving(callback, name, fabric)) is not None:
+            if name in HOOKS and not hasattr(host, name):
+                host.handle("forward", name, *args, **kwargs)
             else:
-                adapter.handle("call", (name, *args), kwargs)
+                host.handle(name, *args, **kwargs)
+            if host.hooks.fit is None:
+                host.hooks.close()
 
-    def begin(
-        self,
-        logs: Any = None,
-        *,
-        model: Any = None,
-        optimizer: Any = None,
-        step: int | None = None,
-        total_steps: int | None = None,
+    def ranks(self) -> tuple[int, int]:
+        return self.dispatcher.global_rank, self.dispatcher.world_size
+
+    def forward(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        getattr(self.hooks, name)(*args, **kwargs)
+
+    def on_train_begin(
+        self, logs: Any = None, *, step: int | None = None, **described: Any
     ) -> None:
-        driver = self.driver
-        driver.start = start_of_resumed_fit(self.members, (step or 0, 0))
-        driver.describe(model, optimizer, total_steps)
-        driver.on_train_begin(logs)
+        self.hooks.start_at(*self.hooks.resumed_position((step or 0, 0)))
+        self.describe(**described)
+        self.hooks.on_train_begin(logs)
 
-    def call(self, name: str, *args: Any, **kwargs: Any) -> None:
-        getattr(self.driver, name)(*args, **kwargs)
-        if name == "on_eval_end":
-            self.leave()
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.hooks.fit is None:  # Where the last fit ended.
+            self.hooks.close()
+            loop = self.hooks.callbacks[0].loop
+            self.hooks.start_at(loop.step, loop.epoch)
+        checkpoint[CHECKPOINT_KEY] = self.hooks.state_dict()
 
-
-def _save(members: Sequence[Callback], checkpoint: dict[str, Any]) -> None:
-    loop = members[0].loop
-    checkpoint[CHECKPOINT_KEY] = saved_state(members, loop.step, loop.epoch)
-
-
-def _load(members: Sequence[Callback], checkpoint: dict[str, Any]) -> None:
-    if CHECKPOINT_KEY in checkpoint:
-        restore_state(members, checkpoint[CHECKPOINT_KEY])
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if CHECKPOINT_KEY in checkpoint:
+            self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])

@@ -1,42 +1,55 @@
-"""What the adapters share whose host calls its callbacks one by one, from a list."""
+"""`ListHost`."""
 
-import sys
-from collections.abc import Iterator, Mapping, Sequence
+import threading
+from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
-from ..hooks.callback import Callback
-from ..hooks.hooks import HOOKS, Driver
-from ..hooks.saved_state import as_members
-from ..hooks.training_loop import Host
+from .._internals.frames import variables_of
+from ..hooks import gate
+from ..hooks.binding import binding_of
+from ..hooks.callback import HOOKS, Callback
+from ..hooks.runner import as_callbacks
+from .host import Host
+
+_Self = TypeVar("_Self", bound="ListHost")
 
 
-class ListAdapter(Host):
-    """Serves one fit or one lone evaluation. Its `on_` methods are the host's hooks.
+class ListHost(Host):
+    """A `Host` for a loop that calls a list of callbacks, so that ours go straight into that list.
+
+    One is made for each fit or lone evaluation. Its methods are the loop's own hooks, and each is
+    called once, however many of our callbacks the list holds.
 
     Attributes:
-        dispatcher: The host's object that holds the list and makes the calls.
+        dispatcher: The loop's object that holds the list and makes the calls.
+        thread: The one that runs the loop.
     """
 
-    # The host's hooks with which a fit, or else an evaluation, may begin.
-    starts_fit: ClassVar[tuple[str, ...]] = ("on_train_begin",)
-    starts_evaluation: ClassVar[tuple[str, ...]]
-    # All of the host's other hooks. A test holds the two sets against the host's base class.
+    # What the names of the modules that make the calls start with.
+    called_from: ClassVar[tuple[str, ...]] = ()
+    # The loop's hooks that always begin something new, and those that do when nothing is running.
+    begins: ClassVar[tuple[str, ...]] = ("on_train_begin",)
+    may_begin: ClassVar[tuple[str, ...]] = ()
+    # All of its other hooks. A test holds the sets against the loop's base class.
     ignores: ClassVar[tuple[str, ...]] = ()
 
-    def __init__(self, dispatcher: Any, members: Sequence[Callback], trains: bool) -> None:
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if modules := vars(cls).get("called_from"):
+            gate.register(gate.Caller(tuple(modules), cls))
+
+    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+        super().__init__(callbacks)
         self.dispatcher = dispatcher
-        self.members = members
+        self.thread = threading.current_thread()
         self._leaders: dict[str, Callback | None] = {}
-        running = {member._driver for member in members}
-        other = running.pop() if len(running) == 1 and not trains else None
-        if other is not None and other.is_open and (other.host is None or other.host.is_alive()):
-            # An evaluation in the middle of another loop's fit joins that fit's run.
-            self.is_guest, self.driver, self._displaced = True, other, other.host
-        else:
-            self.is_guest, self.driver, self._displaced = False, Driver(members), None
-            self.driver.attach()
-        self.driver.host = self
+        self.hooks.attach()
+
+    @classmethod
+    def callbacks_of(cls, dispatcher: Any) -> Sequence[Any]:
+        """The loop's list. Others than ours may be in it."""
+        return getattr(dispatcher, "callbacks", ())
 
     @classmethod
     def receive(
@@ -47,66 +60,61 @@ class ListAdapter(Host):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        """Takes one of the host's calls. Of all our callbacks in its list, the first acts."""
-        if (adapter := cls.serving(callback, name, caller.f_locals.get("self"))) is not None:
-            adapter.handle(name, args, kwargs)
+        """Takes each of the loop's calls on each of our callbacks."""
+        if (host := cls.serving(callback, name, variables_of(caller).get("self"))) is not None:
+            host.handle(name, *args, **kwargs)
 
     @classmethod
-    def serving(cls, callback: Callback, name: str, dispatcher: Any) -> Any:
-        adapter = None if callback._driver is None else callback._driver.host
-        if name in cls.starts_fit or not (
-            isinstance(adapter, cls) and adapter.dispatcher is dispatcher
-        ):
-            if name not in cls.starts_fit and name not in cls.starts_evaluation:
+    def serving(cls: type[_Self], callback: Callback, name: str, dispatcher: Any) -> _Self | None:
+        """None if another of the list's callbacks stands for this call, or it means nothing."""
+        if name not in cls.begins:
+            for hooks in reversed(binding_of(callback).attached):
+                if isinstance(host := hooks.host, cls) and host.dispatcher is dispatcher:
+                    return host if host.leader(name) is callback else None
+            if name not in cls.may_begin:
                 return None
-            members = cls.members_of(dispatcher) or [callback]
-            if leader(members, name) is not callback:
-                return None
-            return cls(dispatcher, members, trains=name in cls.starts_fit)
-        if name not in adapter._leaders:
-            adapter._leaders[name] = leader(adapter.members, name)
-        return adapter if adapter._leaders[name] is callback else None
+        ours = cls.ours_in(dispatcher) or [callback]
+        return cls(dispatcher, ours) if first_to_hear(ours, name) is callback else None
 
     @classmethod
-    def members_of(cls, dispatcher: Any) -> list[Callback]:
-        listed = getattr(dispatcher, "callbacks", ())
-        return as_members([callback for callback in listed if isinstance(callback, Callback)])
+    def ours_in(cls, dispatcher: Any) -> list[Callback]:
+        listed = cls.callbacks_of(dispatcher)
+        return as_callbacks(
+            [one for one in listed if isinstance(one, Callback) or hasattr(one, "fit_callbacks")]
+        )
 
-    def handle(self, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if (handler := getattr(self, name, None)) is None:
-            return
+    def leader(self, name: str) -> Callback | None:
+        if name not in self._leaders:
+            self._leaders[name] = first_to_hear(self.hooks.callbacks, name)
+        return self._leaders[name]
+
+    def handle(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        """An exception fails the fit, since few loops have a hook that would tell us."""
         try:
-            handler(*args, **kwargs)
-        except BaseException as error:  # The host has no hook that would tell us.
-            if self.is_guest:
-                self.leave()
-            else:
-                self.driver.on_failure(error)
+            if (handler := getattr(self, name, None)) is not None:
+                handler(*args, **kwargs)
+        except BaseException as error:
+            self.hooks.on_failure(error)
             raise
 
-    def leave(self) -> None:
-        """Call it when an evaluation ends."""
-        if self.is_guest:
-            self.driver.host = self._displaced
+    def other_hosts(self) -> list[Any]:
+        """Those of the running fits that its callbacks are in."""
+        attached = (hooks for one in self.hooks.callbacks for hooks in binding_of(one).attached)
+        return list({h.host: None for h in attached if h is not self.hooks and h.fit is not None})
+
+    def set_shortcuts(self, handlers: Mapping[str, Callable[..., None] | None]) -> None:
+        """For hooks of every batch, in a loop that skips one that is None: the leader gives the
+        handler at once, and the other callbacks None."""
+        for callback in self.hooks.callbacks:
+            binding_of(callback).set_shortcuts(
+                {
+                    name: handler if self.leader(name) is callback else None
+                    for name, handler in handlers.items()
+                    if not gate.has_own(callback, name)
+                }
+            )
 
 
-def leader(members: Sequence[Callback], name: str) -> Callback | None:
+def first_to_hear(callbacks: Sequence[Callback], name: str) -> Callback | None:
     """The first callback through which this hook reaches us: a user's own method hides it."""
-    return next((m for m in members if name in HOOKS or not hasattr(type(m), name)), None)
-
-
-def host_variables(marker: str) -> Mapping[str, Any]:
-    """The variables of the nearest calling function that has one named `marker`, or none.
-
-    Hosts hand their callbacks less than they have at hand. Each use has a way out for a version in
-    which the names have changed.
-    """
-    return next(all_host_variables(marker), {})
-
-
-def all_host_variables(marker: str) -> Iterator[Mapping[str, Any]]:
-    frame: FrameType | None = sys._getframe(1)
-    while frame is not None:
-        if marker in frame.f_code.co_varnames:
-            yield frame.f_locals
-        frame = frame.f_back
+    return next((one for one in callbacks if name in HOOKS or not gate.has_own(one, name)), None)

@@ -8,12 +8,11 @@ from typing import Any
 
 import paddle
 
-from .._utils.config import flatten_config
+from .._internals import paddle as internals
+from .._internals.frames import all_host_variables, host_variables, variables_of
 from .._utils.keys import BATCH_SIZE
 from ..hooks.callback import Callback
-from ..hooks.saved_state import save_state_beside, start_of_resumed_fit
-from ..pipeline.recording.sources import LEARNING_RATE
-from .list_host import ListAdapter, all_host_variables, host_variables
+from .list_host import ListHost
 
 _FIT = "train_loader"  # A variable of Paddle's `fit`.
 
@@ -21,29 +20,27 @@ _FIT = "train_loader"  # A variable of Paddle's `fit`.
 _told: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
-class Adapter(ListAdapter):
+class PaddleHost(ListHost):
     label = "Paddle"
     lacks: Mapping[str, str] = {"on_gradients": "it has no hook before an update"}
-    starts_evaluation = ("on_eval_begin",)
+    may_begin = ("on_eval_begin",)
     ignores = (
         *("set_model", "set_params", "on_eval_batch_begin"),
         *("on_predict_begin", "on_predict_end", "on_predict_batch_begin", "on_predict_batch_end"),
     )
 
-    def __init__(self, dispatcher: Any, members: Sequence[Callback], trains: bool) -> None:
-        super().__init__(dispatcher, members, trains)
+    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+        super().__init__(dispatcher, callbacks)
         self._model, self._params = (_told[dispatcher][n] for n in ("set_model", "set_params"))
-        self._fit = host_variables(_FIT) if trains else {}
-        self._fit = {name: self._fit.get(name) for name in ("eval_freq", "batch_size", _FIT)}
+        self.model = self._model.network
+        variables = self._variables()
+        self._shows_its_loop = bool(variables)
+        self._fit = {name: variables.get(name) for name in ("eval_freq", "batch_size", _FIT)}
         self._epoch_end: tuple[int, dict[str, Any]] | None = None
         self._accuracies: dict[str, tuple[float, int]] = {}
         self._first_epoch = self._length = 0
         self._rate = None
-        self._stopped = False
-        if not self.is_guest:
-            loop, distributed = self.driver.loop, paddle.distributed
-            loop.model = self._model.network
-            loop.rank, loop.world_size = distributed.get_rank(), distributed.get_world_size()
+        self._in_batch = self._stopped = False
 
     @classmethod
     def receive(
@@ -55,12 +52,21 @@ class Adapter(ListAdapter):
         kwargs: dict[str, Any],
     ) -> None:
         if name in ("set_model", "set_params"):
-            _told.setdefault(caller.f_locals["self"], {})[name] = args[0]
+            _told.setdefault(variables_of(caller)["self"], {})[name] = args[0]
         else:
             super().receive(callback, name, caller, args, kwargs)
 
+    def ranks(self) -> tuple[int, int]:
+        return paddle.distributed.get_rank(), paddle.distributed.get_world_size()
+
     def is_alive(self) -> bool:
-        return any(found.get("cbks") is self.dispatcher for found in all_host_variables(_FIT))
+        return bool(self._variables()) or not self._shows_its_loop
+
+    def catch_up(self) -> None:
+        """A callback before ours in the list may evaluate at the end of a batch."""
+        for call in all_host_variables("func") if self._in_batch else ():
+            if call.get("self") is self.dispatcher and call.get("name") == "on_train_batch_end":
+                self.on_train_batch_end(*call["args"])
 
     def request_stop(self) -> None:
         self._stopped = self._model.stop_training = True
@@ -69,46 +75,49 @@ class Adapter(ListAdapter):
         return host_variables("data_loader").get("data")
 
     def save_checkpoint(self, path: Path) -> bool:
-        if self.driver.loop.rank == 0:
+        if self.hooks.loop.rank == 0:
             self._model.save(str(path))
-            save_state_beside(path, self.driver)
+            self.save_state_beside(path)
         return True
 
     def on_train_begin(self, logs: Any = None) -> None:
-        driver, model, params = self.driver, self._model, self._params
-        driver.start = start_of_resumed_fit(self.members, None)
-        self._first_epoch = driver.start[1]
+        model, params, optimizer = self._model, self._params, internals.optimizer(self._model)
+        step, self._first_epoch = self.hooks.resumed_position()
+        self.hooks.start_at(step, self._first_epoch)
         if params["steps"]:
             # With `num_iters`, Paddle gives fewer steps than the loader has.
             self._length = len(self._fit[_FIT] or range(params["steps"]))
             if getattr(model, "num_iters", None) is None:
-                steps = -(-self._length // model._accumulate) * params["epochs"]
-                driver.progress.total_steps = driver.start[0] + steps
-        driver.loop.optimizers = (model._optimizer,)
-        settings = {
+                steps = -(-self._length // internals.batches_an_update(model)) * params["epochs"]
+                self.total_steps = step + steps
+        self.optimizers = (optimizer,)
+        self.config = {
             "batch_size": self._fit["batch_size"],
             "epochs": params["epochs"],
-            "accumulate_grad_batches": model._accumulate,
-            "optimizer": {"name": type(model._optimizer).__name__, "lr": model._optimizer.get_lr()},
+            "accumulate_grad_batches": internals.batches_an_update(model),
+            "optimizer": {"name": type(optimizer).__name__, "lr": optimizer.get_lr()},
         }
-        driver.host_config = flatten_config(settings)
-        driver.on_train_begin()
+        self.hooks.on_train_begin()
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._end_epoch()
         self._accuracies = {}
-        self.driver.on_epoch_begin(self._first_epoch + epoch)
+        self.hooks.on_epoch_begin(self._first_epoch + epoch)
 
     def on_train_batch_begin(self, step: int, logs: Any = None) -> None:
-        self._rate = self._model._optimizer.get_lr()
-        self.driver.on_train_batch_begin(step)
+        self._rate, self._in_batch = internals.optimizer(self._model).get_lr(), True
+        self.hooks.on_train_batch_begin(step)
 
     def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        driver = self.driver
-        updated = (step + 1) % self._model._accumulate == 0 or step + 1 == self._length
+        if not self._in_batch:  # `catch_up` has ended it.
+            return
+        self._in_batch = False
+        updated = (step + 1) % internals.batches_an_update(
+            self._model
+        ) == 0 or step + 1 == self._length
         if updated:
-            driver.log({"lr": self._rate}, "last", None, LEARNING_RATE)
-        driver.on_train_batch_end(step, self._batch_logs(logs, running=True), updated=updated)
+            self.hooks.report({"lr": self._rate}, "the optimizer", reduce="last", gives_way=True)
+        self.hooks.on_train_batch_end(step, self._batch_logs(logs, running=True), updated=updated)
         if self._stopped and updated:  # `stop_training` alone would wait for the epoch's end.
             self._model.num_iters = 1
 
@@ -116,33 +125,37 @@ class Adapter(ListAdapter):
         """Paddle evaluates after this hook, and our epoch ends after its evaluation."""
         self._epoch_end = (self._first_epoch + epoch, self._metrics(logs))
         every = self._fit["eval_freq"]
-        if self._model._test_dataloader is None or not every or epoch % every:
+        if not internals.evaluates(self._model) or not every or epoch % every:
             self._end_epoch()
 
     def on_eval_begin(self, logs: Any = None) -> None:
         self._accuracies = {}
         begin = {name: value for name, value in logs.items() if value is not None}
-        self.driver.on_eval_begin({"phase": "eval", **begin})
+        self.hooks.on_eval_begin({"phase": "eval", **begin})
 
     def on_eval_batch_end(self, step: int, logs: Any = None) -> None:
-        self.driver.on_eval_batch_end(step, self._batch_logs(logs, running=False))
+        self.hooks.on_eval_batch_end(step, self._batch_logs(logs, running=False))
 
     def on_eval_end(self, logs: Any = None) -> None:
         """The loss in `logs` is only the last batch's."""
-        self.driver.on_eval_end(self._metrics(logs))
-        self.leave()
+        self.hooks.on_eval_end(self._metrics(logs))
         self._end_epoch()
 
     def on_train_end(self, logs: Any = None) -> None:
         self._end_epoch()
         if self._stopped:  # Paddle never clears it, and the next fit would end after one epoch.
             self._model.stop_training = False
-        self.driver.on_train_end()
+        self.hooks.on_train_end()
+
+    def _variables(self) -> Mapping[str, Any]:
+        """Those of its own `fit` or `evaluate`."""
+        found = all_host_variables("cbks", self.thread)
+        return next((one for one in found if one.get("cbks") is self.dispatcher), {})
 
     def _end_epoch(self) -> None:
         ended, self._epoch_end = self._epoch_end, None
         if ended is not None:
-            self.driver.on_epoch_end(*ended)
+            self.hooks.on_epoch_end(*ended)
 
     def _metrics(self, logs: Mapping[str, Any]) -> dict[str, Any]:
         """By name, since `logs` is one dict for every model in the process."""
@@ -155,21 +168,23 @@ class Adapter(ListAdapter):
             found["loss"] = sum(losses)
             if len(losses) > 1:
                 found |= {f"loss_{index}": loss for index, loss in enumerate(losses)}
-        found |= self._own_accuracies()
+        size = logs[BATCH_SIZE] // self.hooks.loop.world_size  # It is that of all ranks together.
+        found |= self._own_accuracies(size)
         if running:
             found |= {f"{n}_running": v for n, v in self._metrics(logs).items() if n not in found}
-        size = logs[BATCH_SIZE]  # Of all ranks together.
-        return {**found, BATCH_SIZE: size // self.driver.loop.world_size}
+        return {**found, BATCH_SIZE: size}
 
-    def _own_accuracies(self) -> dict[str, float]:
+    def _own_accuracies(self, size: int) -> dict[str, float]:
         """The one metric of Paddle's whose running value can be undone."""
         found = {}
-        for metric in self._model._metrics:
+        for metric in internals.metrics(self._model):
             if type(metric) is paddle.metric.Accuracy:
                 for name, total, count in zip(
                     metric.name(), metric.total, metric.count, strict=True
                 ):
                     earlier_total, earlier_count = self._accuracies.get(name, (0.0, 0))
+                    if count == size:  # An evaluation in between may have reset it.
+                        earlier_total, earlier_count = 0.0, 0
                     self._accuracies[name] = (float(total), count)
                     found[name] = (float(total) - earlier_total) / max(count - earlier_count, 1)
         return found

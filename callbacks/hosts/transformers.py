@@ -7,47 +7,55 @@ very tensor that the Trainer reports, whatever computes it.
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .._utils.config import Config, flatten_config
+from .._internals import transformers as internals
+from .._internals.frames import all_host_variables, host_variables, variables_of
 from .._utils.keys import BATCH_SIZE, split_phase
 from .._utils.problems import warn
 from .._utils.tensors.scalars import is_tensor
-from ..hooks import current_fit as running
+from ..hooks import current_fit
 from ..hooks.callback import Callback
-from ..hooks.saved_state import STATE_FILE, load_state_file, save_state_file
-from ..pipeline.recording.sources import Source
+from ..hooks.saved_state import STATE_FILE, read_state_file, write_state_file
 from .batches import batch_size_of
-from .list_host import ListAdapter, all_host_variables, host_variables, leader
+from .list_host import ListHost, first_to_hear
 
 # Variables of the Trainer's functions: for a whole fit, for a step, and for an evaluation.
 _FIT, _STEP, _EVALUATION = "num_train_samples", "tr_loss_step", "observed_num_examples"
-_TRAINER = Source("the Trainer", all_unasked=True)
-_TRAINER_LOGS = Source("the Trainer's logs", unasked=("loss", "grad_norm"))
+_TRAINER, _TRAINER_LOGS = "the Trainer", "the Trainer's logs"
 _GIVEN_EACH_STEP = ("loss", "grad_norm")
+_AFTER_AN_EVALUATION = ("on_log", "on_evaluate", "on_predict")
 _NO_CURVES = ("epoch", "learning_rate", "step")
 _SECRETS = ("hub_token", "push_to_hub_token")
 
 
-class Adapter(ListAdapter):
+@dataclass
+class _Evaluation:
+    prefix: str
+    level: int  # Inside how many others it runs.
+    batches: int = 0
+
+
+class TransformersHost(ListHost):
     label = "transformers"
-    starts_evaluation = ("on_prediction_step",)
+    may_begin = ("on_prediction_step",)
     ignores = ("on_init_end", "on_optimizer_step", "on_push_begin")
     # The arguments of the hook under way.
     _args: Any
     _state: Any
     _control: Any
 
-    def __init__(self, dispatcher: Any, members: Sequence[Callback], trains: bool) -> None:
-        super().__init__(dispatcher, members, trains)
+    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+        super().__init__(dispatcher, callbacks)
+        self.model = dispatcher.model
         self._trainer: Any = None
         self._index = 0
-        self._batches: int | None = None  # Of the evaluation under way.
-        self._prefix = "eval"
+        self._evaluations: list[_Evaluation] = []
         self._epoch: int | None = None
-        self._epoch_is_over = False
+        self._in_step = self._epoch_is_over = False
         self._sees_losses = True
 
     @classmethod
@@ -59,19 +67,38 @@ class Adapter(ListAdapter):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        adapter = cls.serving(callback, name, caller.f_locals.get("self"))
-        if adapter is not None and hasattr(adapter, name):
-            adapter._args, adapter._state, adapter._control = args
-            given = {key: kwargs[key] for key in ("logs", "metrics") if key in kwargs}
-            adapter.handle(name, tuple(given.values()), {})
-            if args[2].should_save:  # No hook comes before the save.
-                adapter.driver.timeline.note_save()
+        host = cls.serving(callback, name, variables_of(caller).get("self"))
+        if host is not None and hasattr(host, name):
+            host.handle_with(
+                args, name, *(kwargs[key] for key in ("logs", "metrics") if key in kwargs)
+            )
+
+    def handle_with(self, arguments: Sequence[Any], name: str, *given: Any) -> None:
+        self._args, self._state, self._control = arguments
+        self.handle(name, *given)
+        if self._control.should_save and (fit := self.hooks.fit) is not None:
+            fit.timeline.note_save()  # No hook comes before the save.
+
+    def ranks(self) -> tuple[int, int]:
+        return self._args.process_index, self._args.world_size
 
     def is_alive(self) -> bool:
-        return any(found.get("self") is self._trainer for found in all_host_variables(_FIT))
+        if self._trainer is None:
+            return True
+        marker = _FIT if self.hooks.progress.training else "metric_key_prefix"
+        return any(
+            one.get("self") is self._trainer for one in all_host_variables(marker, self.thread)
+        )
+
+    def catch_up(self) -> None:
+        """A callback before ours in the list may evaluate at the end of a step."""
+        if self._in_step and "on_step_end" in self._events():
+            self.on_step_end()
 
     def request_stop(self) -> None:
-        if self._batches is not None or self._epoch_is_over:  # Otherwise, after the update.
+        if (
+            self._evaluations or self._epoch_is_over
+        ) and not self._in_step:  # Otherwise, after the update.
             self._control.should_training_stop = True
 
     def current_batch(self) -> Any:
@@ -83,53 +110,54 @@ class Adapter(ListAdapter):
             return False
         changes = {"output_dir": str(folder), "push_to_hub": False, "save_only_model": False}
         with _changed(trainer.args, changes), _changed(self._state, {"best_global_step": None}):
-            trainer._save_checkpoint(trainer.model_wrapped, None)
+            internals.save_checkpoint(trainer)
         trainer.accelerator.wait_for_everyone()
         if self._args.should_save:
             (folder / f"checkpoint-{self._state.global_step}").rename(path)
             folder.rmdir()
-            save_state_file(path / STATE_FILE, self.driver)
+            write_state_file(path / STATE_FILE, self.hooks.state_dict())
         return True
 
     def on_train_begin(self) -> None:
-        driver, args, state = self.driver, self._args, self._state
-        variables = host_variables(_FIT)
+        args, state, variables = self._args, self._state, host_variables(_FIT)
         self._trainer = variables.get("self")
-        if (checkpoint := variables.get("resume_from_checkpoint")) and state.global_step:
-            load_state_file(Path(checkpoint, STATE_FILE), self.members)
+        checkpoint = variables.get("resume_from_checkpoint")
+        if checkpoint and state.global_step and (path := Path(checkpoint, STATE_FILE)).is_file():
+            self.hooks.load_state_dict(read_state_file(path))
         if (args.max_grad_norm or 0) > 0:
             self.lacks = {
                 "on_gradients": "it clips the gradients before any hook. Their norm before that "
                 "is written as train/grad_norm; max_grad_norm=0 turns the clipping off"
             }
         self._describe()
-        driver.start = (state.global_step, int(state.epoch or 0))
-        driver.progress.total_steps = state.max_steps or None
-        driver.loop.optimizers = (self.dispatcher.optimizer,)
-        driver.on_train_begin()
+        self.total_steps, self.optimizers = state.max_steps or None, (self.dispatcher.optimizer,)
+        self.hooks.on_train_begin()
 
     def on_epoch_begin(self) -> None:
         self._end_epoch()
         variables = host_variables(_FIT)
         self._epoch = variables.get("epoch", int(self._state.epoch or 0))
         self._index = 0
-        self.driver.on_epoch_begin(self._epoch)
+        self.hooks.on_epoch_begin(self._epoch)
 
     def on_step_begin(self) -> None:
+        self._in_step, self._evaluations = True, []
         self._index = host_variables(_STEP).get("step", self._index)
-        self.driver.on_train_batch_begin(self._index)
+        self.hooks.on_train_batch_begin(self._index)
 
     def on_substep_end(self) -> None:
         self._end_batch(updated=False)
-        self.driver.on_train_batch_begin(self._index)
+        self.hooks.on_train_batch_begin(self._index)
 
     def on_pre_optimizer_step(self) -> None:
         if not self.lacks:
-            self.driver.on_gradients()
+            self.hooks.on_gradients()
 
     def on_step_end(self) -> None:
-        self._end_batch(updated=True)
-        if self.driver.loop.stop_requested:
+        if self._in_step:  # Or `catch_up` has ended it.
+            self._in_step = False
+            self._end_batch(updated=True)
+        if self.hooks.loop.stop_requested:
             self._control.should_training_stop = True
 
     def on_epoch_end(self) -> None:
@@ -140,78 +168,102 @@ class Adapter(ListAdapter):
 
     def on_train_end(self) -> None:
         self._end_epoch()
-        self.driver.on_train_end()
+        self.hooks.on_train_end()
 
     def on_prediction_step(self) -> None:
         variables = host_variables(_EVALUATION)
-        self.begin_evaluation(variables)
+        evaluation = self.begin_evaluation(variables, is_first_batch=variables.get("step") == 0)
         logs = {}
         if is_tensor(variables.get("losses")):
             logs["loss"] = variables["losses"].mean()
         if size := variables.get("observed_batch_size"):
             logs[BATCH_SIZE] = size
-        assert self._batches is not None
-        self._batches += 1
-        self.driver.on_eval_batch_end(self._batches - 1, logs)
+        evaluation.batches += 1
+        self.hooks.on_eval_batch_end(evaluation.batches - 1, logs)
 
     def on_evaluate(self, metrics: Mapping[str, Any]) -> None:
-        if self._batches is None:  # An empty dataset.
+        self._cancel_evaluations(above=self._level())
+        if not self._evaluations:  # An empty dataset.
             return
         results = {
-            name.removeprefix(f"{self._prefix}_"): value
+            name.removeprefix(f"{self._evaluations[-1].prefix}_"): value
             for name, value in metrics.items()
             if name not in ("epoch", "num_input_tokens_seen")
         }
+        more_follows = _has_more_sets()
         try:
-            self.driver.on_eval_end(results)
+            self.hooks.on_eval_end(results, more_follows=more_follows)
         finally:
-            self._batches = None
-        self.leave()
-        if self._epoch_is_over and not self.has_more_sets():
+            self._evaluations.pop()
+        if not (more_follows or self._evaluations or self.hooks.is_in_hook):
             self._end_epoch()
 
     on_predict = on_evaluate
 
     def on_log(self, logs: Mapping[str, Any]) -> None:
         """What `trainer.log` is given beyond the values that we have at every step."""
-        if self._batches is not None or ("train_runtime" in logs and "train_loss" in logs):
+        if self._evaluations or ("train_runtime" in logs and "train_loss" in logs):
             return  # An evaluation's results come again, and the whole run's are no curves.
         dropped = (*_NO_CURVES, *(_GIVEN_EACH_STEP if self._sees_losses else ()))
-        if values := {name: value for name, value in logs.items() if name not in dropped}:
-            self.driver.log(values, "mean", None, _TRAINER_LOGS)
+        for name in (name for name in logs if name not in dropped):
+            self.hooks.report({name: logs[name]}, _TRAINER_LOGS, gives_way=name in _GIVEN_EACH_STEP)
 
     def on_save(self) -> None:
         root = self._args.output_dir
         if self._state.is_hyper_param_search and self._trainer is not None:
-            root = self._trainer._get_output_dir(trial=self._trainer._trial)
+            root = internals.trial_folder(self._trainer)
         folder = os.path.join(root, f"checkpoint-{self._state.global_step}")
         if self._args.should_save and os.path.isdir(folder):
-            save_state_file(Path(folder, STATE_FILE), self.driver)
+            write_state_file(Path(folder, STATE_FILE), self.hooks.state_dict())
 
-    def begin_evaluation(self, variables: Mapping[str, Any]) -> None:
-        if self._batches is not None:
-            return
-        if not self.driver.is_open:
+    def begin_evaluation(
+        self, variables: Mapping[str, Any], is_first_batch: bool = False
+    ) -> _Evaluation:
+        """Returns the one under way, if it has begun already."""
+        level, stack = self._level(), self._evaluations
+        self._cancel_evaluations(above=level)
+        if stack and stack[-1].level == level:
+            if not (is_first_batch and stack[-1].batches):
+                return stack[-1]
+            self._cancel_evaluations(above=level - 1)
+        if self.hooks.fit is None:
+            self._trainer = variables.get("self")
             self._describe()
-            self.driver.start = (self._state.global_step, int(self._state.epoch or 0))
-        self._prefix = prefix = variables.get("metric_key_prefix", "eval")
+        elif not self.hooks.is_in_hook:
+            self.catch_up()
+        prefix = variables.get("metric_key_prefix", "eval")
         phase, name = split_phase(f"{prefix}_ ")
         logs: dict[str, Any] = {"phase": "test" if phase == "test" else "eval"}
         if name := (prefix if phase == "train" else name.removesuffix(" ").rstrip("_")):
             logs["name"] = name
         with contextlib.suppress(TypeError):
             logs["steps"] = len(self.dispatcher.eval_dataloader)
-        self._batches = 0
-        self.driver.on_eval_begin(logs)
+        stack.append(evaluation := _Evaluation(prefix, level))
+        self.hooks.on_eval_begin(logs)
+        return evaluation
+
+    def _events(self) -> list[str]:
+        """The Trainer's hooks that are running."""
+        calls = all_host_variables("event")
+        return [call.get("event", "") for call in calls if call.get("self") is self.dispatcher]
+
+    def _level(self) -> int:
+        """An evaluation is in its loop, and after that in the hooks that get its results."""
+        in_loops = sum(1 for _ in all_host_variables(_EVALUATION))
+        return in_loops + sum(event in _AFTER_AN_EVALUATION for event in self._events()) - 1
+
+    def _cancel_evaluations(self, above: int) -> None:
+        """Those that died of an exception which somebody has caught."""
+        while self._evaluations and self._evaluations[-1].level > above:
+            self._evaluations.pop()
+            self.hooks.cancel_evaluation()
 
     def _describe(self) -> None:
-        loop, args = self.driver.loop, self._args
-        loop.model = self.dispatcher.model
-        loop.rank, loop.world_size = args.process_index, args.world_size
-        self.driver.host_config = _hyperparameters(args, loop.model)
+        self.config = _hyperparameters(self._args, self.model)
+        self.hooks.start_at(self._state.global_step, int(self._state.epoch or 0))
 
     def _end_batch(self, updated: bool) -> None:
-        driver, variables, logs, recorded = self.driver, host_variables(_STEP), {}, {}
+        variables, logs, recorded = host_variables(_STEP), {}, {}
         if is_tensor(variables.get(_STEP)):
             share = variables[_STEP]
             # The Trainer reports the sum of the shares, which is the plain mean of these.
@@ -221,7 +273,7 @@ class Adapter(ListAdapter):
             recorded["loss"] = share * count if count > 1 else share
             if updated and (norm := variables.get("grad_norm")) is not None:
                 recorded["grad_norm"] = norm
-            driver.log(recorded, "mean", 1.0, _TRAINER)
+            self.hooks.report(recorded, _TRAINER, weight=1.0, gives_way=True)
         elif self._sees_losses:
             self._sees_losses = False
             warn(
@@ -233,20 +285,21 @@ class Adapter(ListAdapter):
         if isinstance(inputs := variables.get("inputs"), Mapping) and "input_ids" in inputs:
             recorded = {**recorded, "tokens": inputs["input_ids"].numel()}  # For `StepCounter`.
         self._index += 1
-        driver.on_train_batch_end(self._index - 1, logs, updated=updated, recorded=recorded)
-
-    def has_more_sets(self) -> bool:
-        variables = next(
-            (v for v in all_host_variables("eval_dataset_name") if "eval_dataset_name" in v), None
-        )
-        return variables is not None and (
-            variables["eval_dataset_name"] != list(variables["eval_dataset"])[-1]
-        )
+        self.hooks.on_train_batch_end(self._index - 1, logs, updated=updated, shown=recorded)
 
     def _end_epoch(self) -> None:
         if self._epoch_is_over and self._epoch is not None:
-            self.driver.on_epoch_end(self._epoch)
             self._epoch_is_over = False
+            self.hooks.on_epoch_end(self._epoch)
+            self._control.should_training_stop |= self.hooks.loop.stop_requested
+
+
+def _has_more_sets() -> bool:
+    found = (one for one in all_host_variables("eval_dataset_name") if "eval_dataset_name" in one)
+    variables = next(found, None)
+    return variables is not None and (
+        variables["eval_dataset_name"] != list(variables["eval_dataset"])[-1]
+    )
 
 
 def _notice_evaluation() -> None:
@@ -255,21 +308,21 @@ def _notice_evaluation() -> None:
     if (trainer := variables.get("self")) is None:
         return
     dispatcher, hook = trainer.callback_handler, "on_prediction_step"
-    if (first := leader(Adapter.members_of(dispatcher), hook)) is not None:
-        adapter = Adapter.serving(first, hook, dispatcher)
-        adapter._args, adapter._state, adapter._control = (
-            trainer.args,
-            trainer.state,
-            trainer.control,
+    first = first_to_hear(TransformersHost.ours_in(dispatcher), hook)
+    if (
+        first is not None
+        and (host := TransformersHost.serving(first, hook, dispatcher)) is not None
+    ):
+        host.handle_with(
+            (trainer.args, trainer.state, trainer.control), "begin_evaluation", variables
         )
-        adapter.handle("begin_evaluation", (variables,), {})
 
 
-def _hyperparameters(args: Any, model: Any) -> Config:
+def _hyperparameters(args: Any, model: Any) -> dict[str, Any]:
     found = {name: value for name, value in args.to_dict().items() if name not in _SECRETS}
     if hasattr(config := getattr(model, "config", None), "to_diff_dict"):
         found["model"] = config.to_diff_dict()  # type: ignore[union-attr]
-    return flatten_config(found)
+    return found
 
 
 @contextlib.contextmanager
@@ -282,4 +335,4 @@ def _changed(owner: Any, changes: Mapping[str, Any]) -> Iterator[None]:
         vars(owner).update(before)
 
 
-running.before_log.append(_notice_evaluation)
+current_fit.before_log.append(_notice_evaluation)

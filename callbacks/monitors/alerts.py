@@ -1,24 +1,23 @@
 """`Alerts`."""
 
-import sys
 import threading
 import traceback
 from collections.abc import Iterable
 from typing import Any
 
+from .._internals.frames import all_frames
 from .._utils import clock
+from .._utils.arguments import checked_amount, checked_flag, checked_steps
 from .._utils.keys import KeyFilter, with_their_keys
 from .._utils.problems import warn
 from .._utils.triggers import TimeTrigger, Trigger
-from ..backends.destination import Patterns, checked_flag
+from ..backends.destination import Patterns
 from ..hooks.callback import Logs
-from ..hooks.hooks import Driver
-from ..pipeline.aggregation.observer import Watcher
 from ..values.notices import Alert
-from ..values.scalars.points import Points
+from ..values.scalars.rows import Rows
 from . import alert_rules
 from .alert_rules import Finding
-from .monitor import Monitor, checked_amount, checked_steps
+from .monitor import Monitor
 
 RULES = ("non_finite", "spike", "plateau", "stall")
 
@@ -47,8 +46,7 @@ class Alerts(Monitor):
         cooldown: The least time between two alerts of one rule.
     """
 
-    _works_alone = True
-    _of_the_fit = ("_watch",)
+    not_copied = ("_rules",)
 
     def __init__(
         self,
@@ -74,7 +72,7 @@ class Alerts(Monitor):
                 raise ValueError(f"stop_on={rule!r} is not among the rules that are on: {active}.")
         if plateau_best not in ("min", "max"):
             raise ValueError(f'plateau_best={plateau_best!r} is not "min" or "max".')
-        self._only_logs = not self._stop_on
+        self.works_when = "always" if self._stop_on else "enabled"
         self._non_finite, self._plateau_keys = checked_flag("non_finite", non_finite), plateau
         self._spike = (
             _keys("spike", spike),
@@ -89,17 +87,19 @@ class Alerts(Monitor):
         self._stall = None if stall is None else _seconds("stall", stall)
         self._cooldown = _seconds("cooldown", cooldown)
         self._best: dict[str, list[float]] = {}
-        self._watch: _Watch | None = None
+        self._rules: tuple[alert_rules.Spikes, alert_rules.Plateaus] | None = None
 
-    def _watcher(self, training: bool) -> Watcher | None:
-        if training and self._running.progress.step == 0:
+    def begin_observing(self) -> None:
+        if self.running_fit.progress.training and self.loop.step == 0:
             self._best = {}
-        self._watch = _Watch(self, self._running)
-        return self._watch
+        spikes = alert_rules.Spikes(*self._spike)
+        self._rules = (spikes, alert_rules.Plateaus(*self._plateau, self._best))
+        self._evaluated_batches = 0
+        self._raised: dict[str, float] = {}
+        self._moved: tuple[object, float | None] = (None, None)
 
     def on_eval_batch_end(self, step: int, logs: Logs | None = None) -> None:
-        if self._watch is not None:
-            self._watch.evaluated_batches += 1
+        self._evaluated_batches += 1
 
     def state_dict(self) -> dict[str, Any]:
         return {"version": 1, "best": {key: list(best) for key, best in self._best.items()}}
@@ -107,35 +107,24 @@ class Alerts(Monitor):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._best = {key: list(best) for key, best in state_dict["best"].items()}
 
-
-class _Watch(Watcher):
-    def __init__(self, alerts: Alerts, driver: Driver) -> None:
-        self.evaluated_batches = 0
-        self._alerts = alerts
-        self._loop, self._progress = driver.loop, driver.progress
-        self._spikes = alert_rules.Spikes(*alerts._spike)
-        self._plateaus = alert_rules.Plateaus(*alerts._plateau)
-        self._plateaus.best = alerts._best
-        self._raised: dict[str, float] = {}
-        self._moved: tuple[object, float | None] = (None, None)
-
-    def see_own(self, points: Points) -> None:
+    def observe_own_rows(self, rows: Rows) -> None:
         """Here, since the merged value would not tell which rank it came from."""
-        where = f" on rank {self._loop.rank}" if self._loop.world_size > 1 else ""
-        if self._alerts._non_finite:
-            self._raise(alert_rules.non_finite(points), where)
+        where = f" on rank {self.loop.rank}" if self.loop.world_size > 1 else ""
+        if self._non_finite:
+            self._raise(alert_rules.non_finite(rows), where)
         self._raise(self._stalls(where))
 
-    def see(self, points: Points, last: bool) -> None:
-        self._raise(self._spikes.find(points))
-        if wanted := self._alerts._plateau_keys:
-            self._raise(self._plateaus.find(points))
-        if last and wanted and self._progress.training and not self._plateaus.best:
+    def observe_rows(self, rows: Rows) -> None:
+        for rule in self._rules or ():
+            self._raise(rule.find(rows))
+
+    def end_observing(self) -> None:
+        if (wanted := self._plateau_keys) and self.running_fit.progress.training and not self._best:
             warn(f"Alerts saw no finite value for plateau={wanted!r}. Check the key.")
 
     def _stalls(self, where: str) -> list[Finding]:
-        step, now, limit = self._progress.step, clock.now(), self._alerts._stall
-        position = (step, self.evaluated_batches, self.recorder.batches_without_update)
+        progress, now, limit = self.running_fit.progress, clock.now(), self._stall
+        position = (step := progress.step, self._evaluated_batches, progress.batches_without_update)
         last_position, since = self._moved
         if position != last_position:
             self._moved = (position, now)
@@ -146,24 +135,24 @@ class _Watch(Watcher):
         return []
 
     def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
-        alerts, now = self._alerts, clock.now()
+        now = clock.now()
         for rule, _, step, text in findings:
-            stops = rule in alerts._stop_on and self._progress.training
+            stops = rule in self._stop_on and self.running_fit.progress.training
             if stops:
-                self._loop.request_stop()
-            if rule not in self._raised or abs(now - self._raised[rule]) >= alerts._cooldown:
+                self.loop.request_stop()
+            if rule not in self._raised or abs(now - self._raised[rule]) >= self._cooldown:
                 self._raised[rule] = now
                 headline, gap, rest = text.partition("\n")
                 text = f"{headline}{where}.{' Training stops.' * stops}{gap}{rest}"
                 warn(f"Alert: {text}")
-                self.recorder.post({f"alerts/{rule}": Alert(text)}, step)
+                self.log_at(step, {f"alerts/{rule}": Alert(text)})
 
 
 def _stacks() -> str:
     names = {thread.ident: thread.name for thread in threading.enumerate()}
     return "\n".join(
         f"{names.get(ident, ident)}:\n{''.join(traceback.format_stack(frame))}"
-        for ident, frame in reversed(sys._current_frames().items())
+        for ident, frame in reversed(all_frames().items())
         if ident != threading.get_ident()
     )
 

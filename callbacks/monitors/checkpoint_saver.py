@@ -6,17 +6,16 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from .._internals.torch import uncompiled_module
+from .._utils.arguments import checked_flag, checked_folder, checked_steps, checked_text
 from .._utils.keys import Scope, curve_key, is_evaluation_key
 from .._utils.problems import describe
-from ..backends.destination import checked_flag, checked_folder, checked_text
 from ..hooks.callback import Logs
-from ..hooks.saved_state import saved_state
 from ..hooks.timeline import SAVING
-from ..pipeline.aggregation.observer import Watcher
 from ..values.notices import Upload
-from ..values.scalars.points import KEYS, PerKey, Points, select
+from ..values.scalars.rows import Rows
 from .checkpoint_files import CheckpointFiles
-from .monitor import NO_MODEL, Monitor, checked_steps
+from .monitor import NO_MODEL, Monitor
 from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
@@ -45,8 +44,6 @@ class CheckpointSaver(Monitor):
     Attributes:
         last_path, best_path: This fit's newest and best checkpoint, on rank 0.
     """
-
-    _only_logs = False
 
     def __init__(
         self,
@@ -96,29 +93,35 @@ class CheckpointSaver(Monitor):
         self.last_path: Path | None = None
         self.best_path: Path | None = None
 
-    def _watcher(self, training: bool) -> Watcher | None:
+    @property
+    def observes_rows(self) -> bool:
+        return self._key is not None and self.running_fit.progress.training
+
+    def begin_observing(self) -> None:
         self._scores = {}
-        return _Scores(self._key, self._scores) if training and self._key else None
+
+    def observe_rows(self, rows: Rows) -> None:
+        steps, values = rows.curve(self._key or "")
+        self._scores.update(zip(steps.tolist(), values.tolist(), strict=True))
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        driver = self._running
-        step, host = driver.progress.step, driver.host
-        if driver.loop.model is None:
+        fit = self.running_fit
+        step, host = fit.progress.step, fit.host
+        if self.loop.model is None:
             raise ValueError(f"CheckpointSaver {NO_MODEL}")
-        if self._extra and host is not None and host.always_ends:
-            self._warn(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
-        self._topic = f"checkpoint {driver.members.index(self)}"
-        driver.actions[self._topic] = self._save
+        if self._extra and host.always_ends:
+            self.warn_once(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
+        self._topic = fit.actions.add(self._save)
         self._saved = self.last_path = self.best_path = None
-        if driver.loop.rank == 0:
-            fit = self._fit if step else None
-            self._files = CheckpointFiles(self._folder, self._basename, fit, step)
+        if self.loop.rank == 0:
+            resumed = self._fit if step else None
+            self._files = CheckpointFiles(self._folder, self._basename, resumed, step)
             self._fit = self._files.fit
         self._tell("begin")
         if step:  # It has just been loaded, and a host may not have restored all of it yet.
             self._timer.update_last_triggered_step(step)
         else:
-            driver.ask_for(self._topic, every_rank_asks=True)
+            fit.actions.ask_for(self._topic, every_rank_asks=True)
 
     def on_update(self) -> None:
         loop = self.loop
@@ -126,11 +129,11 @@ class CheckpointSaver(Monitor):
         if not (self._goes_by_time and loop.rank) and self._timer.should_trigger_for_step(
             loop.step
         ):
-            self._running.ask_for(self._topic, every_rank_asks=not self._goes_by_time)
+            self.running_fit.actions.ask_for(self._topic, every_rank_asks=not self._goes_by_time)
 
     def on_eval_end(self, logs: Logs | None = None) -> None:
-        if self._key and is_evaluation_key(self._key) and self._running.progress.training:
-            self._running.ask_for(self._topic, every_rank_asks=True)
+        if self._key and is_evaluation_key(self._key) and self.running_fit.progress.training:
+            self.running_fit.actions.ask_for(self._topic, every_rank_asks=True)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._save()
@@ -138,7 +141,9 @@ class CheckpointSaver(Monitor):
         if self._files is not None:
             self._files.note_end(self.loop.step)
         if self._key and self.best_path is None and self._files is not None:
-            self._warn(f"found no finite {self._key!r} at any checkpoint's step. Check the key.")
+            self.warn_once(
+                f"found no finite {self._key!r} at any checkpoint's step. Check the key."
+            )
         self._tell("end", self.loop.step)
 
     def state_dict(self) -> dict[str, Any]:
@@ -148,33 +153,33 @@ class CheckpointSaver(Monitor):
         self._fit = state_dict["fit"]
 
     def _save(self) -> None:
-        driver, step = self._running, self.loop.step
+        fit, step = self.running_fit, self.loop.step
         if self._saved == step:
             return
         if step == 0 or self._timer.should_trigger_for_step(step) or self._goes_by_time:
             self._timer.update_last_triggered_step(step)
         self._saved = step
         self._tell("before_save", step)
-        earlier = driver.timeline.switch(SAVING)
         try:
-            self._write(step)
+            with fit.timeline.doing(SAVING):
+                self._write(step)
         except (OSError, RuntimeError) as error:
-            if driver.loop.world_size > 1:  # The other ranks may be waiting for this one.
+            if self.loop.world_size > 1:  # The other ranks may be waiting for this one.
                 raise
-            self._warn(f"could not save step {step} ({describe(error)}). It tries again next time.")
+            self.warn_once(
+                f"could not save step {step} ({describe(error)}). It tries again next time."
+            )
             return
-        finally:
-            driver.timeline.switch(earlier)
         if any(self._tell("after_save", step)):
             self.loop.request_stop()
 
     def _write(self, step: int) -> None:
-        host, name = self._running.host, f"{self._basename}-{step}"
+        host, name = self.running_fit.host, f"{self._basename}-{step}"
         draft = self._folder / f".draft-{self._basename}"
         if self._files is not None:
             draft.mkdir(parents=True, exist_ok=True)
         try:
-            if host is None or not host.save_checkpoint(draft / name):
+            if not host.save_checkpoint(draft / name):
                 self._write_plain(draft / name)
             if self._files is None:
                 return
@@ -184,14 +189,14 @@ class CheckpointSaver(Monitor):
                 shutil.rmtree(draft, ignore_errors=True)
         self.last_path = paths[0]
         self._prune()
-        if self._upload and self._running.writes:
-            self._post({self._basename: Upload(paths)}, step)
+        if self._upload and self.running_fit.writes:
+            self.log_at(step, {self._basename: Upload(paths)})
 
     def _write_plain(self, path: Path) -> None:
         import torch
 
-        driver, loop = self._running, self.loop
-        model = getattr(loop.model, "_orig_mod", loop.model)
+        fit, loop = self.running_fit, self.loop
+        model = uncompiled_module(loop.model)
         if isinstance(model, torch.nn.parallel.DistributedDataParallel):
             model = model.module
         if any(hasattr(parameter, "placements") for parameter in model.parameters()):
@@ -206,15 +211,15 @@ class CheckpointSaver(Monitor):
         else:
             weights, states = model.state_dict(), [o.state_dict() for o in loop.optimizers]
         checkpoint = {name: part.state_dict() for name, part in self._extra.items()}
-        checkpoint["callbacks"] = saved_state(driver.members, loop.step, loop.epoch)
+        checkpoint["callbacks"] = fit.state_dict()
         if loop.rank == 0:
             torch.save({"model": weights, "optimizers": states, **checkpoint}, path)
 
     def _prune(self) -> None:
         if self._files is None:
             return
-        if self._key and (session := self._running.session) is not None:
-            session.settle()
+        if self._key:
+            self.running_fit.settle()
         scores = dict(self._scores)
         self._files.prune(scores, self._keep_last, self._sign)
         self.best_path = self._files.best(self._sign) if self._sign else None
@@ -224,13 +229,3 @@ class CheckpointSaver(Monitor):
 
     def _tell(self, method: str, *args: int) -> list[Any]:
         return [getattr(one, method)(*args) for one in self._listeners if hasattr(one, method)]
-
-
-class _Scores(Watcher):
-    def __init__(self, key: str, scores: dict[int, float]) -> None:
-        self._is_key = PerKey(lambda index: KEYS.names[index] == key, bool)
-        self._scores = scores
-
-    def see(self, points: Points, last: bool) -> None:
-        found = select(points, self._is_key[points["key"]])
-        self._scores.update(zip(found["step"].tolist(), found["value"].tolist(), strict=True))

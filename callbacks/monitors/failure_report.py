@@ -8,18 +8,15 @@ from pathlib import Path
 
 import numpy as np
 
+from .._utils.arguments import checked_folder, checked_steps
 from .._utils.modules import loaded
 from .._utils.preemption import Preempted
 from .._utils.problems import describe, warn
 from .._utils.storage import replace_file
-from ..backends.destination import checked_folder
-from ..hooks.hooks import Driver
-from ..pipeline.aggregation.observer import IS_PRIVATE, Watcher
 from ..values.notices import RunFile
-from ..values.scalars.points import Points, join, select
 from ..values.scalars.rows import Rows
 from .alert_rules import Finding, non_finite
-from .monitor import Monitor, checked_steps
+from .monitor import Monitor
 
 _GIB = 2**30
 
@@ -35,51 +32,42 @@ class FailureReport(Monitor):
         dir: Where it goes if no destination keeps files, and where other ranks keep a copy.
     """
 
-    _works_alone = True
-    _of_the_fit = ("_watch",)
+    works_when = "enabled"
+    not_copied = ("_recent",)
 
     def __init__(self, steps: int = 20, dir: str | os.PathLike[str] = "runs") -> None:
         self._steps = checked_steps("steps", steps)
         self._folder = Path(checked_folder("dir", dir))
-        self._watch: _Watch | None = None
+        self._recent: deque[Rows] = deque()
 
-    def _watcher(self, training: bool) -> Watcher | None:
-        self._watch = _Watch(self._steps, self._folder, self._running)
-        return self._watch
-
-    def on_failure(self, error: BaseException) -> None:
-        session = self._running.session
-        is_asked_for = isinstance(error, KeyboardInterrupt | Preempted) or (
-            isinstance(error, SystemExit) and not error.code
-        )
-        if self._watch is not None and session is not None and not is_asked_for:
-            session.settle(timeout=5)  # The device may be what has failed.
-            self._watch.write(error)
-
-
-class _Watch(Watcher):
-    def __init__(self, steps: int, folder: Path, driver: Driver) -> None:
-        self._steps, self._folder = steps, folder
-        self._rank, self._progress = driver.loop.rank, driver.progress
-        self._recent: deque[Points] = deque()
+    def begin_observing(self) -> None:
+        self._recent = deque()
         self._first_bad: Finding | None = None
         self._before_the_bad = ""
         self._began = time.strftime("%Y%m%d-%H%M%S")
 
-    def see_own(self, points: Points) -> None:
-        if not len(points := select(points, ~IS_PRIVATE[points["key"]])):
+    def observe_own_rows(self, rows: Rows) -> None:
+        if not len(rows):
             return
-        self._recent.append(points)
-        if self._first_bad is None and (bad := next(non_finite(points), None)) is not None:
+        self._recent.append(rows)
+        if self._first_bad is None and (bad := next(non_finite(rows), None)) is not None:
             self._first_bad, self._before_the_bad = bad, self._values(bad.step)
-            self.write(None)
-        while self._recent[0]["step"].max() <= self._recent[-1]["step"].min() - self._steps:
+            self._write(None)
+        while self._recent[0].steps.max() <= rows.steps.min() - self._steps:
             self._recent.popleft()
 
-    def write(self, error: BaseException | None) -> None:
-        step, bad = self._progress.step, self._first_bad
+    def on_failure(self, error: BaseException) -> None:
+        is_asked_for = isinstance(error, KeyboardInterrupt | Preempted) or (
+            isinstance(error, SystemExit) and not error.code
+        )
+        if hasattr(self, "running_fit") and not is_asked_for:
+            self.running_fit.settle(timeout=5)  # The device may be what has failed.
+            self._write(error)
+
+    def _write(self, error: BaseException | None) -> None:
+        step, bad = self.loop.step, self._first_bad
         cause = bad.text if bad and error is None else f"{describe(error or Exception())}"
-        where = f"Rank {self._rank}" if self._rank else "The fit"
+        where = f"Rank {self.loop.rank}" if self.loop.rank else "The fit"
         sections = {"": f"{cause}." if error is None else f"{where} failed after step {step}."}
         if error is not None:
             sections["Traceback"] = "".join(traceback.format_exception(error)).rstrip()
@@ -93,10 +81,10 @@ class _Watch(Watcher):
         self._save("\n\n".join(parts) + "\n", cause.partition("\n")[0][:200])
 
     def _save(self, text: str, cause: str) -> None:
-        name = f"failure-rank{self._rank}.txt" if self._rank else "failure.txt"
+        name = f"failure-rank{self.loop.rank}.txt" if self.loop.rank else "failure.txt"
         file = RunFile(text)
-        self.recorder.post({name: file})
-        if (folder := self.files_folder()) is not None:
+        self.log_at(self.loop.step, {name: file})
+        if (folder := self.running_fit.files_folder) is not None:
             place = f"{folder}/{name}"
         else:
             place = str(path := self._folder / f"{self._began}-{os.getpid()}-{name}")
@@ -107,11 +95,16 @@ class _Watch(Watcher):
         warn(f"{cause}. A report is in {place}")
 
     def _values(self, last_step: int) -> str:
-        points = join(*list(self._recent))
-        points = select(points, np.isin(points["step"], range(last_step, -1, -1)[: self._steps]))
+        first_step = last_step - self._steps
+        blocks = [
+            rows.where((rows.steps > first_step).repeat(np.diff(rows.starts)))
+            for rows in list(self._recent)
+        ]
         lines = [
             f"step {row.step}: " + "  ".join(f"{key}={v:.6g}" for key, v in row.values.items())
-            for row in (Rows(points) if len(points) else ())
+            for rows in blocks
+            for row in rows
+            if row.step <= last_step
         ]
         return "\n".join(lines) or "None were logged."
 

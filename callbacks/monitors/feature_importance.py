@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from .._utils.arguments import checked_function, checked_steps
 from .._utils.tensors.scalars import is_on_device, is_tensor
-from .monitor import Monitor, checked_function, checked_steps
+from .monitor import Monitor
 
 
 class FeatureImportance(Monitor):
@@ -24,6 +25,8 @@ class FeatureImportance(Monitor):
         every_n_steps: It is called at each step that is a multiple of this.
     """
 
+    works_when = "written"
+
     def __init__(
         self, importance_fn: Callable[[], tuple[Sequence[str], Any, Any]], every_n_steps: int = 100
     ) -> None:
@@ -31,7 +34,7 @@ class FeatureImportance(Monitor):
         self._every = checked_steps("every_n_steps", every_n_steps)
 
     def on_update(self) -> None:
-        if not self._is_due(self._every):
+        if not self.running_fit.has_reached_multiple(self._every):
             return
         names, counts, gains = self._importance_fn()
         if not len(names) == len(counts) == len(gains):

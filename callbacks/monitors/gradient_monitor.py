@@ -3,13 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..backends.destination import checked_flag
+from .._internals import torch as internals
+from .._utils.arguments import checked_flag, checked_steps
 from ..hooks.callback import Logs
-from ..pipeline.aggregation.observer import Watcher
-from ..pipeline.recording.sources import MONITOR
-from .monitor import NO_MODEL, Monitor, checked_steps
+from .monitor import NO_MODEL
 from .parameters import (
-    Roots,
+    NormMonitor,
     local_part,
     log_roots,
     meeting_device,
@@ -21,7 +20,7 @@ from .parameters import (
 _ELEMENTS_AT_ONCE = 2**24
 
 
-class GradientMonitor(Monitor):
+class GradientMonitor(NormMonitor):
     """Logs the true gradients of an update: accumulated, unscaled and not yet clipped.
 
     | Key | Meaning |
@@ -37,7 +36,8 @@ class GradientMonitor(Monitor):
         update_ratio: Whether to log the ratio, which holds a copy of the weights over an update.
     """
 
-    _of_the_fit = ("_before", "_layers")
+    _prefixes = ("grad/", "grad_norm/")
+    not_copied = ("_before", "_layers")
 
     def __init__(self, every: int = 10, *, per_layer: bool = True, update_ratio: bool = True):
         self._every = checked_steps("every", every)
@@ -47,14 +47,10 @@ class GradientMonitor(Monitor):
         self._layers: tuple[list[str], list[str], Any] | None = None
         self._measured: int | None = None
 
-    def _watcher(self, training: bool) -> Watcher | None:
-        is_needed = training and self.loop.world_size > 1
-        return Roots(("grad/", "grad_norm/")) if is_needed else None
-
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._before = self._layers = self._measured = None
         if self.loop.model is None:
-            self._warn(NO_MODEL)
+            self.warn_once(NO_MODEL)
 
     def on_gradients(self) -> None:
         loop = self.loop
@@ -75,28 +71,26 @@ class GradientMonitor(Monitor):
             layers, indices = self._layers_of(list(named), squares.device)
             by_layer = squares.new_zeros(len(layers)).index_add_(0, indices, squares)
             names, sums = [*names, *layers], torch.cat([sums, by_layer])
-        log_roots(self._running, names, sums, shares is not None)
+        log_roots(self.running_fit, names, sums, shares is not None)
         count = {"grad/non_finite": _non_finite(grads, shares)}
-        self._running.log(count, "max" if shares is None else "sum", None, MONITOR)
+        self.running_fit.log(count, "max" if shares is None else "sum")
         if self._update_ratio and self._before is None:
             parameters = list(named.values())
-            copies = torch._foreach_mul(list(map(local_part, parameters)), 1)
-            self._before = (parameters, list(copies), shares)
+            copies = internals.products(list(map(local_part, parameters)), 1)
+            self._before = (parameters, copies, shares)
 
     def on_update(self) -> None:
         loop, before, self._before = self.loop, self._before, None
         if before is not None:
-            import torch
-
             parameters, copies, shares = before
             weights = squares_of(copies, shares).sum()[None]
-            torch._foreach_sub_(copies, list(map(local_part, parameters)))
+            internals.subtract_in_place(copies, list(map(local_part, parameters)))
             change = squares_of(copies, shares).sum()[None]
-            log_roots(self._running, ["grad/update_ratio"], change, shares is not None, weights)
+            log_roots(self.running_fit, ["grad/update_ratio"], change, shares is not None, weights)
         elif self._measured is None and loop.step % self._every == 0:
             self._measured = loop.step
-            if not (loop._host and loop._host.lacks):  # The driver has said why.
-                self._warn("sees no gradients. Call hooks.on_gradients() before each update.")
+            if not self.running_fit.host.lacks:  # The fit has said why.
+                self.warn_once("sees no gradients. Call hooks.on_gradients() before each update.")
 
     def _layers_of(self, names: list[str], device: Any) -> tuple[list[str], Any]:
         if self._layers is None or self._layers[0] != names:
@@ -127,6 +121,6 @@ def _non_finite(grads: Sequence[Any], shares: Sequence[float] | None) -> Any:
     for (_, _, share), parts in buckets.items():
         for part in parts:
             # Zero times a value is zero, unless the value is NaN or inf.
-            count = torch.count_nonzero(torch._utils._flatten_dense_tensors(part) * 0)
+            count = torch.count_nonzero(internals.flattened(part) * 0)
             counts.append((count if share == 1 else count * share).to(device, non_blocking=True))
     return sum(counts[1:], counts[0])

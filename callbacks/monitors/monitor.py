@@ -1,67 +1,69 @@
-"""What monitors share."""
+"""`Monitor`."""
 
-import numbers
+import re
 from collections.abc import Mapping
 from typing import Any
 
+from .._utils.keys import ON_EPISODE_CLOCK
 from .._utils.problems import warn
+from ..hooks.binding import fit_of
 from ..hooks.callback import Callback
-from ..hooks.hooks import Driver
+from ..hooks.fit import Fit
+from ..hooks.loop import check_log_arguments
+from ..pipeline.aggregation.observer import Observer
 
 NO_MODEL = "has no model. Pass model= to CallbackList, or to Fabric's on_train_begin."
 
 
-class Monitor(Callback):
-    """A callback that may use the insides of its loop. What it holds of a fit is not copied."""
+class Monitor(Callback, Observer):
+    """A callback that also sees every step's numbers, in the background and at no cost to a step.
 
-    _only_logs = True
-    # Attributes that belong to the running fit.
-    _of_the_fit: tuple[str, ...] = ()
+    Override `observe_rows`. It gets a block of `Rows` about once a second, and may call `log_at`,
+    `warn_once` and `self.loop.request_stop()`. An exception in it is a warning.
+
+    Example:
+        class StopWhenLow(Monitor):
+            def observe_rows(self, rows):
+                if (rows.curve("train/loss").values < 0.01).any():
+                    self.loop.request_stop()
+    """
+
+    # Attributes that belong to the running fit, such as threads. In a copy they are None.
+    not_copied: tuple[str, ...] = ()
 
     @property
-    def _running(self) -> Driver:
-        assert self._driver is not None
-        return self._driver
+    def running_fit(self) -> Fit:
+        if (fit := fit_of(self)) is None:
+            raise AttributeError(f"{type(self).__name__} is in no fit. Use running_fit in a hook.")
+        return fit  # type: ignore[no-any-return]
 
-    def _is_due(self, every: int) -> bool:
-        """In `on_update`: whether the step has reached a multiple. A host may skip steps."""
-        driver = self._running
-        return driver.progress.step // every > driver.previous_step // every
-
-    def _post(
-        self, values: Mapping[str, Any], step: int | None = None, epoch: int | None = None
+    def log_at(
+        self,
+        step: Any,
+        values: Mapping[str, Any],
+        *,
+        reduce: str = "mean",
+        is_episode: bool = False,
     ) -> None:
-        """From any thread: a row of this rank's alone, with names as keys."""
-        driver = self._driver
-        if driver is not None and (recorder := driver.recorder) is not None:
-            recorder.post(values, step, epoch)
+        """From any thread of rank 0. Names are keys as they are, and no ranks are merged.
 
-    def _warn(self, problem: str) -> None:
-        """Once for each fit."""
-        driver, message = self._driver, f"{type(self).__name__} {problem}"
-        if driver is None or driver.session is None:
+        Args:
+            step: One step; or an array of them, with an array as long for each key.
+            is_episode: Whether `step` counts episodes, which have an axis of their own.
+        """
+        check_log_arguments(values, reduce)
+        if (fit := fit_of(self)) is not None and (pipeline := fit.pipeline) is not None:
+            pipeline.observers.log_at(
+                step, values, reduce, ON_EPISODE_CLOCK if is_episode else None
+            )
+
+    def warn_once(self, problem: str) -> None:
+        """`problem` follows the class's name. Once a fit, whatever numbers it holds."""
+        message = f"{type(self).__name__} {problem}"
+        if (fit := fit_of(self)) is None:
             warn(message)
-        elif driver.loop.rank == 0:
-            driver.session.reporter.report((id(self), problem[:20]), message)
+        else:
+            fit.warn_once((id(self), re.sub(r"[\d.,+-]+", "", problem)), message)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | dict.fromkeys(self._of_the_fit)
-
-
-def checked_steps(argument: str, value: Any) -> int:
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < 1:
-        raise ValueError(f"{argument}={value!r} is not a whole number above zero.")
-    return int(value)
-
-
-def checked_amount(argument: str, value: Any) -> float:
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
-    if not (is_number and 0 < value < float("inf")):
-        raise ValueError(f"{argument}={value!r} is not a number above zero.")
-    return float(value)
-
-
-def checked_function(argument: str, value: Any) -> Any:
-    if not callable(value):
-        raise TypeError(f"{argument}={value!r} is not a function. Pass it without calling it.")
-    return value
+        return super().__getstate__() | dict.fromkeys(self.not_copied)

@@ -2,21 +2,21 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from .._internals import torch as internals
+from .._utils.keys import PRIVATE
 from .._utils.modules import loaded
 from .._utils.tensors.scalars import is_tensor
-from ..hooks.hooks import Driver
-from ..pipeline.aggregation.observer import PRIVATE, Watcher, of_key, renamed
-from ..pipeline.recording.sources import MONITOR
-from ..values.scalars.points import KEYS, PerKey, Points, join, select
+from ..hooks.fit import Fit
+from ..values.scalars.rows import Rows
+from .monitor import Monitor
 
 _WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
-_IS_SQUARES = PerKey(lambda key: KEYS.names[key].startswith(_SQUARES), bool)
 
 
 def named_parameters(model: Any) -> dict[str, Any]:
@@ -81,44 +81,41 @@ def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
     for (_, dtype), indices in alike.items():
         # A norm in 16 bits would round, or overflow.
         options = {"dtype": torch.float32} if dtype.itemsize < 4 else {}
-        found = torch._foreach_norm([tensors[index] for index in indices], 2, **options)
+        found = internals.norms([tensors[index] for index in indices], **options)
         for index, norm in zip(indices, found, strict=True):
             norms[index] = norm if len(alike) == 1 else norm.to(device, exact, non_blocking=True)
     if shares is not None:
-        norms = torch._foreach_mul(norms, [share**0.5 for share in shares])  # type: ignore[assignment]
+        norms = internals.products(norms, [share**0.5 for share in shares])
     return torch.stack(norms).to(exact).square()
 
 
 def log_roots(
-    driver: Driver, names: Sequence[str], squares: Any, is_sharded: bool, over: Any = None
+    fit: Fit, names: Sequence[str], squares: Any, is_sharded: bool, over: Any = None
 ) -> None:
     """Logs the root of each of `squares`, or of `squares / over`. Shards are summed first."""
     if not is_sharded:
         roots = (squares if over is None else squares / over).sqrt()
-        driver.log(dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0, MONITOR)
+        fit.log(dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0)
         return
     for prefix, sums in ((_SQUARES, squares), (_OVER, over)):
         if sums is not None:
-            values: Mapping[str, Any] = {prefix + n: s for n, s in zip(names, sums, strict=True)}
-            driver.log(values, "sum", None, MONITOR)
+            fit.log({prefix + name: one for name, one in zip(names, sums, strict=True)}, "sum")
 
 
-class Roots(Watcher):
+class NormMonitor(Monitor):
     """Takes the roots for `log_roots` on rank 0, once the ranks' sums are merged."""
 
-    def __init__(self, prefixes: tuple[str, ...]) -> None:
-        self._prefixes = prefixes
+    works_when = "written"
+    _prefixes: tuple[str, ...]
 
-    def see(self, points: Points, last: bool) -> Points | None:
-        squares, added = select(points, _IS_SQUARES[points["key"]]), []
-        for key in np.unique(squares["key"]):
-            name = KEYS.names[key].removeprefix(_SQUARES)
-            if name.startswith(self._prefixes):
-                part, over = (
-                    select(squares, squares["key"] == key),
-                    of_key(points, _OVER + name, "sum"),
-                )
+    @property
+    def observes_rows(self) -> bool:
+        return self.running_fit.progress.training and self.loop.world_size > 1
+
+    def observe_rows(self, rows: Rows) -> None:
+        sums = rows.private
+        for key in sums.keys:
+            if (name := key.removeprefix(_SQUARES)).startswith(self._prefixes):
+                (steps, squares), over = sums.curve(key), sums.curve(_OVER + name).values
                 with np.errstate(all="ignore"):
-                    roots = np.sqrt(part["value"] / (over["value"] if len(over) else 1))
-                added.append(renamed(part, name, "mean", roots))
-        return join(*added)
+                    self.log_at(steps, {name: np.sqrt(squares / (over if len(over) else 1))})

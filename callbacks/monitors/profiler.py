@@ -7,8 +7,9 @@ import threading
 from pathlib import Path
 from typing import Any
 
+from .._internals.torch import is_profiling
+from .._utils.arguments import checked_flag, checked_folder
 from .._utils.problems import describe
-from ..backends.destination import checked_flag, checked_folder
 from ..hooks.callback import Logs
 from ..values.table import Table
 from .monitor import Monitor
@@ -37,8 +38,7 @@ class Profiler(Monitor):
         show_memory: Whether it has allocations too.
     """
 
-    _only_logs = False
-    _of_the_fit = ("_profile", "_saving")
+    not_copied = ("_profile", "_saving")
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Profiler(Monitor):
         model, self._first_step = self.loop.model, self.loop.step
         self._is_on = bool(torch_parameters(model) or not named_parameters(model))
         if not self._is_on:
-            self._warn("traces torch alone, and this model is not torch's.")
+            self.warn_once("traces torch alone, and this model is not torch's.")
 
     def on_update(self) -> None:
         if (profile := self._stop()) is not None:
@@ -86,7 +86,7 @@ class Profiler(Monitor):
         self.on_train_end()
 
     def _start_if_due(self) -> None:
-        progress = self._running.progress
+        progress = self.running_fit.progress
         is_past_the_first = progress.training and progress.step > self._first_step
         if not (self._is_on and is_past_the_first):
             return
@@ -94,8 +94,8 @@ class Profiler(Monitor):
             return
         import torch
 
-        if torch._C._autograd._profiler_enabled():
-            self._warn("skips its traces while another profiler runs.")
+        if is_profiling():
+            self.warn_once("skips its traces while another profiler runs.")
             return
         self._wait_for_the_last_trace()
         activities = [torch.profiler.ProfilerActivity.CPU]
@@ -136,7 +136,7 @@ class Profiler(Monitor):
                 for op in profile.key_averages()
             ]
         except Exception as error:
-            self._warn(f"could not save {path} ({describe(error)}).")
+            self.warn_once(f"could not save {path} ({describe(error)}).")
             return
         rows.sort(key=lambda row: -row[2] - row[3])
-        self._post({"profile/top_operators": Table(rows[:_TOP_OPERATORS], _COLUMNS)}, step)
+        self.log_at(step, {"profile/top_operators": Table(rows[:_TOP_OPERATORS], _COLUMNS)})

@@ -11,9 +11,10 @@ import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
+from .._internals.torch import uncompiled_module
 from .._utils.modules import loaded
 from .._utils.problems import describe
 from ..direct.structure import leaves
@@ -49,7 +50,8 @@ class RunInfo(Monitor):
     The facts are also the run's file `run_info.json`.
     """
 
-    _of_the_fit = ("_thread", "_handle")
+    works_when = "written"
+    not_copied = ("_thread", "_handle")
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
@@ -62,10 +64,18 @@ class RunInfo(Monitor):
         if loop.rank == 0:
             self._thread = threading.Thread(target=self._post_facts, args=(loop.step,), daemon=True)
             self._thread.start()
-            is_compiled = hasattr(loop.model, "_orig_mod")  # A hook would be compiled into it.
-            is_users_loop = loop._host is None or not loop._host.always_ends
-            if is_users_loop and not is_compiled and hasattr(loop.model, "_forward_pre_hooks"):
-                self._handle = loop.model.register_forward_pre_hook(_InputsHook(self))
+            is_compiled = (
+                uncompiled_module(loop.model) is not loop.model
+            )  # It would compile a hook.
+            is_users_loop = not self.running_fit.host.always_ends
+            if (
+                is_users_loop
+                and not is_compiled
+                and hasattr(loop.model, "register_forward_pre_hook")
+            ):
+                self._handle = loop.model.register_forward_pre_hook(
+                    _InputsHook(self._look_at_batch)
+                )
 
     def on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
         self._look_at_batch()
@@ -81,7 +91,7 @@ class RunInfo(Monitor):
             if model is not None:
                 self._post_table("run_info/parameters", model, with_total=True)
         if type(self) is RunInfo:  # A subclass may have more to do.
-            self._running.stop_telling(self, "on_train_batch_begin", "on_train_batch_end")
+            self.running_fit.remove_listener(self, "on_train_batch_begin", "on_train_batch_end")
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._remove_hook()
@@ -94,8 +104,7 @@ class RunInfo(Monitor):
 
     def _look_at_batch(self, inputs: Any = None) -> None:
         if self._lacks_batch:
-            host = self.loop._host
-            batch = inputs if host is None or inputs is not None else host.current_batch()
+            batch = self.running_fit.host.current_batch() if inputs is None else inputs
             if batch is not None:
                 self._lacks_batch = False
                 self._post_table("run_info/batch", batch, with_total=False)
@@ -109,28 +118,28 @@ class RunInfo(Monitor):
         rows: list[list[Any]] = [[*leaf, leaf.size] for leaf in leaves(tree)]
         if with_total:
             rows.append(["total", None, None, sum(row[3] or 0 for row in rows)])
-        self._post({key: Table(rows, _COLUMNS)})
+        self.log_at(self.loop.step, {key: Table(rows, _COLUMNS)})
 
     def _post_facts(self, step: int) -> None:
         try:
             facts = {"command": shlex.join(without_secrets(sys.argv)), **_git(), **_machine()}
         except Exception as error:
-            self._warn(f"could not gather its facts ({describe(error)}).")
+            self.warn_once(f"could not gather its facts ({describe(error)}).")
             return
         table = Table([[name, str(fact)] for name, fact in facts.items()], ["name", "value"])
         file = RunFile(json.dumps(facts, indent=1) + "\n")
-        self._post({"run_info/facts": table, "run_info.json": file}, step)
+        self.log_at(step, {"run_info/facts": table, "run_info.json": file})
 
 
 class _InputsHook:
     """A class, so that a model that holds it can still be copied."""
 
-    def __init__(self, monitor: RunInfo | None = None) -> None:
-        self._monitor = monitor
+    def __init__(self, look: Callable[[Any], None] | None = None) -> None:
+        self._look = look
 
     def __call__(self, module: Any, inputs: Any) -> None:
-        if self._monitor is not None and inputs:
-            self._monitor._look_at_batch(inputs)
+        if self._look is not None and inputs:
+            self._look(inputs)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _InputsHook, ()

@@ -3,12 +3,12 @@
 from collections.abc import Callable
 from typing import Any
 
+from .._utils.arguments import checked_amount
 from .._utils.keys import BATCH_SIZE
 from ..hooks.callback import Logs
-from ..pipeline.aggregation.observer import Watcher
-from ..pipeline.recording.sources import MONITOR
+from ..values.scalars.rows import Rows
 from . import throughput
-from .monitor import Monitor, checked_amount
+from .monitor import Monitor
 from .parameters import torch_parameters
 from .stopwatch import Stopwatch
 from .timer import trigger_of
@@ -36,7 +36,8 @@ class StepCounter(Monitor):
         peak_flops: One device's FLOP/s, at the precision in use.
     """
 
-    _of_the_fit = ("_stopwatch", "_handle")
+    works_when = "written"
+    not_copied = ("_stopwatch", "_handle", "_rates")
 
     _steps_were_given: bool
 
@@ -76,22 +77,38 @@ class StepCounter(Monitor):
         self._totals: dict[str, float] = {}
         self._stopwatch: Stopwatch | None = None
         self._handle: Any = None
+        self._rates: throughput.Rates | None = None
 
-    def _watcher(self, training: bool) -> Watcher | None:
-        if not training:
-            return None
-        driver = self._running
-        self._totals = dict(self._totals) if driver.progress.step else {}
-        trigger, world_size = trigger_of(**self._every), driver.loop.world_size
-        return throughput.Rates(trigger, self._sizes, self._totals, driver.progress, world_size)
+    @property
+    def observes_rows(self) -> bool:
+        return self._rates is not None
+
+    def begin_observing(self) -> None:
+        progress, self._rates = self.running_fit.progress, None
+        if progress.training:
+            self._totals = dict(self._totals) if progress.step else {}
+            trigger, world_size = trigger_of(**self._every), self.loop.world_size
+            self._rates = throughput.Rates(
+                trigger, self._sizes, self._totals, progress, world_size, self.log_at
+            )
+
+    def observe_rows(self, rows: Rows) -> None:
+        if self._rates is not None:
+            self._rates.add(rows)
+
+    def end_observing(self) -> None:
+        rates, self._rates = self._rates, None
+        if rates is not None:
+            rates.log_rates()
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        driver = self._running
-        first = next(iter(torch_parameters(driver.loop.model).values()), None)
+        fit = self.running_fit
+        first = next(iter(torch_parameters(self.loop.model).values()), None)
         device = first.device if first is not None and first.is_cuda else None
         self._stopwatch = stopwatch = Stopwatch(device)
-        driver.start_timeline().on_pause.append(stopwatch.set_paused)
-        if first is not None and driver.loop.world_size > 1:
+        fit.timeline.start()
+        fit.timeline.on_pause.append(stopwatch.set_paused)
+        if first is not None and self.loop.world_size > 1:
             # Every rank's step lasts as long as the slowest one's. The first parameter's gradient
             # comes last, and just before the wait for the others.
             self._handle = first.register_post_accumulate_grad_hook(lambda _: stopwatch.split())
@@ -99,18 +116,16 @@ class StepCounter(Monitor):
     def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
         logs = logs or {}
         counts = {throughput.SAMPLES: logs.get(BATCH_SIZE), throughput.TOKENS: logs.get("tokens")}
-        self._running.log({k: v for k, v in counts.items() if v is not None}, "sum", None, MONITOR)
+        self.running_fit.log({k: v for k, v in counts.items() if v is not None}, "sum")
 
     def on_update(self) -> None:
-        driver = self._running
-        if self._stopwatch is None or driver.recorder is None:
-            return
-        lap, timeline = self._stopwatch.lap(), driver.timeline
-        if timeline.step_is_blurred:
-            timeline.step_is_blurred = False
-        else:
-            names = (throughput.SECONDS, throughput.OWN_TIME)
-            driver.recorder.log_later(names, "max", _with_rank(lap, driver.loop.rank))
+        fit = self.running_fit
+        if self._stopwatch is not None:
+            lap = self._stopwatch.lap()
+            if not fit.timeline.was_step_blurred():
+                fit.log_later(
+                    (throughput.SECONDS, throughput.OWN_TIME), "max", _with_rank(lap, fit.rank)
+                )
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self._handle is not None:

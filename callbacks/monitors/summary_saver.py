@@ -3,15 +3,17 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from .._utils.keys import ON_EPISODE_CLOCK
+from .._utils.arguments import checked_function
 from ..hooks.callback import Logs
-from .monitor import Monitor, checked_function
+from .monitor import Monitor
 from .timer import fire_if_due, timer_of
 
 SummaryFunction = Callable[[], Mapping[str, Any] | None]
 
 
 class _Saver(Monitor):
+    works_when = "written"
+
     def __init__(
         self,
         summary_fn: SummaryFunction,
@@ -25,7 +27,9 @@ class _Saver(Monitor):
     def _summary(self) -> Mapping[str, Any]:
         values = self._summary_fn()
         if values is not None and not isinstance(values, Mapping):
-            self._warn(f"got a {type(values).__name__} from summary_fn. Return a dict of values.")
+            self.warn_once(
+                f"got a {type(values).__name__} from summary_fn. Return a dict of values."
+            )
         return values if isinstance(values, Mapping) else {}
 
     def state_dict(self) -> dict[str, Any]:
@@ -77,12 +81,15 @@ class EpisodeSummarySaver(_Saver):
 
     def end_episode(self) -> None:
         self.episode += 1
-        driver = self._driver
-        if driver is None or not driver.is_open:
-            self._warn("is in no running fit. Call end_episode() after on_train_begin().")
-        elif driver.writes and not driver.loop.rank and fire_if_due(self._timer, self.episode):
+        if not hasattr(self, "running_fit"):
+            self.warn_once("is in no running fit. Call end_episode() after on_train_begin().")
+        elif (
+            self.running_fit.writes
+            and not self.loop.rank
+            and fire_if_due(self._timer, self.episode)
+        ):
             values = {f"episode/{name}": value for name, value in self._summary().items()}
-            self._post(values, self.episode, ON_EPISODE_CLOCK)
+            self.log_at(self.episode, values, is_episode=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "episode": self.episode}

@@ -7,6 +7,7 @@ from typing import Any
 from .._utils.problems import describe
 from .._utils.triggers import TimeTrigger, Trigger
 from ..hooks.callback import Logs
+from ..hooks.fit import Fit
 from .monitor import Monitor
 
 _GIB = 2**30
@@ -28,7 +29,8 @@ class SystemMonitor(Monitor):
         every: A duration, such as `"10s"`.
     """
 
-    _of_the_fit = ("_ended", "_thread")
+    works_when = "written"
+    not_copied = ("_ended", "_thread")
 
     def __init__(self, every: str = "10s") -> None:
         if not isinstance(trigger := Trigger.parse(every), TimeTrigger):
@@ -41,7 +43,7 @@ class SystemMonitor(Monitor):
         if self.loop.rank == 0:
             self._ended = threading.Event()
             self._thread = threading.Thread(
-                target=self._sample, args=(self._ended, self._driver), daemon=True
+                target=self._sample, args=(self._ended, self.running_fit), daemon=True
             )
             self._thread.start()
 
@@ -54,16 +56,16 @@ class SystemMonitor(Monitor):
     def on_failure(self, error: BaseException) -> None:
         self.on_train_end()
 
-    def _sample(self, ended: threading.Event, driver: Any) -> None:
+    def _sample(self, ended: threading.Event, fit: Fit) -> None:
         try:
             import psutil
 
             process, gpus, sampled = psutil.Process(), _gpus(), None
             psutil.cpu_percent(), process.cpu_percent()  # Each gives the use since its last call.
             is_last = False
-            while not is_last and driver.is_open:
+            while not is_last and fit.is_open:
                 is_last = ended.wait(self._seconds)
-                if sampled != (step := driver.progress.step):
+                if sampled != (step := fit.progress.step):
                     sampled = step
                     values = {
                         "cpu_percent": psutil.cpu_percent(),
@@ -71,9 +73,9 @@ class SystemMonitor(Monitor):
                         "process_cpu_percent": process.cpu_percent(),
                         "process_memory_gib": process.memory_info().rss / _GIB,
                     }
-                    self._post({"system": values | _gpu_values(gpus)}, step)
+                    self.log_at(step, {"system": values | _gpu_values(gpus)})
         except Exception as error:
-            self._warn(f"has stopped ({describe(error)}).")
+            self.warn_once(f"has stopped ({describe(error)}).")
 
 
 def _gpus() -> list[Any]:
@@ -82,7 +84,7 @@ def _gpus() -> list[Any]:
     try:
         pynvml.nvmlInit()
         return list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
-    except pynvml.NVMLError:  # There is no driver.
+    except pynvml.NVMLError:  # There is no fit.
         return []
 
 

@@ -1,14 +1,15 @@
 """The arithmetic behind `StepCounter`, on the job's merged counts."""
 
 from collections import Counter
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from .._utils.keys import PRIVATE
 from .._utils.triggers import TimeTrigger, Trigger
-from ..pipeline.aggregation.observer import PRIVATE, Watcher, beside, of_key, renamed
 from ..pipeline.progress import Progress
-from ..values.scalars.points import Points, join
+from ..values.scalars.rows import Curve, Rows
 
 SAMPLES, TOKENS, SECONDS, OWN_TIME = (
     f"{PRIVATE}{name}" for name in ("samples", "tokens", "seconds", "own_time")
@@ -28,7 +29,7 @@ def tagged(seconds: float, rank: int) -> float:
     return float(round(seconds * 1e6) * _MOST_RANKS + rank)
 
 
-class Rates(Watcher):
+class Rates:
     def __init__(
         self,
         trigger: Trigger,
@@ -36,30 +37,33 @@ class Rates(Watcher):
         totals: dict[str, float],
         progress: Progress,
         world_size: int,
+        log_at: Callable[..., None],
     ) -> None:
         self._trigger, self._sizes, self._totals = trigger, sizes, totals
         self._progress, self._world_size = progress, world_size
         self._last_step = progress.step
+        self._log_at = log_at
         self._busy = 0.0
         self._since: Counter[str] = Counter()
         self._slow: Counter[int] = Counter()
-        self._newest: np.void | None = None
+        self._newest = 0
         if isinstance(trigger, TimeTrigger):
             trigger.restart(0.0)
 
-    def see(self, points: Points, last: bool) -> Points | None:
-        counts = self._counts(points)
-        added = [self._running_total(name, part) for name, part in counts.items() if len(part)]
+    def add(self, rows: Rows) -> None:
+        private = rows.private
+        counts = self._counts(rows, private)
+        for name, curve in counts.items():
+            self._log_running_total(name, curve)
         by_step = {
-            name: dict(zip(part["step"].tolist(), part["value"].tolist(), strict=True))
-            for name, part in {**counts, "own": of_key(points, OWN_TIME, "max")}.items()
+            name: dict(zip(steps.tolist(), values.tolist(), strict=True))
+            for name, (steps, values) in {**counts, "own": private.curve(OWN_TIME)}.items()
         }
-        timed = of_key(points, SECONDS, "max")
-        stamps = zip(timed["step"].tolist(), timed["value"].tolist(), strict=True)
+        timed = private.curve(SECONDS)
         counted = sorted({*by_step["samples"], *by_step["tokens"], *by_step["own"]})
         before = dict(zip(counted, [self._last_step, *counted], strict=False))
         self._last_step = counted[-1] if counted else self._last_step
-        for index, (step, seconds) in enumerate(stamps):
+        for step, seconds in zip(timed.steps.tolist(), timed.values.tolist(), strict=True):
             self._busy += seconds
             since = self._since
             since["seconds"] += seconds
@@ -69,36 +73,32 @@ class Rates(Watcher):
                     since[name] += by_step[name][step]
             microseconds, rank = divmod(int(by_step["own"][step]), _MOST_RANKS)
             self._slow[rank] += microseconds
-            self._newest = timed[index]
+            self._newest = step
             if self._trigger.fires(step, self._busy):
-                added.append(self._rates())
-        if last and self._since:
-            added.append(self._rates())
-        return join(*added)
+                self.log_rates()
 
-    def _counts(self, points: Points) -> dict[str, Points]:
-        samples, tokens = of_key(points, SAMPLES, "sum"), of_key(points, "train/tokens", "sum")
+    def _counts(self, rows: Rows, private: Rows) -> dict[str, Curve]:
+        samples, tokens = private.curve(SAMPLES), rows.curve("train/tokens", "sum")
         if (each := self._sizes.tokens_per_sample) is not None:
-            tokens = renamed(samples, TOKENS, "sum", samples["value"] * each)
-        elif not len(tokens):
-            tokens = of_key(points, TOKENS, "sum")
+            tokens = Curve(samples.steps, samples.values * each)
+        elif not len(tokens.steps):
+            tokens = private.curve(TOKENS)
         return {"samples": samples, "tokens": tokens}
 
-    def _running_total(self, name: str, part: Points) -> Points:
-        values = part["value"]
-        is_whole = (values == np.rint(values)).all() and np.isfinite(values).all()
-        totals = (
-            self._totals.get(name, 0) + (values.astype(np.int64) if is_whole else values).cumsum()
-        )
-        self._totals[name] = totals[-1].item()
-        return renamed(part, f"throughput/total_{name}", "last", totals)
+    def _log_running_total(self, name: str, curve: Curve) -> None:
+        if len(values := curve.values):
+            is_whole = (values == np.rint(values)).all() and np.isfinite(values).all()
+            added = values.astype(np.int64) if is_whole else values
+            totals = self._totals.get(name, 0) + added.cumsum()
+            self._totals[name] = totals[-1].item()
+            self._log_at(curve.steps, {f"throughput/total_{name}": totals}, reduce="last")
 
-    def _rates(self) -> Points:
-        since, slow, sizes, point = self._since, self._slow, self._sizes, self._newest
+    def log_rates(self) -> None:
+        """Of the steps since the last call."""
+        since, slow, sizes, step = self._since, self._slow, self._sizes, self._newest
         self._since, self._slow = Counter(), Counter()
-        assert point is not None
         if since["seconds"] <= 0 or not since["steps"]:
-            return beside(point, {})
+            return
         rates = {name: amount / since["seconds"] for name, amount in since.items()}
         values = {"global_step/sec": rates["steps"]}
         values |= {f"throughput/{n}_per_sec": rates[n] for n in ("samples", "tokens") if n in rates}
@@ -107,8 +107,9 @@ class Rates(Watcher):
                 values["throughput/mfu"] = rates[name] * flops / sizes.peak_flops / self._world_size
         latest: dict[str, float] = {}
         if total := self._progress.total_steps:
-            latest["throughput/seconds_left"] = max(total - int(point["step"]), 0) / rates["steps"]
+            latest["throughput/seconds_left"] = max(total - step, 0) / rates["steps"]
         if self._world_size > 1:
             values["ranks/slowest_step_time"] = slow.total() / 1e6 / since["steps"]
             latest["ranks/slowest"] = slow.most_common(1)[0][0]
-        return join(beside(point, values), beside(point, latest, "last"))
+        self._log_at(step, values)
+        self._log_at(step, latest, reduce="last")

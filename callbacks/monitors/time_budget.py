@@ -1,8 +1,9 @@
 """`TimeBudget`."""
 
+from .._utils.arguments import checked_steps
 from ..hooks.callback import Logs
 from ..hooks.timeline import ACTIVITIES, CALLBACKS, COMPUTE, DATA, EVAL, SAVING
-from .monitor import Monitor, checked_steps
+from .monitor import Monitor
 
 _WORDS = {
     DATA: "waiting for data",
@@ -31,6 +32,8 @@ class TimeBudget(Monitor):
         every: It logs at each step that is a multiple of this, and at the end.
     """
 
+    works_when = "written"
+
     def __init__(self, every: int = 100) -> None:
         self._every = checked_steps("every", every)
         self._logged = dict.fromkeys(ACTIVITIES, 0.0)
@@ -38,25 +41,26 @@ class TimeBudget(Monitor):
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._logged_step = self.loop.step
-        self._logged = dict(self._running.start_timeline().seconds)
+        self.running_fit.timeline.start()
+        self._logged = dict(self.running_fit.timeline.seconds)
 
     def on_update(self) -> None:
-        if self._is_due(self._every):
+        if self.running_fit.has_reached_multiple(self._every):
             self._log()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        driver = self._running
+        fit = self.running_fit
         if self.loop.step != self._logged_step:
             self._log()
-        shares = _shares(driver.timeline.seconds)
+        shares = _shares(fit.timeline.seconds)
         if ranked := sorted(filter(shares.get, shares), key=lambda name: -shares[name]):
             parts = ", ".join(f"{shares[name]:.0%} {_WORDS[name]}" for name in ranked)
-            driver.progress.findings.append(f"Time: {parts}. Bottleneck: {_WORDS[ranked[0]]}.")
+            fit.add_to_summary(f"Time: {parts}. Bottleneck: {_WORDS[ranked[0]]}.")
 
     def _log(self) -> None:
-        self._running.timeline.switch(CALLBACKS)  # Counts the time up to now.
+        self.running_fit.timeline.switch(CALLBACKS)  # Counts the time up to now.
         self._logged_step = self.loop.step
-        earlier, self._logged = self._logged, dict(self._running.timeline.seconds)
+        earlier, self._logged = self._logged, dict(self.running_fit.timeline.seconds)
         shares = _shares({name: self._logged[name] - earlier[name] for name in ACTIVITIES})
         self.loop.log({f"time/{name}": share for name, share in shares.items()}, weight=1)
 

@@ -3,8 +3,8 @@
 from typing import Any
 
 from .._utils import clock
+from .._utils.arguments import checked_amount, checked_steps
 from .._utils.triggers import StepTrigger, TimeTrigger
-from .monitor import checked_amount, checked_steps
 
 
 class SecondOrStepTimer:

@@ -2,13 +2,13 @@
 
 from typing import Any
 
+from .._utils.arguments import checked_steps
 from .._utils.tensors.scalars import is_tensor
 from ..hooks.callback import Logs
-from ..pipeline.aggregation.observer import Watcher
 from ..values.histogram import Histogram
-from .monitor import NO_MODEL, Monitor, checked_steps
+from .monitor import NO_MODEL
 from .parameters import (
-    Roots,
+    NormMonitor,
     flat_shard_count,
     local_part,
     log_roots,
@@ -18,7 +18,7 @@ from .parameters import (
 )
 
 
-class WeightSummary(Monitor):
+class WeightSummary(NormMonitor):
     """Logs the trainable parameters after an update.
 
     | Key | Meaning |
@@ -33,21 +33,22 @@ class WeightSummary(Monitor):
             gathered, so every rank needs this callback.
     """
 
+    _prefixes = ("weight_norm/",)
+
     def __init__(self, every: int = 500, *, bins: int | None = 64) -> None:
         self._every = checked_steps("every", every)
         self._bins = bins
         if bins is not None:
             Histogram([], bins)
 
-    def _watcher(self, training: bool) -> Watcher | None:
-        return Roots(("weight_norm/",)) if training and self.loop.world_size > 1 else None
-
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.loop.model is None:
-            self._warn(NO_MODEL)
+            self.warn_once(NO_MODEL)
 
     def on_update(self) -> None:
-        if self._is_due(self._every) and (named := named_parameters(self.loop.model)):
+        if self.running_fit.has_reached_multiple(self._every) and (
+            named := named_parameters(self.loop.model)
+        ):
             self._log_norms(named)
             if self._bins is not None:
                 self._log_histograms(named, self._bins)
@@ -64,11 +65,11 @@ class WeightSummary(Monitor):
         shares = shares_of(tensors, self.loop.model, self.loop.world_size)
         squares = squares_of(list(map(local_part, tensors)), shares)
         squares = torch.cat([squares, squares.sum()[None]])
-        log_roots(self._running, names, squares, shares is not None)
+        log_roots(self.running_fit, names, squares, shares is not None)
 
     def _log_histograms(self, named: dict[str, Any], bins: int) -> None:
         if flat_shard_count(self.loop.model) > 1:
-            self._warn("logs no histograms under FullyShardedDataParallel. Use fully_shard.")
+            self.warn_once("logs no histograms under FullyShardedDataParallel. Use fully_shard.")
             return
         histograms = {}
         for name, tensor in named.items():

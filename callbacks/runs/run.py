@@ -1,42 +1,52 @@
-"""A run's identity, and the small file that lets a later process continue it."""
+"""A run: its identity, how far it came, and how it ended."""
 
 import hashlib
-import itertools
-import json
 import re
 import secrets
-import threading
 import time
-from collections.abc import Callable
-from dataclasses import dataclass, field, fields
-from pathlib import Path
+from dataclasses import dataclass, field
 from typing import Any
 
 from .._utils.config import Config
-from .._utils.storage import is_remote, replace_file
+from .._utils.preemption import Preempted
 
 RECORD_VERSION = 1
-# Event files and datatables may share a folder, and each has a record of its own.
-RECORD_FILES = RUN_RECORD, TABLES_RECORD = "run.json", "tables.json"
 
 _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
-_claiming = threading.Lock()
+_STARTS_KEPT = 100
+# A record has these at its top, and the other fields among its notes.
+_AT_THE_TOP = ("id", "name", "step", "epoch", "trained", "finished", "failed", "config")
 
 
 @dataclass
 class Run:
+    """Only its methods change it.
+
+    Attributes:
+        finished: Whether its last fit reached `on_train_end`.
+        backend_id: The backend's own id, where the user or a sweep chose it.
+        attempt: From 1, and one more for each fit that resumes after a crash. 0 before any fit.
+        starts: The attempt and the first step of each recent fit.
+        ended_at: The step at which a fit wrote its last, partial windows, if they still stand.
+        next_epoch: The step and the epoch after the last whole epoch.
+        notes: What the backend needs to reopen the run, as JSON values.
+    """
+
     id: str
     name: str
     step: int = 0
     epoch: int = 0
     trained: bool = False
-    finished: bool = False  # Its last fit reached `on_train_end`.
+    finished: bool = False
     failed: bool = False
+    preempted: bool = False
     config: Config = field(default_factory=dict)
-    # What a writer needs to reopen the run, as JSON values.
-    notes: dict[str, Any] = field(default_factory=dict)
-    # The backend's own id, where the user or a sweep chose it.
     backend_id: str | None = None
+    attempt: int = 0
+    starts: tuple[tuple[int, int], ...] = ()
+    ended_at: int | None = None
+    next_epoch: tuple[int, int] | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def new(cls) -> "Run":
@@ -49,68 +59,62 @@ class Run:
         default = _DEFAULT_NAME.fullmatch(name)
         return cls(default[1] if default else hashlib.sha256(name.encode()).hexdigest()[:16], name)
 
+    def is_same(self, other: "Run | None") -> bool:
+        return other is not None and (self.id, self.name) == (other.id, other.name)
 
-class Ledger:
-    """Keeps one record for each run, in the run's folder."""
+    def rename(self, name: str) -> None:
+        self.name = name
 
-    def __init__(self, folder_of: Callable[[str], Path], record: str = RUN_RECORD) -> None:
-        self.folder_of = folder_of
-        self._record = record
+    def set_backend_id(self, backend_id: str) -> None:
+        self.backend_id = backend_id
 
-    def find(self, name: str) -> Run | None:
-        try:
-            record = json.loads((self.folder_of(name) / self._record).read_text("utf-8"))
-            if record["version"] != RECORD_VERSION:
-                return None
-            return Run(**{part.name: record[part.name] for part in fields(Run)})
-        except Exception:  # An object store's client has errors of its own.
-            return None
+    def add_config(self, config: Config) -> None:
+        self.config = {**self.config, **config}  # A new dict: another thread may be saving the old.
 
-    def claim(self, run: Run, is_taken: Callable[[Path], bool] = lambda folder: False) -> Path:
-        """Returns the run's folder. If another run has its name, `run.name` gets a suffix."""
-        # Not for ever: a claim on a hung disk must not hold up another destination's.
-        locked = _claiming.acquire(timeout=1)
-        try:
-            return self._claim(run, is_taken)
-        finally:
-            if locked:
-                _claiming.release()
+    def begin(self, step: int, training: bool) -> None:
+        if training:
+            # A fit that takes up where another ended well is no new attempt.
+            self.attempt = self.attempt + (not self.finished) or 1
+            self.starts = (*self.starts[-_STARTS_KEPT:], (self.attempt, step))
+            self.ended_at = self.ended_at if self.ended_at == step else None
+        if training or not self.trained:
+            self.finished &= not training
+            self.trained, self.failed, self.preempted = training, False, False
 
-    def _claim(self, run: Run, is_taken: Callable[[Path], bool]) -> Path:
-        for attempt in itertools.count(1):
-            name = run.name if attempt == 1 else f"{run.name}-{attempt}"
-            folder = self.folder_of(name)
-            recorded = self.find(name)
-            if recorded and recorded.id == run.id:
-                break
-            beside = (Ledger(self.folder_of, record).find(name) for record in RECORD_FILES)
-            is_anothers = any(other and other.id != run.id for other in beside) or is_taken(folder)
-            # A kill may have left the record empty.
-            is_resumed = recorded is None and attempt == 1 and run.notes.get("attempt", 1) > 1
-            if not is_anothers and (is_resumed or _reserve(folder / self._record)):
-                break
-        run.name = name
-        try:
-            self.save(run)
-        except OSError:
-            if recorded is None:  # Or each retry would find its own empty record in the way.
-                (folder / self._record).unlink(missing_ok=True)
-            raise
-        return folder
+    def end_epoch(self, step: int, epoch: int) -> None:
+        self.next_epoch = (step, epoch + 1)
 
-    def save(self, run: Run) -> None:
-        record = {"version": RECORD_VERSION, **vars(run), "notes": dict(run.notes)}
-        replace_file(self.folder_of(run.name) / self._record, json.dumps(record, indent=1).encode())
+    def fail(self, error: BaseException) -> None:
+        self.failed = True
+        self.preempted |= isinstance(error, Preempted)
 
+    def end(self, step: int, epoch: int, training: bool, finished: bool) -> None:
+        if training or step >= self.step:
+            self.step, self.epoch = step, epoch
+        if training:
+            self.ended_at = step
+        self.finished |= finished
 
-def _reserve(record: Path) -> bool:
-    if is_remote(record):
-        return not record.exists()
-    if record.parent.is_file():
-        return False
-    record.parent.mkdir(parents=True, exist_ok=True)
-    try:
-        record.touch(exist_ok=False)  # Atomic, for jobs that start together.
-    except FileExistsError:
-        return False
-    return True
+    def to_record(self) -> dict[str, Any]:
+        ours = {n: getattr(self, n) for n in ("attempt", "starts", "preempted", "next_epoch")}
+        notes = {**self.notes, **{name: value for name, value in ours.items() if value}}
+        if self.trained and self.ended_at != self.step:
+            notes["ended_at"] = self.ended_at
+        top = {name: getattr(self, name) for name in _AT_THE_TOP}
+        return {"version": RECORD_VERSION, **top, "notes": notes, "backend_id": self.backend_id}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Run":
+        if record["version"] != RECORD_VERSION:
+            raise ValueError(f"it has format version {record['version']!r}")
+        notes = dict(record["notes"])
+        next_epoch = notes.pop("next_epoch", None)
+        return cls(
+            **{name: record[name] for name in (*_AT_THE_TOP, "backend_id")},
+            preempted=notes.pop("preempted", False),
+            attempt=notes.pop("attempt", 0),
+            starts=tuple(map(tuple, notes.pop("starts", ()))),
+            ended_at=notes.pop("ended_at", record["step"] if record["trained"] else None),
+            next_epoch=next_epoch and tuple(next_epoch),
+            notes=notes,
+        )

@@ -9,8 +9,9 @@ from .._utils.config import Config
 from .._utils.keys import KeyFilter
 from .._utils.problems import warn
 from .._utils.storage import as_folder
-from ..pipeline.recording.captures import Item
-from .run import TABLES_RECORD, Run
+from ..values.item import Item
+from .run import Run
+from .store import TABLES_RECORD, DamagedRecordError, read_record
 from .tables import format
 
 _RUNS_LISTED = 5
@@ -39,7 +40,7 @@ class StoredRun:
     def status(self) -> str:
         """`"finished"`, `"failed"`, `"preempted"`, or `"open"`: still training, or killed."""
         record = self._record()
-        if record.notes.get("preempted"):
+        if record.preempted:
             return "preempted"
         return "failed" if record.failed else "finished" if record.notes.get("closed") else "open"
 
@@ -82,7 +83,10 @@ class StoredRun:
         return pa.Table.from_batches(batches_of(self.path, table), schema)
 
     def _record(self) -> Run:
-        record = format.tables_ledger(lambda name: self.path).find("")
+        try:
+            record = read_record(self.path / TABLES_RECORD)
+        except (DamagedRecordError, OSError):
+            record = None
         if record is None:
             warn(
                 f"{self.path / TABLES_RECORD} is missing, damaged or from a newer release, so the "

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import callbacks
-from callbacks.pipeline.recording import captures as items
+from callbacks.pipeline.export import messages
 from callbacks.testing import FakeClock, MemoryCallback
 from tests.support.loops import Memory, eventually, fit_with_logs
 
@@ -66,15 +66,14 @@ def test_a_typed_value_is_retried_but_one_that_is_refused_blocks_no_other(warned
 
 
 def test_typed_values_that_were_never_taken_are_saved(warned):
-    fit_with_logs(
-        [{"x": callbacks.Text("a")}] * 3, Memory(lambda item: Path("missing").read_text())
-    )
+    memory = Memory(lambda item: Path("missing").read_text(), close_timeout=1)
+    fit_with_logs([{"x": callbacks.Text("a")}] * 3, memory)
     saved = callbacks.read_run(re.search(r"callbacks show (\S+)", warned()[-1])[1])
     assert [(item.step, item.value.text) for item in saved.items()] == [(n, "a") for n in (1, 2, 3)]
 
 
 def test_under_a_backlog_the_oldest_media_go_and_that_is_reported(warned, monkeypatch):
-    monkeypatch.setattr(items, "MAX_BACKLOG_BYTES", 3_500_000)
+    monkeypatch.setattr(messages, "MAX_BACKLOG_BYTES", 3_500_000)
     release, heard = threading.Event(), []
     memory = Memory(lambda item: release.wait())
     with callbacks.CallbackList(memory) as hooks:

@@ -13,6 +13,7 @@ import wandb
 
 import callbacks
 from callbacks._internals import wandb as bulk
+from callbacks.backends.destination import handle_of
 from callbacks.backends.wandb.arguments import INIT_KEYWORDS
 from tests.support.loops import evaluate, eventually, fit_with_logs, fit_with_losses
 from tests.support.tensorboard_files import read_hparams
@@ -161,7 +162,7 @@ def test_the_direct_requests_and_the_public_calls_write_the_same_run(monkeypatch
         with callbacks.CallbackList(destination := offline(dir=folder)) as hooks:
             for value in awkward * 10:
                 hooks.on_train_batch_end(0, {"loss": value, 'a, "b".é': 1})
-            is_direct = destination._outlet.channel.writer._bulk.is_direct
+            is_direct = handle_of(destination).worker.writer._bulk.is_direct
         run = wandb_run(folder)
         kept = [
             {key: repr(value) for key, value in row.items() if key not in varying}

@@ -5,6 +5,7 @@ import importlib
 import pytest
 
 import callbacks
+from callbacks.hooks.binding import binding_of
 from tests.support.hosts import HOSTS
 from tests.support.loops import Memory
 from tests.support.regression import batches, new_net
@@ -32,7 +33,9 @@ def hooks_of(kind):
 @pytest.mark.parametrize("host", BASES)
 def test_each_hook_of_the_host_is_handled_or_ignored_on_purpose(host):
     module, package, base = BASES[host]
-    adapter = importlib.import_module(f"callbacks.hosts.{module}").Adapter
+    adapter = getattr(
+        importlib.import_module(f"callbacks.hosts.{module}"), f"{module.split('.')[0].title()}Host"
+    )
     theirs = hooks_of(getattr(importlib.import_module(package), base))
     assert sorted([*hooks_of(adapter), *adapter.ignores]) == sorted(theirs)
 
@@ -46,7 +49,7 @@ def test_a_hook_that_we_do_not_know_is_harmless(host):
 
     class Novelty(callbacks.Callback):
         def on_update(self):
-            adapter = self.loop._host
+            adapter = binding_of(self).attached[0].host
             first = getattr(adapter, "trainer", None)
             results.append(call(getattr(adapter, "dispatcher", None), self, first, None, None))
 

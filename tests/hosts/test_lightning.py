@@ -7,7 +7,8 @@ import torch
 import torchmetrics
 
 import callbacks
-from callbacks.hosts.lightning import logged as lightning_logged
+from callbacks._internals import lightning_logged
+from callbacks.hooks.binding import binding_of
 from tests.support.hosts import QUIET
 from tests.support.loops import HookLog, Memory, run_script
 from tests.support.reads import counting_reads
@@ -382,15 +383,16 @@ def test_a_subclass_with_a_mixin_super_calls_and_names_that_lightning_uses():
     assert memory.curves["eval/loss"] == [(1, 2)]
 
 
-def test_each_of_lightnings_hooks_exists_and_an_unknown_one_is_harmless():
+def test_each_of_lightnings_hooks_exists_and_an_unknown_one_is_harmless(monkeypatch):
     callback, module = callbacks.Callback(), Given()
     trainer = trainer_with(callback)
     assert [n for n in vars(pl.Callback) if n[:2] != "__" and not hasattr(callback, n)] == [
         "_generate_state_key"  # A helper for subclasses, which Lightning never calls.
     ]
     trainer.fit(module, given(1))
+    monkeypatch.setattr(pl.Callback, "on_a_hook_of_next_year", lambda *_: None, raising=False)
     assert callback.on_a_hook_of_next_year(trainer, module, 1, key=2) is None
-    assert callback._driver is None
+    assert binding_of(callback).attached == ()
 
 
 def test_predict_writes_nothing():

@@ -6,8 +6,7 @@ import threading
 import pytest
 
 import callbacks
-from callbacks.pipeline import metrics_pipeline as session
-from callbacks.pipeline.export import worker as channel
+from callbacks.pipeline.export import messages, planning, worker
 from tests.support.loops import Memory, eventually, fit_with_losses, run_script
 from tests.support.tensorboard_files import read_scalars, read_status
 
@@ -46,7 +45,7 @@ def test_a_backend_that_raises_once_gets_its_step_on_retry(warned):
 
 
 def test_a_backend_that_always_fails_leaves_its_rows_in_a_file(warned):
-    fit_with_losses(range(1, 41), [Memory(fails), callbacks.TensorBoardCallback()])
+    fit_with_losses(range(1, 41), [Memory(fails, close_timeout=1), callbacks.TensorBoardCallback()])
     assert read_scalars()["train/loss"] == ramp(40)
     first, last = warned()
     assert "no space" in first
@@ -55,7 +54,7 @@ def test_a_backend_that_always_fails_leaves_its_rows_in_a_file(warned):
 
 
 def test_a_backend_that_hangs_holds_up_nobody(release, warned, monkeypatch):
-    monkeypatch.setattr(channel, "STALL_SECONDS", 0.1)
+    monkeypatch.setattr(worker, "STALL_SECONDS", 0.1)
     hung, heard = Memory(lambda row: release.wait(), close_timeout=0.5), []
     with callbacks.CallbackList([hung, callbacks.TensorBoardCallback()]) as hooks:
         for step in range(1, 3):
@@ -82,7 +81,7 @@ def test_a_close_that_never_returns_does_not_keep_the_process():
 
 
 def test_a_backend_that_is_slow_to_open_gets_its_rows_later(release, warned, monkeypatch):
-    monkeypatch.setattr(session, "OPEN_SECONDS", 0.1)
+    monkeypatch.setattr(planning, "OPEN_SECONDS", 0.1)
     memory = Memory(before_open=release.wait, config={"lr": 1})
     with callbacks.CallbackList(memory) as hooks:
         hooks.on_train_batch_end(0, {"loss": 1})
@@ -92,7 +91,7 @@ def test_a_backend_that_is_slow_to_open_gets_its_rows_later(release, warned, mon
 
 
 def test_a_long_backlog_widens_the_windows_and_keeps_the_extremes(release, warned, monkeypatch):
-    monkeypatch.setattr(channel, "MAX_BACKLOG", 200)
+    monkeypatch.setattr(messages, "MAX_BACKLOG", 200)
     memory, heard = Memory(lambda row: release.wait()), []
     with callbacks.CallbackList(memory) as hooks:
         for step in range(1, 5001):
@@ -134,7 +133,7 @@ def test_strict_raises_a_backends_fault_in_the_training_thread(warned):
             yield 1.0
 
     with pytest.raises(callbacks.LoggingError, match="no space") as caught:
-        fit_with_losses(endless(), Memory(fails, strict=True))
+        fit_with_losses(endless(), Memory(fails, strict=True, close_timeout=1))
     assert isinstance(caught.value.__cause__, OSError)
     assert "were not delivered" in warned()[-1]
 

@@ -23,11 +23,12 @@ def allow_files(size):
     for process in (psutil.Process(), *psutil.Process().children(recursive=True)):
         process.rlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
-suite = [callbacks.TensorBoardCallback(), callbacks.DatatableCallback()]
-with callbacks.CallbackList([*suite, callbacks.WandbCallback(mode="offline")]) as hooks:
+options = {"close_timeout": 8} if fault == "full to the end" else {}
+suite = [callbacks.TensorBoardCallback(**options), callbacks.DatatableCallback(**options)]
+with callbacks.CallbackList([*suite, callbacks.WandbCallback(mode="offline", **options)]) as hooks:
     for step in range(1, 151):
         if step == 50:
-            hooks._driver.session.flush()
+            hooks._hooks.fit.pipeline.flush()
             if fault == "dead service":
                 for child in psutil.Process().children(recursive=True):
                     child.kill()

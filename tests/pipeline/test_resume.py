@@ -41,7 +41,7 @@ with hooks:
             if fault == "at once":
                 os._exit(0)
         if (attempt, step) == (1, 130):
-            hooks._driver.session.flush(closes_windows=False)
+            hooks._hooks.fit.pipeline.flush(closes_windows=False)
             os._exit(0)
 """
 

@@ -1,20 +1,23 @@
 """The datatables backend."""
 
-from ..._utils.modes import Mode
-from ...pipeline.export.backend import Context, Writer
-from ...runs.run import Ledger
-from ...runs.tables.format import tables_ledger
+from pathlib import Path
+
+from ...pipeline.export.backend import Writer
+from ...pipeline.export.context import RunContext
+from ...runs.store import TABLES_RECORD
+from ...runs.tables.format import table_files
 from ..shared.folder_backend import FolderBackend
 
 
 class DatatableBackend(FolderBackend):
     label = "the datatables"
+    record_file = TABLES_RECORD
 
-    def ledger(self, mode: Mode) -> Ledger:
-        return tables_ledger(self.root(mode).joinpath)
+    def holds_logs(self, folder: Path) -> bool:
+        return bool(table_files(folder))
 
-    def writer(self, context: Context) -> Writer:
+    def writer(self, context: RunContext) -> Writer:
         from .writer import DatatableWriter
 
         self.report_stand_in(context.mode)
-        return DatatableWriter(context, self.ledger(context.mode))
+        return DatatableWriter(context)

@@ -4,7 +4,8 @@ import os
 
 from typing_extensions import Unpack
 
-from ..destination import Destination, Options, check_inside, checked_store, checked_text
+from ..._utils.arguments import check_inside, checked_store, checked_text
+from ..destination import Destination, Options
 from .backend import DatatableBackend
 
 

@@ -4,13 +4,13 @@ import shlex
 
 from ..._utils.config import Config
 from ..._utils.problems import COMMAND
-from ...pipeline.export.backend import Context, Writer
+from ...pipeline.export.backend import Writer
 from ...pipeline.progress import Location
-from ...pipeline.recording.captures import Item
-from ...runs.run import Ledger
-from ...runs.tables.format import ARTIFACTS, SCALARS, table_files
+from ...runs.tables.format import ARTIFACTS, SCALARS
 from ...runs.tables.reading import batches_of
 from ...runs.tables.writing import TableFiles
+from ...values.item import Item
+from ...values.notices import Upload
 from ...values.scalars.rows import Rows
 from ..shared.paths import short_path
 
@@ -18,14 +18,10 @@ from ..shared.paths import short_path
 class DatatableWriter(Writer):
     _files: TableFiles
 
-    def __init__(self, context: Context, ledger: Ledger) -> None:
-        super().__init__(context)
-        self._ledger = ledger
-
     def open(self) -> None:
         run, step = self.context.run, self.context.keeps_through
         run.notes["closed"] = False
-        folder = self._ledger.claim(run, is_taken=lambda folder: bool(table_files(folder)))
+        folder = self.context.claim_folder()
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)
         self._files.begin()
         self._folder, where = folder, short_path(folder)
@@ -33,10 +29,7 @@ class DatatableWriter(Writer):
         self.location = Location("Datatables", where, f"{COMMAND} show {shlex.quote(where)}")
 
     def write_config(self, config: Config) -> None:
-        self._ledger.save(self.context.run)
-
-    def save_record(self) -> None:
-        self._ledger.save(self.context.run)
+        self.context.save_record()
 
     def held_from(self, step: int) -> dict[tuple[int, str], float]:
         held = {}
@@ -48,10 +41,13 @@ class DatatableWriter(Writer):
     def write(self, rows: Rows) -> None:
         self._files.add_rows(rows)
 
+    def takes(self, kind: str) -> bool:
+        return kind != Upload.kind
+
     def write_item(self, item: Item) -> None:
         self._files.add_item(item)
 
     def close(self, error: BaseException | None) -> None:
         self._files.close()
         self.context.run.notes["closed"] = True
-        self._ledger.save(self.context.run)
+        self.context.save_record()

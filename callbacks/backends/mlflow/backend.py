@@ -1,23 +1,23 @@
 """The MLflow backend, which also serves Azure ML."""
 
 import importlib.util
-import os
 
-from ...pipeline.export.backend import Backend, Context, Writer
+from ...pipeline.export.backend import Backend, Writer
+from ...pipeline.export.context import RunContext
+from .opening import Options
 
 
 class MLflowBackend(Backend):
     label = "MLflow"
 
     def __init__(self, experiment: str | None, name: str | None, tracking_uri: str | None) -> None:
-        self.experiment = experiment
         self.name = name
-        self.tracking_uri = tracking_uri
+        self._options = Options(experiment, name, tracking_uri)
 
-    def writer(self, context: Context) -> Writer:
+    def writer(self, context: RunContext) -> Writer:
         from .writer import MLflowWriter
 
-        return MLflowWriter(context, self)
+        return MLflowWriter(context, self._options)
 
 
 def check_installed() -> None:
@@ -27,15 +27,3 @@ def check_installed() -> None:
             "Run: pip install mlflow-skinny sqlalchemy alembic",
             name="mlflow",
         )
-
-
-def in_azure_job() -> bool:
-    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
-    return "AZUREML_RUN_ID" in os.environ or (
-        uri.startswith("azureml:") and job_run_id() is not None
-    )
-
-
-def job_run_id() -> str | None:
-    """`MlflowClient` does not read these by itself."""
-    return os.environ.get("MLFLOW_RUN_ID") or os.environ.get("AZUREML_RUN_ID") or None

@@ -4,7 +4,8 @@ import os
 
 from typing_extensions import Unpack
 
-from ..destination import Destination, Options, checked_text
+from ..._utils.arguments import checked_text
+from ..destination import Destination, Options, handle_of
 from .backend import MLflowBackend, check_installed
 
 
@@ -36,5 +37,5 @@ class MLflowCallback(Destination):
             checked_text("tracking_uri", uri),
         )
         super().__init__(backend, **options)
-        if self._outlet.mode != "disabled":
+        if handle_of(self).mode != "disabled":
             check_installed()

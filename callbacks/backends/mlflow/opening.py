@@ -3,17 +3,19 @@
 import itertools
 import os
 import sys
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from ..._utils.problems import warn
-from ...pipeline.export.backend import Context
-from .backend import job_run_id
-
-if TYPE_CHECKING:
-    from .backend import MLflowBackend
+from ...pipeline.export.context import RunContext
 
 _ID_TAG = "fit_callbacks.id"
+
+
+class Options(NamedTuple):
+    experiment: str | None
+    name: str | None
+    tracking_uri: str | None
 
 
 class Surroundings(NamedTuple):
@@ -24,11 +26,11 @@ class Surroundings(NamedTuple):
     experiment_id: str | None
 
 
-def surroundings(backend: "MLflowBackend", offline: bool) -> Surroundings:
+def surroundings(options: Options, offline: bool) -> Surroundings:
     mlflow = sys.modules.get("mlflow")
     their_uri = mlflow.get_tracking_uri() if mlflow else os.environ.get("MLFLOW_TRACKING_URI")
     active = mlflow.active_run() if mlflow else None
-    uri = backend.tracking_uri or their_uri or None
+    uri = options.tracking_uri or their_uri or None
     if offline:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         if uri is not None and not is_local(uri):
@@ -40,6 +42,18 @@ def surroundings(backend: "MLflowBackend", offline: bool) -> Surroundings:
     # `mlflow.set_experiment` sets this variable.
     experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
     return Surroundings(uri, active.info.run_id if active else job_run_id(), experiment_id)
+
+
+def in_azure_job() -> bool:
+    uri = os.environ.get("MLFLOW_TRACKING_URI", "")
+    return "AZUREML_RUN_ID" in os.environ or (
+        uri.startswith("azureml:") and job_run_id() is not None
+    )
+
+
+def job_run_id() -> str | None:
+    """`MlflowClient` does not read these by itself."""
+    return os.environ.get("MLFLOW_RUN_ID") or os.environ.get("AZUREML_RUN_ID") or None
 
 
 def is_local(uri: str) -> bool:
@@ -55,14 +69,14 @@ def shown(uri: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def adopt(client: Any, run_id: str, backend: "MLflowBackend") -> Any:
+def adopt(client: Any, run_id: str, options: Options) -> Any:
     run = client.get_run(run_id)
-    overruled = [f"name={backend.name!r}"] if backend.name not in (None, run.info.run_name) else []
+    overruled = [f"name={options.name!r}"] if options.name not in (None, run.info.run_name) else []
     if (
-        backend.experiment
-        and backend.experiment != client.get_experiment(run.info.experiment_id).name
+        options.experiment
+        and options.experiment != client.get_experiment(run.info.experiment_id).name
     ):
-        overruled.append(f"experiment={backend.experiment!r}")
+        overruled.append(f"experiment={options.experiment!r}")
     if overruled:
         warn(
             f"MLflowCallback writes to the run that is already open, which overrules "
@@ -71,17 +85,17 @@ def adopt(client: Any, run_id: str, backend: "MLflowBackend") -> Any:
     return run
 
 
-def own_run(client: Any, context: Context, backend: "MLflowBackend", found: Surroundings) -> Any:
+def own_run(client: Any, context: RunContext, options: Options, found: Surroundings) -> Any:
     record = context.run
     if record.backend_id is not None and (run := _if_it_exists(client, record.backend_id)):
         return run
-    experiment = _experiment_id(client, backend.experiment, found.experiment_id)
+    experiment = _experiment_id(client, options.experiment, found.experiment_id)
     if earlier := client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{record.id}'"):
         run = earlier[0]
         finished = run.info.status == "FINISHED" and run.data.metrics
         if not (finished and context.first_step == 0):  # A new fit must not mix into that one.
             return run
-    record.name = _free_name(client, experiment, record.name)
+    record.rename(_free_name(client, experiment, record.name))
     return client.create_run(experiment, run_name=record.name, tags={_ID_TAG: record.id})
 
 

@@ -11,14 +11,14 @@ from urllib.parse import urlsplit
 from ..._utils.config import Config
 from ..._utils.preemption import Preempted
 from ..._utils.problems import describe
-from ...pipeline.export.backend import Context, Writer
+from ...pipeline.export.backend import Writer
+from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
-from ...pipeline.recording.captures import Item
+from ...values.item import Item
 from ...values.notices import RunFile, Upload
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name, with_hash
 from . import opening
-from .backend import MLflowBackend
 
 _METRICS_A_BATCH, _PARAMS_A_BATCH = 1000, 100
 _LONGEST_PARAM, _LONGEST_AZURE_PARAM = 6000, 500
@@ -28,9 +28,9 @@ _FORBIDDEN = r"[^\w ./-]" if os.name == "nt" else r"[^\w ./:-]"
 class MLflowWriter(Writer):
     replay_target = "mlflow"
 
-    def __init__(self, context: Context, backend: MLflowBackend) -> None:
+    def __init__(self, context: RunContext, options: opening.Options) -> None:
         super().__init__(context)
-        self._backend = backend
+        self._options = options
         self._client: Any = None
         self._run_id = ""
         self._uri = ""
@@ -40,17 +40,17 @@ class MLflowWriter(Writer):
         self._unsent: tuple[Rows | None, list[Any]] = (None, [])
 
     def prepare(self) -> None:
-        self._found = opening.surroundings(self._backend, self.context.mode == "offline")
+        self._found = opening.surroundings(self._options, self.context.mode == "offline")
 
     def open(self) -> None:
         from mlflow import MlflowClient
 
         client = self._client = MlflowClient(self._found.tracking_uri)
         if self._found.open_run_id is not None:
-            run = opening.adopt(client, self._found.open_run_id, self._backend)
+            run = opening.adopt(client, self._found.open_run_id, self._options)
         else:
-            run = opening.own_run(client, self.context, self._backend, self._found)
-            self.context.run.backend_id = run.info.run_id
+            run = opening.own_run(client, self.context, self._options, self._found)
+            self.context.run.set_backend_id(run.info.run_id)
             if run.info.status != "RUNNING":
                 client.update_run(run.info.run_id, "RUNNING")
         self._run_id, self._params = run.info.run_id, dict(run.data.params)
@@ -83,7 +83,7 @@ class MLflowWriter(Writer):
                 self._log_batch(params=list(itertools.starmap(Param, batch)))
             except ValueError as error:
                 message = f"MLflow refused some hyperparameters ({describe(error)})."
-                self.context.reporter.report("params", message, error)
+                self.context.warn_once("params", message, error)
             self._params.update(batch)
 
     def write(self, rows: Rows) -> None:

@@ -3,8 +3,9 @@
 import logging
 
 from ..._utils.config import Config
-from ...pipeline.export.backend import Backend, Context, Writer
-from ...pipeline.recording.captures import Item
+from ...pipeline.export.backend import Backend, Writer
+from ...pipeline.export.context import RunContext
+from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows
 from ..stdout import text
@@ -16,14 +17,11 @@ class LogBackend(Backend):
     label = "the log"
     has_global_names = False
 
-    def writer(self, context: Context) -> Writer:
+    def writer(self, context: RunContext) -> Writer:
         return _LogWriter(context)
 
 
 class _LogWriter(Writer):
-    def open(self) -> None:
-        pass
-
     def write_config(self, config: Config) -> None:
         if config:
             self._log(text.config_line(config))
@@ -37,9 +35,6 @@ class _LogWriter(Writer):
 
     def write_item(self, item: Item) -> None:
         self._log(f"step {item.step} | {text.item_cell(item)}")
-
-    def close(self, error: BaseException | None) -> None:
-        pass
 
     def _log(self, line: str) -> None:
         _logger.info("[%s] %s", text.printable(self.context.run.name), line)

@@ -20,6 +20,9 @@ class FolderBackend(Backend):
     def root(self, mode: Mode) -> Path:
         return as_folder(self._stand_in if self._stays_here(mode) else self.location)
 
+    def folder_of(self, name: str, mode: Mode) -> Path:
+        return self.root(mode) / name
+
     def report_stand_in(self, mode: Mode) -> None:
         if self._stays_here(mode):
             warn(f"Offline, {self.label} goes to {self._stand_in}, and not to {self.location}.")

@@ -5,7 +5,8 @@ import os
 import sys
 from typing import Any, TextIO
 
-from ...pipeline.export.backend import Backend, Context, Writer
+from ...pipeline.export.backend import Backend, Writer
+from ...pipeline.export.context import RunContext
 
 
 class StdoutBackend(Backend):
@@ -40,7 +41,7 @@ class StdoutBackend(Backend):
                 state["_file"] = (os.path.abspath(path), stream.encoding)
         return state
 
-    def writer(self, context: Context) -> Writer:
+    def writer(self, context: RunContext) -> Writer:
         from .writer import StdoutWriter
 
         if self._stream is None and self._uses_stderr:

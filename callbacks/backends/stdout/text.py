@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from ..._utils.config import Config
 from ..._utils.keys import HIGHEST, LOWEST, ON_EPISODE_CLOCK, is_evaluation_key, is_extreme
 from ...pipeline.progress import Location, Progress
-from ...pipeline.recording.captures import Item
+from ...values.item import Item
 from ...values.scalars.rows import Row
 from ...values.scalars.totals import Total
 

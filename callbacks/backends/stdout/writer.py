@@ -11,8 +11,9 @@ from ..._utils.config import Config
 from ..._utils.keys import ON_EPISODE_CLOCK, is_evaluation_key, keeps_own_step
 from ..._utils.problems import describe
 from ..._utils.triggers import TimeTrigger, Trigger
-from ...pipeline.export.backend import Context, Writer
-from ...pipeline.recording.captures import Item
+from ...pipeline.export.backend import Writer
+from ...pipeline.export.context import RunContext
+from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows
 from . import text
@@ -47,7 +48,7 @@ class StdoutWriter(Writer):
     wants_totals = True
     keeps_rows = False
 
-    def __init__(self, context: Context, stream: TextIO | None) -> None:
+    def __init__(self, context: RunContext, stream: TextIO | None) -> None:
         super().__init__(context)
         self._stream = stream
         self._screen = Screen(stream)
@@ -67,13 +68,10 @@ class StdoutWriter(Writer):
         elif is_terminal(self._screen.stream):
             self._screen = TerminalScreen(self._stream)
         if self._screen.is_live:
-            self.refresh_interval = _FRAME_SECONDS
+            self.flush_interval = _FRAME_SECONDS
 
     def default_trigger(self) -> Trigger:
         return ReadableTrigger(lambda: self._screen.is_live)
-
-    def open(self) -> None:
-        pass
 
     def write_config(self, config: Config) -> None:
         changed = {key: str(v) for key, v in config.items() if self._config.get(key) != str(v)}
@@ -102,7 +100,7 @@ class StdoutWriter(Writer):
             self._items_passed_over += 1
         self._screen.flush()
 
-    def refresh(self) -> None:
+    def flush(self) -> None:
         progress, now = self.context.progress, time.monotonic()
         if not (progress.training or progress.evaluating):
             self._screen.hide()
@@ -112,28 +110,28 @@ class StdoutWriter(Writer):
             self._screen.show(lambda *room: self._view.lines(progress, pace, *room))
 
     def close(self, error: BaseException | None) -> None:
-        run, progress = self.context.run, self.context.progress
+        run, shared = self.context.run, self.context.shared
         if error is not None:
             verb = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
-            verb = "was pre-empted" if run.notes.get("preempted") else verb
+            verb = "was pre-empted" if run.preempted else verb
         else:
             verb = "finished" if self.context.first_step is None or run.finished else "ended"
-        headline = f"Run {progress.kept_name or run.name} {verb} at step {run.step}"
+        headline = (
+            f"Run {next(iter(shared.locations.values()), run.name)} {verb} at step {run.step}"
+        )
         headline += f" after {text.duration(time.monotonic() - self._opened)}"
         if verb == "failed" and error is not None:
             headline += f" ({describe(error).splitlines()[0][:200]})"
         lines = [text.printable(headline)]
         if run.trained and self.context.first_step is not None:
             lines += text.totals_table(self.context.totals)
-        lines += map(text.printable, progress.findings)
+        lines += map(text.printable, shared.findings)
         if self._items_passed_over:
             lines.append(f"  and {self._items_passed_over:,} typed values that were not printed")
         try:
             if self._printed is not self:
                 self._screen.hide()
-                self._screen.print(
-                    lines + text.location_lines(list(dict.fromkeys(progress.locations)))
-                )
+                self._screen.print(lines + text.location_lines(list(shared.locations)))
                 self._printed = self
             self._screen.flush()
         finally:

@@ -1,8 +1,9 @@
 """The TensorBoard backend."""
 
-from ..._utils.modes import Mode
-from ...pipeline.export.backend import Context, Writer
-from ...runs.run import Ledger
+from pathlib import Path
+
+from ...pipeline.export.backend import Writer
+from ...pipeline.export.context import RunContext
 from ..shared.folder_backend import FolderBackend
 
 
@@ -14,12 +15,13 @@ class TensorBoardBackend(FolderBackend):
         super().__init__(log_dir, name)
         self.shares_folder = shares_folder
 
-    def ledger(self, mode: Mode) -> Ledger:
-        return Ledger(self.root(mode).joinpath)
+    def holds_logs(self, folder: Path) -> bool:
+        from .event_files import holds_events
 
-    def writer(self, context: Context) -> Writer:
+        return not self.shares_folder and holds_events(folder)
+
+    def writer(self, context: RunContext) -> Writer:
         from .writer import TensorBoardWriter
 
         self.report_stand_in(context.mode)
-        root, ledger = self.root(context.mode), self.ledger(context.mode)
-        return TensorBoardWriter(context, root, ledger, self.shares_folder)
+        return TensorBoardWriter(context, self.root(context.mode))

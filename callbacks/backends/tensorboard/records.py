@@ -41,7 +41,7 @@ def scalar_records(rows: Rows) -> bytes:
 
 def _alike(rows: Rows) -> dict[tuple[bytes, int], Any]:
     """The rows for each list of keys and size of the step."""
-    keys, starts = rows.keys.astype(np.int32).tobytes(), rows.starts * 4
+    keys, starts = rows.key_ids.astype(np.int32).tobytes(), rows.starts * 4
     step_sizes = np.searchsorted(_VARINT_LIMITS, rows.steps, side="right") + 1
     first = keys[: starts[1]]
     is_even = (np.diff(starts) == starts[1]).all() and (step_sizes == step_sizes[0]).all()

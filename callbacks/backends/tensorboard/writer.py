@@ -10,13 +10,13 @@ from tensorboard.compat.proto.event_pb2 import Event
 from ..._utils.config import Config
 from ..._utils.keys import ON_EPISODE_CLOCK, series_of
 from ..._utils.storage import replace_file
-from ...pipeline.export.backend import Context, Writer
+from ...pipeline.export.backend import Writer
+from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
-from ...pipeline.recording.captures import Item
-from ...runs.run import Ledger
 from ...runs.tables.format import ARTIFACTS
 from ...values.embedding import Embedding
-from ...values.notices import RunFile
+from ...values.item import Item
+from ...values.notices import RunFile, Upload
 from ...values.scalars.points import KEYS, PerKey
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name
@@ -39,13 +39,9 @@ _MEDIA, _MEDIA_SAMPLES = ("images", "audio", "text", "mesh"), 1000
 class TensorBoardWriter(Writer):
     replay_target = "tensorboard"
 
-    def __init__(
-        self, context: Context, log_dir: Path, ledger: Ledger, shares_folder: bool
-    ) -> None:
+    def __init__(self, context: RunContext, log_dir: Path) -> None:
         super().__init__(context)
         self._log_dir = self._folder = log_dir
-        self._ledger = ledger
-        self._shares_folder = shares_folder
         self._inner_runs: dict[str, EventFiles] = {}
         self._stems = Stems()
         self._plugins: set[str] = set()
@@ -54,11 +50,8 @@ class TensorBoardWriter(Writer):
         self._unwritten: tuple[Rows | None, list[tuple[str | None, bytes]]] = (None, [])
 
     def open(self) -> None:
+        self._folder = self.context.claim_folder()
         self._restart_step = self._first_step_to_replace()
-        self._folder = self._ledger.claim(
-            self.context.run,
-            is_taken=lambda folder: holds_events(folder) and not self._shares_folder,
-        )
         self._files = EventFiles(self._folder, self._restart_step)
         self.files_folder = short_path(self._folder / ARTIFACTS)
         self._locate()
@@ -66,9 +59,6 @@ class TensorBoardWriter(Writer):
     def write_config(self, config: Config) -> None:
         if self._files.has_begun:
             self._write_hparams(failed=None)
-
-    def save_record(self) -> None:
-        self._ledger.save(self.context.run)
 
     def held_from(self, step: int) -> dict[tuple[int, str], float]:
         return self._files.scalars_from(step)
@@ -82,6 +72,9 @@ class TensorBoardWriter(Writer):
             unwritten.pop()
         self._last_step = max(self._last_step, int(rows.steps[-1]))
         self._locate()
+
+    def takes(self, kind: str) -> bool:
+        return kind != Upload.kind
 
     def write_item(self, item: Item) -> None:
         # Here, since the plugins and the encoders take a while to import.
@@ -110,7 +103,7 @@ class TensorBoardWriter(Writer):
 
     def _by_run(self, rows: Rows) -> list[tuple[str | None, bytes]]:
         """Lines share a chart only as runs of their own. Episodes are no steps, so they get one."""
-        is_series = _IS_SERIES[rows.keys]
+        is_series = _IS_SERIES[rows.key_ids]
         if not (is_series.any() or (rows.epochs == ON_EPISODE_CLOCK).any()):
             return [(None, scalar_records(rows))]
         is_episode = (rows.epochs == ON_EPISODE_CLOCK).repeat(np.diff(rows.starts)) & ~is_series
@@ -128,13 +121,11 @@ class TensorBoardWriter(Writer):
         return list(parts.items())
 
     def _first_step_to_replace(self) -> int | None:
-        step, run = self.context.keeps_through, self.context.run
-        if step is not None:
+        if (step := self.context.keeps_through) is not None:
             return step + 1
         # An evaluation replaces nothing. But the loader ignores a run's first START, so a new run
         # always needs one.
-        is_known = self._shares_folder or self._ledger.find(run.name)
-        return None if is_known and holds_events(self._ledger.folder_of(run.name)) else 0
+        return None if holds_events(self._folder) else 0
 
     def _append(self, inner_run: str | None, data: bytes) -> None:
         if inner_run is not None:
@@ -147,7 +138,7 @@ class TensorBoardWriter(Writer):
             # Only now, with the first values: the hyperparameters of the fit's start are known by
             # then, and a TensorBoard that is already running reads them just once.
             self._write_hparams(failed=None)
-            self._ledger.save(self.context.run)
+            self.context.save_record()
         self._files.append(data)
 
     def _write_hparams(self, failed: bool | None) -> None:

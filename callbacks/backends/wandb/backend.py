@@ -7,8 +7,8 @@ from typing import Any
 from urllib.parse import quote
 
 from ..._utils.modes import Mode
-from ...pipeline.export.backend import Backend, Context, Writer
-from ...runs.run import Ledger
+from ...pipeline.export.backend import Backend, Writer
+from ...pipeline.export.context import RunContext
 from .arguments import check_init_arguments
 
 _MODE_OF_VARIABLE: dict[str, Mode] = {
@@ -33,18 +33,18 @@ class WandbBackend(Backend):
     def mode(self) -> Mode:
         return _MODE_OF_VARIABLE.get(os.environ.get("WANDB_MODE", "").strip().lower(), "online")
 
-    def ledger(self, mode: Mode) -> Ledger:
+    def folder_of(self, name: str, mode: Mode) -> Path:
         root = self.arguments.get("dir") or os.environ.get("WANDB_DIR") or "."
         project = self.arguments.get("project") or os.environ.get("WANDB_PROJECT") or "default"
         folder = (
             Path(root).expanduser().absolute() / "wandb" / "fit-callbacks" / _folder_name(project)
         )
-        return Ledger(lambda name: folder / _folder_name(name))
+        return folder / _folder_name(name)
 
-    def writer(self, context: Context) -> Writer:
+    def writer(self, context: RunContext) -> Writer:
         from .writer import WandbWriter
 
-        return WandbWriter(context, self.arguments, self.ledger(context.mode), self.x_axis)
+        return WandbWriter(context, self.arguments, self.x_axis)
 
 
 class NoRun:

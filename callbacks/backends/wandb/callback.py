@@ -1,10 +1,14 @@
 """`WandbCallback`."""
 
 import os
+import time
 from typing import Any
 
+from ..._utils.arguments import checked_folder, checked_text
 from ..._utils.ranks import may_be_rank_zero
-from ..destination import Destination, Patterns, checked_folder, checked_text
+from ...hooks.binding import fit_of
+from ...pipeline.export.planning import open_on_demand
+from ..destination import Destination, Patterns, handle_of
 from .backend import NoRun, WandbBackend
 
 
@@ -68,7 +72,7 @@ class WandbCallback(Destination):
             strict=strict,
             close_timeout=close_timeout,
         )
-        backend.check_arguments(may_import=self._outlet.mode != "disabled")
+        backend.check_arguments(may_import=handle_of(self).mode != "disabled")
 
     @property
     def run(self) -> Any:
@@ -76,11 +80,10 @@ class WandbCallback(Destination):
 
         Before any fit it is the run that the next fit writes. After one it is that fit's run.
         """
-        driver = self._driver
-        writes = may_be_rank_zero() if driver is None else driver.loop.rank == 0
-        if not writes or self._outlet.mode == "disabled":
+        handle, fit = handle_of(self), fit_of(self)
+        if not (may_be_rank_zero() if fit is None else fit.rank == 0) or handle.mode == "disabled":
             return NoRun()
-        channel = self._outlet.open_on_demand()
-        channel.tried_to_open.wait(self._outlet.options.close_timeout)
-        channel.context.reporter.raise_pending()
-        return getattr(channel.writer, "wandb_run", None) or NoRun()
+        worker = open_on_demand(handle)
+        worker.wait_until_tried(time.monotonic() + handle.options.close_timeout)
+        worker.context.reporter.raise_pending()
+        return getattr(worker.writer, "wandb_run", None) or NoRun()

@@ -17,7 +17,7 @@ import wandb
 
 from ..._utils import shutdown
 from ..._utils.problems import describe, warn
-from ...pipeline.export.backend import Context
+from ...pipeline.export.context import RunContext
 from .arguments import SETTING_OF, settings_of
 
 _CONNECT_SECONDS = 4.0
@@ -36,7 +36,7 @@ def prompt_for_login(arguments: dict[str, Any]) -> None:
             wandb.login(host=settings_of(arguments).get("base_url"), verify=False)
 
 
-def users_run(context: Context, arguments: dict[str, Any]) -> Any:
+def users_run(context: RunContext, arguments: dict[str, Any]) -> Any:
     """The run that the user has opened, if this destination may write to it."""
     run = wandb.run
     if (
@@ -59,7 +59,7 @@ def users_run(context: Context, arguments: dict[str, Any]) -> Any:
     return run
 
 
-def start_run(context: Context, arguments: dict[str, Any]) -> tuple[Any, str | None]:
+def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple[Any, str | None]:
     """Returns the run, and why it is offline if it was meant to be online."""
     with _init_lock:
         wandb.setup()
@@ -78,10 +78,6 @@ def start_run(context: Context, arguments: dict[str, Any]) -> tuple[Any, str | N
 def forget(run: Any) -> None:
     """Call it once `run` is finished, so that its id is free again."""
     _our_runs.discard(run)
-
-
-def is_finished(run: Any) -> bool:
-    return bool(getattr(run, "_is_finished", False))
 
 
 def is_service_error(error: BaseException) -> bool:
@@ -110,7 +106,7 @@ def abandon(run: Any) -> None:
     time.sleep(1)  # A run's folder is named by the second in which it starts.
 
 
-def _init_after_failure(context: Context, arguments: dict[str, Any]) -> Any:
+def _init_after_failure(context: RunContext, arguments: dict[str, Any]) -> Any:
     """A failed `wandb.init` leaves its id in use, and only a private call frees it."""
     run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
     with contextlib.suppress(Exception):
@@ -122,7 +118,7 @@ def _init_after_failure(context: Context, arguments: dict[str, Any]) -> Any:
     return _init(context, arguments, offline=True)
 
 
-def _init(context: Context, arguments: dict[str, Any], offline: bool) -> Any:
+def _init(context: RunContext, arguments: dict[str, Any], offline: bool) -> Any:
     timeout = context.close_timeout
     defaults = {
         "quiet": True,
@@ -145,7 +141,7 @@ def _init(context: Context, arguments: dict[str, Any], offline: bool) -> Any:
     return run
 
 
-def _identity(context: Context, arguments: dict[str, Any], offline: bool) -> dict[str, Any]:
+def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> dict[str, Any]:
     """The arguments, with our id and name wherever neither the user nor a sweep gave one."""
     run, options = context.run, dict(arguments)
     given, environment = settings_of(arguments), wandb.setup().settings

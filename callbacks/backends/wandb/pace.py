@@ -4,7 +4,7 @@ import math
 
 from ..._utils.keys import keeps_own_step
 from ..._utils.triggers import TimeTrigger, Trigger
-from ...pipeline.export.backend import Context
+from ...pipeline.export.context import RunContext
 
 STEPS_ONE_BY_ONE = 1_000
 ROWS_A_MINUTE = 1_000
@@ -14,7 +14,7 @@ TRAINING_ROWS = 480_000
 
 
 class GuidanceTrigger(Trigger):
-    def __init__(self, context: Context) -> None:
+    def __init__(self, context: RunContext) -> None:
         self._context = context
         self._clock = TimeTrigger(60 / ROWS_A_MINUTE)
         self._key_count = 0

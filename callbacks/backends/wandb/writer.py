@@ -11,18 +11,18 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from ..._internals.wandb import Bulk
+from ..._internals.wandb import Bulk, is_finished
 from ..._utils.config import Config, flatten_config
 from ..._utils.keys import HIGHEST, LOWEST, ON_EPISODE_CLOCK, is_extreme
 from ..._utils.preemption import Preempted
 from ..._utils.problems import COMMAND
 from ..._utils.storage import replace_file
 from ..._utils.triggers import Trigger
-from ...pipeline.export.backend import Context, Writer
+from ...pipeline.export.backend import Writer
+from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
-from ...pipeline.recording.captures import Item
-from ...runs.run import Ledger
 from ...values.array import Array
+from ...values.item import Item
 from ...values.notices import Alert, RunFile, Upload
 from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
@@ -44,14 +44,11 @@ class WandbWriter(Writer):
     wants_totals = True
     replay_target = "wandb"
 
-    def __init__(
-        self, context: Context, arguments: dict[str, Any], ledger: Ledger, x_axis: str
-    ) -> None:
+    def __init__(self, context: RunContext, arguments: dict[str, Any], x_axis: str) -> None:
         super().__init__(context)
         self.wandb_run: Any = None
         self._arguments = {k: v for k, v in arguments.items() if k not in _CONFIG_FILTERS}
         self._config_filters = [arguments.get(name) for name in _CONFIG_FILTERS]
-        self._ledger = ledger
         self._history = History(x_axis)
         self._is_broken = False
         self._probed = 0.0
@@ -78,7 +75,8 @@ class WandbWriter(Writer):
         run = self.wandb_run
         self._locate(synced=not run.offline)
         if run.sweep_id:
-            self._sweep = self.context.progress.sweep = flatten_config(dict(run.config))
+            self._sweep = flatten_config(dict(run.config))
+            self.context.shared.sweep.update(self._sweep)
         if run.resumed and not self._earlier:  # The last attempt died before it could leave notes.
             self._earlier = _totals_in(dict(run.summary))
         self._bulk = Bulk(run)
@@ -96,11 +94,6 @@ class WandbWriter(Writer):
         }
         with self._watched():
             self.wandb_run.config.update(chosen, allow_val_change=True)
-
-    def save_record(self) -> None:
-        if self._ledger.find(self.context.run.name):
-            with contextlib.suppress(OSError):
-                self._ledger.save(self.context.run)
 
     def write(self, rows: Rows) -> None:
         if rows is not self._queued:  # Otherwise it is a retry.
@@ -133,6 +126,8 @@ class WandbWriter(Writer):
             yield
         except Exception as error:
             self._is_broken |= isinstance(error, OSError) or opening.is_service_error(error)
+            if not self._is_broken and is_finished(self.wandb_run):  # No retry mends that.
+                raise ValueError("the run was finished before the fit had ended") from error
             raise
 
     def _check(self) -> None:
@@ -161,7 +156,7 @@ class WandbWriter(Writer):
         self.write_config(self.context.run.config)
 
     def _report_loss(self, cause: str) -> None:
-        self.context.reporter.report(
+        self.context.warn_once(
             "lost",
             f"W&B may lack rows of this run, because {cause}. With a DatatableCallback in the "
             f"list, this sends them all: {COMMAND} replay <the run's folder> --to wandb",
@@ -200,7 +195,7 @@ class WandbWriter(Writer):
             self._finish(error)
 
     def _finish(self, error: BaseException | None) -> None:
-        if opening.is_finished(self.wandb_run):  # By the user.
+        if is_finished(self.wandb_run):  # By the user.
             opening.forget(self.wandb_run)
             return
         self._write_summary()
@@ -212,7 +207,7 @@ class WandbWriter(Writer):
         try:
             self.wandb_run.finish(exit_code=code if self.context.run.failed else 0)
         except TimeoutError as timeout:
-            self.context.reporter.report(
+            self.context.warn_once(
                 "unsynced",
                 "W&B's server did not take the end of the run in time. All of it is on disk; "
                 f"upload it with: {self._sync_command()}",
@@ -227,21 +222,21 @@ class WandbWriter(Writer):
         opening.forget(self.wandb_run)
 
     def _start(self) -> None:
-        record = self.context.run
         with contextlib.suppress(OSError):  # W&B finds another folder; only our record is missing.
-            self._ledger.claim(record)
+            self.context.claim_folder()
         self.wandb_run, why_offline = opening.start_run(self.context, self._arguments)
-        record.backend_id = self.wandb_run.id
-        self.save_record()
+        self.context.run.set_backend_id(self.wandb_run.id)
+        with contextlib.suppress(OSError):
+            self.context.save_record()
         if why_offline is not None:
-            self.context.reporter.report(
+            self.context.warn_once(
                 "offline",
                 f"The W&B run is kept offline, because {why_offline}. "
                 f"Upload it later with: {self._sync_command()}",
             )
 
     def _queue(self, rows: Rows) -> None:
-        has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.keys.tolist()))
+        has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.key_ids.tolist()))
         for step, epoch, time, values in rows:
             named = {self._name_of(k): v for k, v in values.items()} if has_reserved else values
             self._history.unsent.append(self._with_axes(step, epoch, time, named))
@@ -252,7 +247,7 @@ class WandbWriter(Writer):
         self, step: int, epoch: int, time: float, values: dict[str, Any]
     ) -> dict[str, Any]:
         # W&B cannot take rows back, so those that a resumed fit repeats are told apart by this.
-        row = {**values, "attempt": self.context.run.notes.get("attempt", 1), "_timestamp": time}
+        row = {**values, "attempt": self.context.run.attempt or 1, "_timestamp": time}
         if epoch == ON_EPISODE_CLOCK:
             row["episode"] = step
         else:

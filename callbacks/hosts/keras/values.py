@@ -2,13 +2,15 @@
 
 import functools
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import keras
 import numpy as np
 
+from ..._internals.keras import detached_state, loss_tracker, named_metrics
 from ..._utils.keys import BATCH_SIZE, split_phase
+from ..._utils.problems import Reporter
 from ...values.kinds import as_typed
 from ...values.scalars.absent import LOST, NOT_MEASURED
 
@@ -21,8 +23,8 @@ class Variables:
         self._places: dict[int, tuple[str, int]] = {}
 
     def value(self, variable: Any) -> Any:
-        state = getattr(self._model, "_jax_state", None)
-        if not state or self._model._jax_state_synced:
+        state = detached_state(self._model)
+        if state is None:
             return variable.value
         if id(variable) not in self._places:
             groups = {
@@ -50,6 +52,7 @@ class BatchValues:
         self._model = model
         self._variables = variables
         self._outputs_like_phases: tuple[str, ...] = ()
+        self._reporter = Reporter()
         self.reset()
 
     def reset(self) -> None:
@@ -57,9 +60,28 @@ class BatchValues:
         self._means: dict[str, Any] | None = None
         self._running: set[str] = set()
         self._before: Any = 0
+        self._rebased: dict[int, tuple[Any, Any]] | None = None
+
+    def were_reset(self) -> bool:
+        """Whether `evaluate` has begun since the last call. It sets this flag to False."""
+        if was_set := getattr(self._model, "stop_evaluating", None) is False:
+            self._model.stop_evaluating = None
+        return was_set
+
+    def rebase(self) -> None:
+        """The next batch adds to what an evaluation has left in the metrics."""
+        self.were_reset()
+        copy, named = self._variables.copy, named_metrics(self._model)
+        self._rebased = {
+            id(m): (copy(m.total), copy(m.count)) for _, m in named if _is_plain_mean(m)
+        }
+
+    def begin_batch(self) -> None:
+        if self.were_reset():
+            self.rebase()
 
     def names(self) -> list[str]:
-        return [name for name, _ in _named_metrics(self._model)]
+        return [name for name, _ in named_metrics(self._model)]
 
     def take(self, logs: Mapping[str, Any] | None, evaluating: bool) -> dict[str, Any]:
         """`logs` is what the step returned."""
@@ -70,13 +92,20 @@ class BatchValues:
             self._find_metrics(logs)
         assert self._means is not None
         found = {}
-        if means := self._means:
+        if (means := self._means) and self.were_reset():
+            self._report_reset(means)
+            self.rebase()
+        elif means:
+            if (rebased := self._rebased) is not None:
+                pairs = [rebased.get(id(metric), (0.0, 0.0)) for metric in means.values()]
+                self._before = keras.ops.stack([pair[part] for part in (0, 1) for pair in pairs])
+                self._rebased = None
             value = self._variables.value
             state = [value(m.total) for m in means.values()]
             state += [value(m.count) for m in means.values()]
             self._before, own, size = _growth()(self._before, state)
             found = dict(zip(means, own, strict=True))
-            if next(iter(means.values())) is getattr(self._model, "_loss_tracker", None):
+            if next(iter(means.values())) is loss_tracker(self._model):
                 found[BATCH_SIZE] = size
         for name, other in logs.items():
             if name in self._running:
@@ -91,8 +120,16 @@ class BatchValues:
         starts = self._outputs_like_phases
         return {f"{phase}/{n}" if n.startswith(starts) else n: v for n, v in (logs or {}).items()}
 
+    def _report_reset(self, means: Mapping[str, Any]) -> None:
+        self._reporter.report(
+            "reset",
+            f"{', '.join(map(repr, means))} of some batches cannot be known, and are left out: "
+            "another callback's model.evaluate() has reset the metrics first. Pass our callbacks "
+            "to that call too, or put them before that callback in the list.",
+        )
+
     def _find_metrics(self, logs: Mapping[str, Any]) -> None:
-        named = list(_named_metrics(self._model))
+        named = list(named_metrics(self._model))
         counts = Counter(name for name, _ in named)
         self._outputs_like_phases = tuple(
             name for name in counts if split_phase(name)[0] and not name.startswith("train")
@@ -105,25 +142,6 @@ class BatchValues:
         # Only a step of the user's own returns anything but metrics' results.
         has_own_step = not type(self._model).train_step.__module__.startswith("keras.")
         self._running = set(counts if has_own_step else logs) - set(self._means)
-
-
-def _named_metrics(model: Any) -> Iterator[tuple[str, Any]]:
-    for metric in model.metrics:
-        if not hasattr(metric, "_flat_metrics"):
-            yield metric.name, metric
-            continue
-        names = set()
-        for prefix, groups in (("", metric._flat_metrics), ("weighted_", _weighted(metric))):
-            for group in filter(None, groups):
-                output = f"{group.output_name}_" if group.output_name else ""
-                for part in group.metrics:
-                    name = f"{output}{prefix if output + part.name in names else ''}{part.name}"
-                    names.add(name)
-                    yield name, part
-
-
-def _weighted(compiled: Any) -> Any:
-    return getattr(compiled, "_flat_weighted_metrics", ())
 
 
 def _is_plain_mean(metric: Any) -> bool:

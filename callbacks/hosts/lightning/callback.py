@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import lightning.pytorch
 
 from ...hooks.callback import Callback
-from ...hooks.saved_state import as_members
+from ...hooks.runner import as_callbacks
 
 _Base = lightning.pytorch.Callback
 if not TYPE_CHECKING and "pytorch_lightning" in sys.modules:
@@ -28,7 +28,7 @@ class LightningCallback(_Base):
     """
 
     def __init__(self, callbacks: list[Callback] | Callback) -> None:
-        self.fit_callbacks = as_members(callbacks)
+        self.fit_callbacks = as_callbacks(callbacks)
 
 
 def _forwarding(name: str) -> Callable[..., None]:

@@ -38,7 +38,7 @@ def without_padding(loaders: Any) -> Any:
     if isinstance(loaders, Mapping):
         return {name: without_padding(loader) for name, loader in loaders.items()}
     if isinstance(loaders, Pipeline):
-        return loaders._without_padding()
+        return loaders.without_padding()
     is_plain = type(loaders) is DataLoader and type(loaders.sampler) is SequentialSampler
     if not is_plain or (loaders.batch_size is None and loaders.batch_sampler is not None):
         return loaders

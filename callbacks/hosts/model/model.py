@@ -9,8 +9,8 @@ from typing import Any
 
 from ..._utils.ranks import current_rank
 from ...backends.stdout.callback import StdoutCallback
-from ...hooks.gate import is_from_lightning
-from ...hooks.saved_state import as_members
+from ...hooks.callback import is_from_lightning
+from ...hooks.runner import as_callbacks
 from .inputs import (
     as_eval_loaders,
     as_loader,
@@ -209,7 +209,8 @@ class Model:
         module = Supervised(
             self.net, self._optimizer, self._loss, self._metrics, settings, bool(theirs)
         )
-        everyone: list[Any] = [*as_members([c for c in given if c not in theirs]), *ours, *theirs]
+        others = as_callbacks([callback for callback in given if not is_from_lightning(callback)])
+        everyone: list[Any] = [*others, *ours, *theirs]
         with _quiet_lightning():
             try:
                 yield lightning.Trainer(callbacks=everyone, **(defaults | options)), module

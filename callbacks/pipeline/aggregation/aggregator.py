@@ -1,9 +1,9 @@
-"""The background thread that fetches values once, and hands finished points to each feed."""
+"""The background thread that fetches values once, and hands finished points to each backend."""
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,6 +11,7 @@ from ..._utils.problems import Reporter, describe
 from ...values.scalars.absent import without_absent
 from ...values.scalars.points import (
     FIRST_EVALUATION,
+    KEYS,
     NO_POINTS,
     Points,
     in_step_order,
@@ -21,11 +22,11 @@ from ...values.scalars.points import (
 from ...values.scalars.reduction import merge_groups
 from ..ranks.exchange import Receiver, Sender
 from ..recording.blocks import GROUP, TIME, fetch
-from ..recording.captures import Pending
+from ..recording.captures import QueuedItem
 from ..recording.recorder import Batch, Recorder
-from .backend_stream import Feed
-from .observer import IS_PRIVATE, Watcher
-from .windows import Ticks
+from ..windows import Ticks
+from .backend_stream import BackendStream
+from .observer import Observers
 
 INTERVAL = 1.0
 # How long the newest step stays open for what is logged just after its batch has ended.
@@ -34,46 +35,49 @@ _GRACE = 0.25
 _SECONDS_FOR_OTHER_RANKS = 3 * INTERVAL
 
 
-class _Request:
-    def __init__(self, closes_windows: bool) -> None:
-        self.closes_windows = closes_windows
-        self.done = threading.Event()
+class _Request(NamedTuple):
+    closes_windows: bool
+    done: threading.Event
+    # For the last: the seconds to wait for other ranks, and whether the fit has failed.
+    ending: tuple[float, bool] | None = None
 
 
-class Collector:
+class Aggregator:
     def __init__(
         self,
         recorder: Recorder,
-        feeds: Sequence[Feed],
-        watchers: Sequence[Watcher],
+        streams: Sequence[BackendStream],
+        observers: Observers,
         ranks: Sender | Receiver | None,
         step: int,
         reporter: Reporter,
     ) -> None:
         self._recorder = recorder
-        self._feeds = feeds
-        self._watchers = list(watchers)
+        self._streams = streams
+        self._observers = observers
         self._ranks = ranks
         self._reporter = reporter
         self._unfinished = NO_POINTS
         self._step_times = Ticks()
         self._last_tick = step
+        self._newest = NO_POINTS  # The training points of the last step that was handed on.
         self._group_of_key: dict[str, int] = {}
-        self._requests: deque[_Request] = deque()
-        self._ending: tuple[float, bool] | None = None
-        self._thread = threading.Thread(target=self._run, name="callbacks-collector", daemon=True)
+        self._lock = threading.Lock()
+        self._requests: list[_Request] = []
+        self._last: _Request | None = None
+        self._thread = threading.Thread(target=self._run, name="callbacks-aggregator", daemon=True)
+
+    def start(self) -> None:
         self._thread.start()
 
     def flush(self, timeout: float, closes_windows: bool) -> bool:
-        """Hands on all that is queued."""
-        self._requests.append(request := _Request(closes_windows))
-        self._recorder.wake.set()
-        return request.done.wait(timeout)
+        """Hands on all that is queued. A monitor's own call has nothing to wait for."""
+        is_own = threading.current_thread() is self._thread
+        return is_own or self._ask(_Request(closes_windows, threading.Event())).wait(timeout)
 
     def finish(self, timeout: float, failed: bool) -> bool:
         """Hands on all that is left. False if the device did not give its values in time."""
-        self._ending = (timeout / 2, failed)
-        self._recorder.wake.set()
+        self._ask(_Request(True, threading.Event(), (timeout / 2, failed)))
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
@@ -81,28 +85,45 @@ class Collector:
         others = self._ranks.typed_keys if isinstance(self._ranks, Receiver) else {}
         return {key: rank for key, rank in others.items() if key not in self._group_of_key}
 
+    def _ask(self, request: _Request) -> threading.Event:
+        with self._lock:
+            if self._last is not None:  # That one answers all that come after it.
+                return self._last.done
+            self._requests.append(request)
+            self._last = request if request.ending else None
+        self._recorder.wake.set()
+        return request.done
+
     def _run(self) -> None:
         ending = None
         while ending is None:
             self._recorder.wake.wait(INTERVAL)
             self._recorder.wake.clear()
-            ending = self._ending
-            requests = [self._requests.popleft() for _ in range(len(self._requests))]
+            with self._lock:
+                requests, self._requests = self._requests, []
+            ending = requests[-1].ending if requests else None
             try:
                 self._pass(requests, ending)
             except Exception as error:
-                self._report_fault(f"Values near step {self._last_tick} were lost to", error)
+                self._reporter.report(
+                    "aggregator",
+                    f"Values near step {self._last_tick} were lost to a fault in the callbacks "
+                    f"package ({describe(error)}). Training goes on. Please report this.",
+                    error,
+                )
             for request in requests:
                 request.done.set()
 
     def _pass(self, requests: list[_Request], ending: tuple[float, bool] | None) -> None:
         batch, ranks, last = self._recorder.take(), self._ranks, ending is not None
         items = self._hand_on_items(batch)
-        points, through = self._collect(batch, last or bool(requests))
-        self._watch(lambda watcher: watcher.see_own(points))
+        points, through = self._collect(batch, bool(requests))
+        self._observers.show_own(points)
+        if last:
+            points = self._with_last_words(points, items)
         if isinstance(ranks, Sender):
             self._ticks(through)
-            ranks.send(batch, points, through, items + self._posted_items(last), last)
+            ranks.send(batch, points, through, items, last)
             return
         if ranks is not None:
             points = ranks.merged(batch, points, through, last)
@@ -111,45 +132,32 @@ class Collector:
             elif requests:
                 points = join(points, ranks.caught_up(through, _SECONDS_FOR_OTHER_RANKS))
             points, through = in_step_order(points), min(through, ranks.through)
-        if self._watchers:
-            added = self._watch(lambda watcher: watcher.see(points, last))
-            points = in_step_order(join(select(points, ~IS_PRIVATE[points["key"]]), *added))
-        ticks = self._ticks(through)
-        closes_windows = last or any(request.closes_windows for request in requests)
-        for feed in self._feeds:
-            feed.add(points, ticks, closes_windows)
-        self._posted_items(last)
+        points = self._observers.show(points, last)
+        if last:
+            points = self._with_last_words(points, [])
+        ticks, closes_windows = self._ticks(through), any(r.closes_windows for r in requests)
+        for stream in self._streams:
+            stream.add(points, ticks, closes_windows)
 
-    def _watch(self, call: Callable[[Watcher], Points | None]) -> list[Points]:
-        added = []
-        for watcher in list(self._watchers):
-            try:
-                if (points := call(watcher)) is not None:
-                    added.append(points)
-            except Exception as error:
-                self._report_fault(f"{type(watcher).__name__} has missed steps, through", error)
-        return added
+    def _with_last_words(self, points: Points, items: list[QueuedItem]) -> Points:
+        """No pass follows the last, in which a monitor may still have logged."""
+        self._recorder.finish()
+        if not (batch := self._recorder.take()).blocks:
+            return points
+        items += self._hand_on_items(batch)
+        return in_step_order(join(points, self._collect(batch, at_once=True)[0]))
 
-    def _posted_items(self, last: bool) -> list[Pending]:
-        """No pass follows the last, in which a watcher may still have raised an alert."""
-        return self._hand_on_items(self._recorder.take()) if last else []
-
-    def _hand_on_items(self, batch: Batch) -> list[Pending]:
+    def _hand_on_items(self, batch: Batch) -> list[QueuedItem]:
         """One for each key and step, since TensorBoard would hide all others."""
         items = []
-        for pending in (pending for block in batch.blocks for pending in block.items):
-            key = pending.capture.key
-            if self._group_of_key.get(key) != pending.group:
-                self._group_of_key[key] = pending.group
-                items.append(pending)
+        for item in (item for block in batch.blocks for item in block.items):
+            if self._group_of_key.get(key := item.capture.key) != item.group:
+                self._group_of_key[key] = item.group
+                items.append(item)
             else:
-                self._reporter.report(
-                    ("twice", key),
-                    f"{key!r} was logged more than once at step {pending.step}, and only the first "
-                    "is written. Log it for one batch only, or give each one its own key.",
-                )
-        for feed in self._feeds:
-            feed.add_items(items)
+                self._report_twice(key, item.step)
+        for stream in self._streams:
+            stream.add_items(items)
         return items
 
     def _collect(self, batch: Batch, at_once: bool) -> tuple[Points, int]:
@@ -161,25 +169,40 @@ class Collector:
             steps = training[:, GROUP].astype(np.int64)
             self._step_times = self._step_times.with_later(steps, training[:, TIME])
 
-        groups = points["group"]
-        # An evaluation that a failure cut short stays open: a part's mean is not its result.
-        evaluated = (groups >= FIRST_EVALUATION) & (groups != (batch.open_evaluation or 0))
         at_once = at_once or any(mark.step == batch.finished_step for mark in batch.marks)
         just_finished = time.monotonic() - batch.finished_at < _GRACE
         through = batch.finished_step - (just_finished and not at_once)
-        finished, self._unfinished = split(points, evaluated | (groups <= through))
-        return in_step_order(finished), through
+        groups = points["group"]
+        is_finished = (groups >= FIRST_EVALUATION) | (groups <= through)
+        if batch.open_groups:
+            is_finished &= ~np.isin(groups, batch.open_groups)
+        finished, self._unfinished = split(points, is_finished)
+        return in_step_order(self._without_second_points(finished)), through
+
+    def _without_second_points(self, points: Points) -> Points:
+        """A value may come after its step was handed on. `points` are in the order of groups."""
+        newest, groups = self._newest, points["group"]
+        if len(newest) and len(points) and groups[0] <= (step := int(newest["group"][0])):
+            is_second = (groups == step) & np.isin(points["key"], newest["key"])
+            for key in points["key"][is_second]:
+                self._report_twice(KEYS.names[key], step)
+            points = select(points, ~is_second)
+            groups = points["group"]
+        if end := int(np.searchsorted(groups, FIRST_EVALUATION)):
+            latest = points[np.searchsorted(groups, groups[end - 1]) : end].copy()
+            is_same_step = len(newest) and newest["group"][0] == latest["group"][0]
+            self._newest = join(newest, latest) if is_same_step else latest
+        return points
+
+    def _report_twice(self, key: str, step: int) -> None:
+        self._reporter.report(
+            ("twice", key),
+            f"{key!r} was logged more than once at step {step}, and only the first is written. "
+            "Log it for one batch only, or give each one its own key.",
+        )
 
     def _ticks(self, through: int) -> Ticks:
         ticks = self._step_times.between(self._last_tick, through)
         self._step_times = self._step_times.between(through, np.inf)
         self._last_tick = max(self._last_tick, through)
         return ticks
-
-    def _report_fault(self, start: str, error: Exception) -> None:
-        self._reporter.report(
-            ("collector", start[:8]),
-            f"{start} a fault in the callbacks package ({describe(error)}). Training goes on. "
-            "Please report this.",
-            error,
-        )

@@ -4,59 +4,65 @@ from ..._utils import clock
 from ..._utils.keys import KeyFilter
 from ..._utils.triggers import StepTrigger, Trigger
 from ...values.scalars.points import KEYS, NO_POINTS, PerKey, Points, select
-from ...values.scalars.totals import with_points
-from ..export.pending import Carry
-from ..export.worker import Channel
-from ..recording.captures import Pending
-from .windows import Ticks, Windows
+from ..export.pending import PendingMetrics
+from ..export.worker import ExportWorker
+from ..recording.captures import QueuedItem
+from ..windows import Ticks, Windows
 
 
-class Feed:
-    """Runs on the collector's thread, so that it keeps working while its backend hangs."""
+class BackendStream:
+    """Runs on the aggregator's thread, so that it keeps working while its backend hangs."""
 
     def __init__(
-        self, channel: Channel, keys: KeyFilter, trigger: Trigger, step: int, carry: Carry
+        self,
+        worker: ExportWorker,
+        keys: KeyFilter,
+        every: int | str | None,
+        step: int,
+        pending: PendingMetrics,
     ) -> None:
-        self._channel = channel
+        self.worker = worker
         self._keys = keys
         self._passes = (
             None if keys.passes_all else PerKey(lambda k: keys.passes(KEYS.names[k]), bool)
         )
+        trigger = worker.writer.default_trigger() if every is None else Trigger.parse(every)
         every_step = isinstance(trigger, StepTrigger) and trigger.steps == 1
-        self._windows = None if every_step else Windows(trigger, step, carry.open_windows)
-        if carry.totals is not None:
-            channel.context.totals, channel.context.carries_totals = carry.totals, True
-        for points in (carry.undelivered, *([carry.open_windows] if every_step else [])):
+        self._windows = None if every_step else Windows(trigger, step, pending.open_windows)
+        if pending.totals is not None:
+            worker.context.restore_totals(pending.totals)
+        for points in (pending.undelivered, *([pending.open_windows] if every_step else [])):
             if len(points):
-                channel.put(points)
+                worker.put_rows(points)
 
-    def carry(self) -> Carry:
-        """Call it just after a flush, from the training thread."""
-        channel = self._channel
-        undelivered = channel.undelivered() if channel.writer.keeps_rows else NO_POINTS
-        return Carry(
-            undelivered,
+    def pending(self, step: int, deadline: float) -> PendingMetrics:
+        """Call it just after a flush. It waits until `deadline` for the backend to catch up."""
+        worker, writer = self.worker, self.worker.writer
+        undelivered = worker.undelivered(deadline)
+        return PendingMetrics(
+            undelivered if writer.keeps_rows else NO_POINTS,
             NO_POINTS if self._windows is None else self._windows.open_points,
-            channel.writer.all_totals() if channel.writer.wants_totals else None,
-            None if channel.has_written else channel.context.keeps_through,
+            writer.all_totals() if writer.wants_totals else None,
+            None if worker.has_written else worker.context.keeps_through,
+            step,
         )
 
-    def add_items(self, items: list[Pending]) -> None:
+    def add_items(self, items: list[QueuedItem]) -> None:
         """Typed values keep their own step, whatever the windows."""
-        takes = self._channel.writer.takes
-        for pending in items:
-            capture = pending.capture
+        takes = self.worker.writer.takes
+        for item in items:
+            capture = item.capture
             if takes(capture.kind) and (capture.is_notice or self._keys.passes(capture.key)):
-                self._channel.put_item(pending)
+                self.worker.put_item(item)
 
     def add(self, points: Points, ticks: Ticks, last: bool) -> None:
-        channel = self._channel
+        worker = self.worker
         if self._passes is not None:
             points = select(points, self._passes[points["key"]])
-        if len(points) and channel.writer.wants_totals:
-            channel.context.totals = with_points(channel.context.totals, points)
+        if len(points) and worker.writer.wants_totals:
+            worker.context.add_to_totals(points)
         if self._windows is not None:
             points = self._windows.add(points, ticks, clock.now(), last)
         if len(points):
-            channel.put(points)
-        channel.report_stall()
+            worker.put_rows(points)
+        worker.report_stall()

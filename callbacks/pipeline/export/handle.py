@@ -3,32 +3,34 @@
 import contextlib
 import copy
 import os
-import threading
 import time
 import weakref
 from collections.abc import Callable
+from concurrent import futures
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any, cast
 
 from ..._utils import shutdown
+from ..._utils.background import in_background
 from ..._utils.config import Config
 from ..._utils.keys import KeyFilter
 from ..._utils.modes import Mode, effective_mode
-from ..._utils.preemption import Preempted
-from ..._utils.problems import Reporter, warn
+from ..._utils.problems import Reporter, describe, warn
+from ...runs.lock import RunLock
+from ...runs.plan import History
 from ...runs.run import Run
-from ...values.scalars.points import NO_POINTS
-from ..progress import Progress
-from .backend import Backend, Context
-from .pending import Carry
-from .worker import Channel, Rescue
+from ...runs.store import RunStore
+from ..progress import Progress, SharedFacts
+from .backend import Backend
+from .context import RunContext
+from .pending import PendingMetrics, SavedRun
+from .worker import ExportWorker
 
-STATE_VERSION = 1
-# Training starts within 10 s, whatever a backend does.
-OPEN_SECONDS = 9.5
-_RECORD_SECONDS = 4.0
-_STARTS_KEPT = 100
-_Result = TypeVar("_Result")
+_LEAST_SECONDS_FOR_THE_RECORD = 1.0
+
+# Stands for something that writes to the open run, and gives what a checkpoint must carry of it.
+Source = Callable[[], PendingMetrics | None]
 
 
 @dataclass(frozen=True)
@@ -40,33 +42,27 @@ class Settings:
     continue_run: str | bool | None
     strict: bool
     close_timeout: float
-    rescue: Rescue
 
 
-class Outlet:
+class BackendHandle:
     def __init__(self, backend: Backend, options: Settings) -> None:
         self.backend = backend
         self.options = options
-        self.run: Run | None = None
-        self.holds = 0
-        self.sessions = 0  # A fit and a `MetricWriter`, say, may share the open run.
-        self.carry: Carry | None = None  # For the checkpoint that is being saved.
-        self._carried: Carry | None = None
-        self._restored: Run | None = None
+        self._last: Run | None = None
+        self._saved: SavedRun | None = None
+        self._has_evaluated_saved = False
         self._model: weakref.ref[Any] | None = None
-        self._channel: Channel | None = None
-        self._channel_pid = 0
-        self._released: Context | None = None
+        self._workers: dict[int, ExportWorker] = {}  # By process: a forked child has no thread.
+        self._sources: list[Source] = []  # A fit and a `MetricWriter`, say, may share the run.
+        self._holds = 0
         self._error: BaseException | None = None
 
-    def idle_copy(self) -> "Outlet":
-        """A copy has the same options and knows the same run, but has nothing open."""
-        idle = Outlet(self.backend, self.options)
-        idle.run, idle._restored = copy.deepcopy((self.run, self._restored))
-        return idle
-
     def __getstate__(self) -> dict[str, Any]:
-        return vars(self.idle_copy())
+        """A copy has the same options and the same state, but has nothing open."""
+        idle = vars(BackendHandle(self.backend, self.options))
+        saved = self._saved_now() if self._sources and self.worker else self._saved
+        known = {"_last": copy.deepcopy(self._last), "_saved": saved}
+        return {**idle, **known, "_has_evaluated_saved": self._has_evaluated_saved}
 
     @property
     def mode(self) -> Mode:
@@ -77,245 +73,152 @@ class Outlet:
         return "disabled" if mode == "offline" and self.backend.needs_network else mode
 
     @property
-    def channel(self) -> Channel | None:
-        # A forked child inherits the object, but not its thread.
-        return self._channel if self._channel_pid == os.getpid() else None
+    def worker(self) -> ExportWorker | None:
+        """That of the open run."""
+        worker = self._workers.get(os.getpid())
+        return None if worker is None or worker.is_closing else worker
+
+    def store(self, mode: Mode) -> RunStore | None:
+        backend = self.backend
+        if backend.folder_of("run", mode) is None:
+            return None
+        folder_of = cast(Callable[[str], Path], lambda name: backend.folder_of(name, mode))
+        return RunStore(folder_of, backend.record_file, backend.holds_logs)
 
     def state_dict(self) -> dict[str, Any]:
-        run = self._restored or self.run
-        if run is None:
-            return {}
-        carry = self._carried if self._restored else self.carry
-        return {
-            "version": STATE_VERSION,
-            "id": run.id,
-            "name": run.name,
-            "backend_id": run.backend_id,
-            "attempt": run.notes.get("attempt", 1),
-            **({} if carry is None else {"carry": carry.state_dict()}),
-        }
+        saved = self._saved_now()
+        return {} if saved is None else saved.state_dict()
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         if state:
-            check_version(state, STATE_VERSION)
-            notes = {"attempt": state.get("attempt", 1)}
-            self._restored = Run(
-                state["id"], state["name"], notes=notes, backend_id=state["backend_id"]
-            )
-            self._carried = Carry.from_state(state["carry"]) if "carry" in state else None
+            self._saved, self._has_evaluated_saved = SavedRun.from_state(state), False
 
-    def take_carry(self, run: Run, progress: Progress) -> Carry:
-        """Call it before `start`. Only a fit that continues the checkpoint's run gets anything."""
-        carry, self._carried = self._carried, None
-        if carry is None or not (progress.training and progress.step and run.notes.get("attempt")):
-            return Carry()
-        # A fit that ended at this very step has written its last windows.
-        return carry._replace(open_windows=NO_POINTS) if run.step == progress.step else carry
+    def history(self, training: bool, model: Any, mode: Mode) -> History:
+        """Loaded state serves the next evaluation, and still the next fit."""
+        saved = self._saved if training or not self._has_evaluated_saved else None
+        backend, is_open = self.backend, self.worker is not None
+        return History(
+            backend.label,
+            backend.name,
+            self.options.continue_run,
+            self._last,
+            saved and saved.run,
+            is_open=is_open,
+            is_shared=is_open and bool(self._sources),
+            has_same_model=model is None or self._model is None or self._model() is model,
+            has_global_names=backend.has_global_names,
+            is_local=not backend.has_global_names and self.store(mode) is not None,
+            has_undelivered=bool(saved and saved.pending and len(saved.pending.undelivered)),
+        )
 
-    def run_to_continue(self, training: bool, step: int, model: Any) -> Run | None:
-        """The earlier run that a fit from `step`, or an evaluation of `model`, belongs to."""
-        restored, self._restored = self._restored, None
-        wish = self.options.continue_run
-        if self.channel is not None and (self.sessions or not training):
-            return self.run
-        if training and wish is False:
-            return None
-        if restored is not None and wish is not False and (step > 0 or not training):
-            run = self._recorded(restored)
-            if training:
-                self._report_gap(restored, run, step)
-            return run
-        if self.run is not None and (step > 0 if training else self._saw(model)):
-            return self.run
-        return self._named(wish) if isinstance(wish, str) else None
-
-    def last_epoch_end(self) -> tuple[int, int] | None:
-        """Where the run that `continue_run` names goes on, for a host that has no counter."""
-        wish = self.options.continue_run
-        run = self._find(wish) if isinstance(wish, str) else None
-        return tuple(run.notes["next_epoch"]) if run and "next_epoch" in run.notes else None
-
-    def new_run(self, like: Run) -> Run:
-        wish = self.options.continue_run
-        return Run(like.id, self.backend.name or (wish if isinstance(wish, str) else like.name))
-
-    def start(
+    def open(
         self,
         run: Run,
         progress: Progress,
-        model: Any = None,
-        mode: str | None = None,
-        keeps_through: int | None = None,
-    ) -> Channel:
-        """Opens `run`, unless it is open already at a step that `progress` can go on from."""
-        channel = self.channel
-        if channel is not None and self.sessions:
-            run.trained |= progress.training
-            return channel
-        goes_back = progress.training and progress.step < run.step
-        if channel is not None and (run is not self.run or goes_back):
+        shared: SharedFacts,
+        model: Any,
+        mode: Mode,
+        lock: RunLock,
+        expects_its_name: bool,
+    ) -> tuple[ExportWorker, PendingMetrics]:
+        """Opens `run`, unless it is open at a step that `progress` can go on from.
+
+        Returns its worker, and what the loaded state holds for it.
+        """
+        training, step, worker = progress.training, progress.step, self.worker
+        pending = (
+            self._saved.pending_for(run, step) if training and self._saved else PendingMetrics()
+        )
+        self._saved, self._has_evaluated_saved = None if training else self._saved, True
+        is_shared = worker is not None and bool(self._sources)
+        if not (is_shared or (worker and run is self._last and (step >= run.step or not training))):
             self.close()
-            channel = None
-        self.run = run
-        if model is not None:
-            with contextlib.suppress(TypeError):
-                self._model = weakref.ref(model)
-        if progress.training:
-            # A fit that takes up where another ended well is no new attempt.
-            run.notes["attempt"] = run.notes.get("attempt", 0) + (not run.finished) or 1
-            starts = run.notes.get("starts", [])[-_STARTS_KEPT:]
-            run.notes["starts"] = [*starts, [run.notes["attempt"], progress.step]]
-            run.trained, run.finished = True, False
-        if progress.training or not run.trained:
-            run.failed, self._error = False, None
-            run.notes.pop("preempted", None)
-        if channel is None:
-            channel = self._open(run, progress, self.mode_under(mode), keeps_through)
-        channel.context.progress = progress
-        return channel
+            worker, self._last = None, copy.deepcopy(run)
+        run = cast(Run, self._last)
+        run.begin(step, training)
+        self._error = self._error if run.failed else None
+        with contextlib.suppress(TypeError):
+            self._model = self._model if model is None else weakref.ref(model)
+        if worker is not None:
+            lock.release()
+            if training or not is_shared:
+                worker.context.follow(progress, shared)
+            return worker, pending
+        first_step = step if training else None
+        context = RunContext(
+            *(run, progress, shared, mode, self.options.close_timeout, first_step),
+            first_step if pending.keeps_through is None else pending.keeps_through,
+            *(Reporter(self.options.strict), self.store(mode), lock, expects_its_name),
+        )
+        (writer := self.backend.writer(context)).prepare()
+        worker = ExportWorker(self.backend.label, writer, self.options.keys)
+        self._workers, self._sources = {os.getpid(): worker}, []
+        shutdown.close_at_exit(self.close)
+        return worker, pending
 
-    def open_on_demand(self) -> Channel:
-        """Opens the last run again, or else the one that the next fit will write."""
-        channel = self.channel
-        if channel is None:
-            wish = self.options.continue_run
-            run = self._recorded(self._restored) if self._restored else self.run
-            run = run or (self._named(wish) if isinstance(wish, str) else None)
-            run = run or self.new_run(Run.new())
-            channel = self.start(run, Progress(run.step, run.epoch))
-            channel.put_config(self.options.config)
-        return channel
+    def add_source(self, source: Source) -> None:
+        self._sources.append(source)
 
-    def note_error(self, error: BaseException | None) -> None:
-        assert self.run is not None
-        if isinstance(error, Preempted):
-            self.run.notes["preempted"] = True
+    def hold(self) -> None:
+        self._holds += 1
+
+    def let_go(self) -> bool:
+        """Ends one `with` block. Returns whether that was the last."""
+        self._holds -= 1
+        return not self._holds
+
+    def release(
+        self, source: Source | None, error: BaseException | None
+    ) -> Callable[[float], None]:
+        """Starts to deliver all, and to finish the run if nothing else uses or holds it.
+
+        With no `source`, it is finished in any case. Returns the wait, which takes its start.
+        """
+        self._sources = [other for other in self._sources if source and other is not source]
+        if (worker := self._workers.get(os.getpid())) is None:
+            return lambda started: None
         self._error = error or self._error
+        if self._error is not None:
+            worker.context.run.fail(self._error)
+        closes = source is None or not (self._holds or self._sources)
+        message = worker.close(self._error) if closes else worker.flush()
 
-    def note_end(self, progress: Progress, trained: bool, finished: bool) -> None:
-        assert self.run is not None
-        if trained or progress.step >= self.run.step:
-            self.run.step, self.run.epoch = progress.step, progress.epoch
-        self.run.finished |= finished
+        def wait(started: float) -> None:
+            try:
+                worker.wait(message, started + self.options.close_timeout)
+            finally:
+                if closes:
+                    self._workers, self._error = {}, None
+                    shutdown.forget(self.close)
+                    worker.give_up()
 
-    def begin_release(self) -> None:
-        """Starts to deliver everything, and to finish the run unless a `with` block holds it."""
-        if (channel := self.channel) is not None:
-            channel.context.run.failed |= self._error is not None
-            channel.begin_drain(close=not (self.holds or self.sessions), error=self._error)
-
-    def wait_for_release(self, started: float) -> None:
-        if (channel := self.channel) is None:
-            return
-        if not (self.holds or self.sessions):
-            self._channel = self._error = None
-            shutdown.forget(self._close_at_exit)
-        self._released = channel.context
-        channel.wait_for_drain(started + self.options.close_timeout)
-
-    def save_record(self, started: float) -> None:
-        """Of the run that was last released."""
-        context, self._released = self._released, None
-        if context is None:
-            return
-        run, ledger = context.run, self.backend.ledger(context.mode)
-
-        def save() -> None:
-            if ledger is not None and (recorded := ledger.find(run.name)) and recorded.id == run.id:
-                try:
-                    ledger.save(run)
-                except Exception as error:
-                    warn(f"The record of run {run.name!r} could not be updated ({error}).")
-
-        _in_time(save, max(started + self.options.close_timeout - time.monotonic(), 0.2))
+        return wait
 
     def close(self, error: BaseException | None = None) -> None:
         """Finishes the open run, held or not."""
-        if (channel := self.channel) is None:
-            return
-        holds, self.holds, self._error = self.holds, 0, error or self._error
-        try:
-            self.begin_release()
-            self.wait_for_release(started := time.monotonic())
-            self.save_record(started)
-        finally:
-            self.holds = holds
-        if error is None:
-            channel.context.reporter.raise_pending()
-        channel.context.reporter.warn_pending()
+        if (worker := self._workers.get(os.getpid())) is not None:
+            try:
+                self.release(None, error)(started := time.monotonic())
+                save_record(worker, started)
+            finally:
+                worker.context.unlock()
+            worker.context.reporter.end(may_raise=error is None)
 
-    def _open(self, run: Run, progress: Progress, mode: Mode, keeps_through: int | None) -> Channel:
-        options, first_step = self.options, progress.step if progress.training else None
-        context = Context(
-            run,
-            progress,
-            mode,
-            options.close_timeout,
-            Reporter(options.strict),
-            first_step,
-            first_step if keeps_through is None else keeps_through,
-        )
-        writer = self.backend.writer(context)
-        writer.prepare()
-        channel = Channel(self.backend.label, writer, options.keys, options.rescue)
-        self._channel, self._channel_pid = channel, os.getpid()
-        shutdown.close_at_exit(self._close_at_exit)
-        return channel
-
-    def _close_at_exit(self, error: BaseException | None) -> None:
-        self.close(error)
-
-    def _saw(self, model: Any) -> bool:
-        return model is None or self._model is None or self._model() is model
-
-    def _recorded(self, identity: Run) -> Run:
-        """What is known of a run beyond its identity: how far it came, and how it ended."""
-        if self.run is not None and (self.run.id, self.run.name) == (identity.id, identity.name):
-            return self.run
-        recorded = self._find(identity.name)
-        if recorded is None or recorded.id != identity.id:
-            return identity
-        recorded.backend_id = recorded.backend_id or identity.backend_id
-        recorded.notes.setdefault("attempt", identity.notes.get("attempt", 1))
-        return recorded
-
-    def _report_gap(self, restored: Run, run: Run, step: int) -> None:
-        if self.backend.has_global_names or self.backend.ledger(self.mode) is None:
-            return
-        starts = run.notes.get("starts", ())
-        later = [start for attempt, start in starts if attempt > restored.notes["attempt"]]
-        if run is restored and not (self._carried and len(self._carried.undelivered)):
-            warn(
-                f"Run {run.name!r} was not found in the folder of {self.backend.label}, so it "
-                f"lacks the steps up to {step}. Copy the run's folder there, to have them."
-            )
-        elif not run.finished and min(later, default=step) < step:
-            warn(
-                f"In {self.backend.label}, steps {min(later) + 1} to {step} are not this "
-                "checkpoint's: a fit from an earlier one has replaced them. They are still on disk."
-            )
-
-    def _named(self, name: str) -> Run | None:
-        return self._find(name) or (Run.named(name) if self.backend.has_global_names else None)
-
-    def _find(self, name: str) -> Run | None:
-        ledger = self.backend.ledger(self.mode)
-        return None if ledger is None else _in_time(lambda: ledger.find(name))
+    def _saved_now(self) -> SavedRun | None:
+        if self._saved is not None or self._last is None:
+            return self._saved
+        sources = self._sources if self.worker else []
+        pending = next(filter(None, (source() for source in sources)), None)
+        return SavedRun.of(self._last, pending)
 
 
-def _in_time(work: Callable[[], _Result], seconds: float = _RECORD_SECONDS) -> _Result | None:
-    """Gives up on a disk or a store that does not answer."""
-    results: list[_Result] = []
-    thread = threading.Thread(target=lambda: results.append(work()), daemon=True)
-    thread.start()
-    thread.join(min(seconds, _RECORD_SECONDS))
-    return results[0] if results else None
-
-
-def check_version(state: dict[str, Any], newest: int) -> None:
-    version = state.get("version")
-    if not isinstance(version, int) or version > newest:
-        raise ValueError(
-            f"This saved state has format version {version!r}, and this release reads up to "
-            f"{newest}. Pass what state_dict() returned, or upgrade fit-callbacks."
-        )
+def save_record(worker: ExportWorker, started: float) -> None:
+    """Within what is left of `close_timeout`. A run that has ended is then free for other fits."""
+    context = worker.context
+    seconds = max(started + context.close_timeout - time.monotonic(), _LEAST_SECONDS_FOR_THE_RECORD)
+    saving = in_background(context.save_record)
+    futures.wait([saving], seconds)
+    if problem := saving.exception() if saving.done() else TimeoutError("its disk does not answer"):
+        warn(f"The record of run {context.run.name!r} could not be updated ({describe(problem)}).")
+    if worker.is_closing:
+        context.unlock()

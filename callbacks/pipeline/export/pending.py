@@ -4,21 +4,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._utils.arguments import check_version
+from ...runs.run import Run
 from ...values.scalars.points import FIRST_EVALUATION, KEYS, NO_POINTS, POINT, Points, new_group
 from ...values.scalars.totals import Total
 
+STATE_VERSION = 1
 _COLUMNS = (
     *("group", "step", "epoch", "time", "key", "steps", "weight"),
     *("value", "low", "high", "integer", "is_integer"),
 )
 
 
-class Carry(NamedTuple):
+class PendingMetrics(NamedTuple):
+    """What the backend has not got yet, at `step`."""
+
     undelivered: Points = NO_POINTS
     open_windows: Points = NO_POINTS
     totals: dict[str, Total] | None = None
     # Where an attempt began that has written nothing yet, and so has replaced nothing either.
     keeps_through: int | None = None
+    step: int | None = None
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -26,13 +32,51 @@ class Carry(NamedTuple):
             "open_windows": _columns(self.open_windows),
             "totals": {key: list(total) for key, total in (self.totals or {}).items()},
             "keeps_through": self.keeps_through,
+            "step": self.step,
         }
 
     @classmethod
-    def from_state(cls, state: dict[str, Any]) -> "Carry":
+    def from_state(cls, state: dict[str, Any]) -> "PendingMetrics":
         totals = {key: Total(*total) for key, total in state["totals"].items()}
         undelivered, open_windows = _points(state["undelivered"]), _points(state["open_windows"])
-        return cls(undelivered, open_windows, totals, state["keeps_through"])
+        return cls(undelivered, open_windows, totals, state["keeps_through"], state.get("step"))
+
+
+class SavedRun(NamedTuple):
+    """A destination's state: which run it writes, and what that run still lacks."""
+
+    run: Run
+    pending: PendingMetrics | None
+
+    @classmethod
+    def of(cls, run: Run, pending: PendingMetrics | None) -> "SavedRun":
+        return cls(
+            Run(run.id, run.name, backend_id=run.backend_id, attempt=run.attempt or 1), pending
+        )
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> "SavedRun":
+        check_version(state, STATE_VERSION)
+        attempt = state.get("attempt", 1)
+        run = Run(state["id"], state["name"], backend_id=state["backend_id"], attempt=attempt)
+        return cls(run, PendingMetrics.from_state(state["carry"]) if "carry" in state else None)
+
+    def state_dict(self) -> dict[str, Any]:
+        identity = {n: getattr(self.run, n) for n in ("id", "name", "backend_id", "attempt")}
+        carry = {} if self.pending is None else {"carry": self.pending.state_dict()}
+        return {"version": STATE_VERSION, **identity, **carry}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Points hold the numbers of their keys, which differ in another process."""
+        return SavedRun.from_state, (self.state_dict(),)
+
+    def pending_for(self, run: Run, step: int) -> PendingMetrics:
+        """Only a fit that continues the checkpoint's run, from its step, gets anything."""
+        pending = self.pending
+        if pending is None or pending.step not in (None, step) or not (step and run.attempt):
+            return PendingMetrics()
+        # A fit that ended at this very step has written its last windows.
+        return pending._replace(open_windows=NO_POINTS) if run.ended_at == step else pending
 
 
 def _columns(points: Points) -> dict[str, list[Any]]:

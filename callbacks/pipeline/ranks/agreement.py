@@ -2,8 +2,8 @@
 
 The points are the ends of steps and of epochs. Until somebody asks, no rank waits or talks. Then
 each rank votes the last point that it has passed, and waits at its next one for the outcome: all
-act at the first point beyond every vote. The votes come from the links' threads, so a rank that is
-inside a collective still answers.
+act at the first point beyond every vote. The votes come from the transports' threads, so a rank
+that is inside a collective still answers.
 """
 
 import json
@@ -61,7 +61,7 @@ class Agreement:
             self._changed.notify_all()
 
     def poll(self, store: Any) -> None:
-        """On the link's thread."""
+        """On the transport's thread."""
         votes = f"votes/{self._round}"
         if self._outcome is not None or self._is_alone:
             return

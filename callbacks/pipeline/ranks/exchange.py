@@ -1,34 +1,41 @@
-"""The collector's two roles in a job of several processes: a sender, or rank 0."""
+"""The aggregator's two roles in a job of several processes: a sender, or rank 0."""
 
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..._utils.problems import Reporter
+from ..._utils.preemption import Preempted
+from ..._utils.problems import Reporter, describe
 from ...values.notices import Alert, RunFile
 from ...values.scalars.points import Points, in_step_order, join
-from ...values.value import Value
-from ..recording.captures import Pending
-from ..recording.recorder import Batch
+from ..progress import Progress
+from ..recording.captures import QueuedItem
+from ..recording.recorder import Batch, Recorder
 from . import merger
 from .reports import Encoder, decode
-from .transport import Link
+from .transport import Transport
 
 _NOTICES: dict[str, Any] = {"alert": Alert, "file": RunFile}
 _RANKS_LISTED = 8
 _SECONDS_AFTER_A_FAILURE = 5.0
 
 
+class RankFailedError(RuntimeError):
+    """What a run ends with when the fit failed on another rank."""
+
+
 class Sender:
-    def __init__(self, link: Link, first_step: int) -> None:
-        self.error: str | None = None
-        self.was_preempted = False
+    def __init__(self, transport: Transport, first_step: int) -> None:
+        self._error: BaseException | None = None
         self._start = [first_step]
-        self._link = link
-        self._encoder = Encoder(link.rank)
+        self._transport = transport
+        self._encoder = Encoder(transport.rank)
+
+    def end_with(self, error: BaseException | None) -> None:
+        self._error = error
 
     def send(
-        self, batch: Batch, points: Points, through: int, items: Sequence[Pending], closed: bool
+        self, batch: Batch, points: Points, through: int, items: Sequence[QueuedItem], closed: bool
     ) -> None:
         """Of the typed values, only the monitors' notices travel."""
         notices = []
@@ -36,42 +43,36 @@ class Sender:
             if isinstance(value := pending.capture.value(), Alert | RunFile):
                 kind = "alert" if isinstance(value, Alert) else "file"
                 notices.append((pending.step, pending.capture.key, kind, value.text))
+        error = self._error if closed else None
+        is_preempted = isinstance(error, Preempted)
         message = self._encoder.encode(
             points,
             through,
-            batch.open_evaluation is not None,
+            batch.is_evaluating,
             closed,
             marks=batch.marks,
             notices=notices,
             typed=batch.typed_keys_passed_over,
-            error=self.error if closed else None,
-            preempted=self.was_preempted and closed,
+            error=describe(error)[:1000] if error and not is_preempted else None,
+            preempted=is_preempted,
             start=self._start,
         )
         self._start = []
-        self._link.send(message)
+        self._transport.send(message)
 
 
 class Receiver:
-    """`post` takes another rank's notice: its step, its key and its value."""
-
     def __init__(
-        self,
-        link: Link,
-        first_step: int,
-        training: bool,
-        reporter: Reporter,
-        post: Callable[[int, str, Value], None],
+        self, transport: Transport, progress: Progress, reporter: Reporter, recorder: Recorder
     ) -> None:
-        self.failure: str | None = None
-        self.was_preempted = False
-        self._first_step, self._training = first_step, training
         self.typed_keys: dict[str, int] = {}  # The other ranks', each with one that logs it.
-        self._link = link
-        self._reporter = reporter
-        self._post = post
+        self._failure: str | None = None
+        self._was_preempted = False
+        self._first_step, self._training = progress.step, progress.training
+        self._transport = transport
+        self._progress, self._reporter, self._recorder = progress, reporter, recorder
         self._merger = merger.Merger(
-            link.world_size, None if training else first_step, self._report_late
+            transport.world_size, None if progress.training else progress.step, self._report_late
         )
         self._alerted: dict[str, float] = {}
 
@@ -79,13 +80,21 @@ class Receiver:
     def through(self) -> int:
         return self._merger.released
 
+    def outcome(self, own_error: BaseException | None) -> BaseException | None:
+        """What the run ends with, once the other ranks have had their say."""
+        if self._was_preempted:
+            return Preempted()
+        if self._failure and not isinstance(own_error, Preempted):
+            return RankFailedError(self._failure)
+        return own_error
+
     def merged(self, batch: Batch, points: Points, through: int, last: bool) -> Points:
-        now, evaluating = time.monotonic(), batch.open_evaluation is not None
+        now, evaluating = time.monotonic(), batch.is_evaluating
         posted = self._merger.add_own(points, through, batch.marks, evaluating, now)
         if last:  # `rest` follows.
             return posted
         self._read()
-        return in_step_order(join(posted, self._merger.release(now, self._link.is_broken)))
+        return in_step_order(join(posted, self._merger.release(now, self._transport.is_broken)))
 
     def caught_up(self, step: int, seconds: float) -> Points:
         """Waits for the others' values up to `step`, as a checkpoint needs."""
@@ -94,19 +103,19 @@ class Receiver:
     def rest(self, seconds: float, failed: bool) -> Points:
         """Waits until the others have ended too. After a failure here, they may never."""
         seconds = min(seconds, _SECONDS_AFTER_A_FAILURE if failed else merger.LATE_SECONDS)
-        fresh = self._link.rounds + 2  # A rank that was left out may just have caught up.
+        fresh = self._transport.rounds + 2  # A rank that was left out may just have caught up.
         self._wait(
-            lambda: self._link.rounds >= fresh and not self._merger.still_open, seconds, False
+            lambda: self._transport.rounds >= fresh and not self._merger.still_open, seconds, False
         )
         self._read()
-        if not self._link.is_broken:
+        if not self._transport.is_broken:
             self._merger.leave_out(self._merger.behind if failed else self._merger.still_open)
         return self._merger.release(time.monotonic(), everything=True)
 
     def _wait(self, is_done: Callable[[], bool], seconds: float, releases: bool = True) -> Points:
         deadline, parts = time.monotonic() + seconds, []
-        while not (is_done() or self._link.is_broken) and time.monotonic() < deadline:
-            self._link.hurry()
+        while not (is_done() or self._transport.is_broken) and time.monotonic() < deadline:
+            self._transport.hurry()
             time.sleep(0.01)
             self._read()
             if releases:
@@ -114,7 +123,7 @@ class Receiver:
         return in_step_order(join(*parts))
 
     def _read(self) -> None:
-        inbox, now = self._link.inbox, time.monotonic()
+        inbox, now = self._transport.inbox, time.monotonic()
         reports = [decode(inbox.popleft()) for _ in range(len(inbox))]
         for report in reports:
             if "start" in report.extras and self._training:
@@ -124,17 +133,17 @@ class Receiver:
             if not extras:
                 continue
             self.typed_keys |= dict.fromkeys(extras.get("typed", ()), rank)
-            self.was_preempted |= "preempted" in extras
+            self._was_preempted |= "preempted" in extras
             notices = extras.get("notices", [])
             if error := extras.get("error"):
-                self.failure = self.failure or f"Rank {rank} failed at step {through} ({error})."
-                self._reporter.report("rank failed", self.failure)
-                notices.append((through, "alerts/failure", "alert", self.failure))
+                self._failure = self._failure or f"Rank {rank} failed at step {through} ({error})."
+                self._reporter.report("rank failed", self._failure)
+                notices.append((through, "alerts/failure", "alert", self._failure))
             for step, key, kind, text in notices:
                 # What one rank meets, a thousand may meet at once.
                 if kind == "file" or now - self._alerted.get(key, -1e9) > merger.LATE_SECONDS:
                     self._alerted[key] = now
-                    self._post(step, key, _NOTICES[kind](text))
+                    self._recorder.post({key: _NOTICES[kind](text)}, step, self._progress.epoch)
 
     def _line_up(self, rank: int, first_step: int) -> None:
         if first_step != self._first_step:

@@ -1,4 +1,4 @@
-"""The side channel: keys in `torch.distributed`'s store, used from a thread of its own.
+"""How the ranks' values travel: keys in `torch.distributed`'s store, used from a thread of its own.
 
 It opens no port, and never touches a process group.
 """
@@ -12,6 +12,7 @@ import weakref
 from collections import Counter, deque
 from typing import Any
 
+from ..._internals.torch import default_store
 from ..._utils.modules import loaded
 from ..._utils.problems import describe, warn
 from .agreement import Agreement
@@ -24,7 +25,7 @@ _HURRIED_POLL = 0.01
 _counts: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()
 
 
-def open_link(rank: int, world_size: int, training: bool, step: int) -> "Link | None":
+def open_transport(rank: int, world_size: int, training: bool, step: int) -> "Transport | None":
     distributed = loaded("torch.distributed")
     if world_size == 1 or os.environ.get("CALLBACKS_RANKS") == "apart":
         return None
@@ -41,10 +42,10 @@ def open_link(rank: int, world_size: int, training: bool, step: int) -> "Link | 
     counts["evaluations"] = 0 if training else counts["evaluations"] + 1
     attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
     name = f"fit_callbacks/{attempt}/{counts['fits']}/{counts['evaluations']}"
-    return Link(distributed.distributed_c10d._get_default_store(), name, rank, world_size, step)
+    return Transport(default_store(), name, rank, world_size, step)
 
 
-class Link:
+class Transport:
     def __init__(self, store: Any, name: str, rank: int, world_size: int, step: int) -> None:
         self.rank, self.world_size = rank, world_size
         self.inbox: deque[bytes] = deque()
@@ -61,7 +62,7 @@ class Link:
         self._poll = 0.25 if world_size <= 64 else 1.0
         self._joined = threading.Event()
         self._thread = threading.Thread(
-            target=self._serve, args=(store, name), name="callbacks-link", daemon=True
+            target=self._serve, args=(store, name), name="callbacks-ranks", daemon=True
         )
         self._thread.start()
         self._joined.wait(5)

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from ..._utils.problems import Reporter, describe
 from ..._utils.tensors import cuda, foreign
 from ...values.scalars.points import KEYS, NO_POINTS, POINT, Integers, Points
-from .captures import Pending
+from .captures import QueuedItem
 from .snapshot import TYPED, Part
 from .sources import PRIORITY_BITS, WEIGHT_SLOT
 
@@ -41,7 +41,7 @@ class _Load(NamedTuple):
 class Block(NamedTuple):
     stamps: list[Stamp]
     loads: list[_Load]
-    items: list[Pending]
+    items: list[QueuedItem]
 
 
 def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
@@ -51,7 +51,7 @@ def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
     for index, (stamp, parts) in enumerate(entries):
         for lane, data in parts:
             if lane is TYPED:
-                items.append(Pending(*stamp[:4], data))
+                items.append(QueuedItem(*stamp[:4], data))
                 continue
             load = loads.get(lane.name)
             if load is None:

@@ -1,28 +1,17 @@
 """Typed values on their way: captured once, normalised once, and queued for each backend."""
 
 import threading
-from collections import deque
 from typing import NamedTuple
 
 import numpy as np
 
 from ..._utils.problems import BadValueError, Reporter, describe
 from ...values.arrays import Snapshot, size_in_bytes
+from ...values.item import Item
 from ...values.value import Finish, Value
 
 MAX_VALUE_BYTES = 2**30
-MAX_BACKLOG_BYTES = 2**30
 _BYTES_AN_ITEM = 4096
-
-
-class Item(NamedTuple):
-    """A typed value in its normal form, and where it belongs."""
-
-    step: int
-    epoch: int
-    time: float
-    key: str
-    value: Value
 
 
 class Capture:
@@ -76,7 +65,7 @@ def why_not(error: Exception) -> str:
     return f"its data could not be read ({describe(error)}). Pass a plain tensor or array."
 
 
-class Pending(NamedTuple):
+class QueuedItem(NamedTuple):
     group: int
     step: int
     epoch: int
@@ -86,32 +75,3 @@ class Pending(NamedTuple):
     def item(self) -> Item | None:
         value = self.capture.value()
         return None if value is None else Item(*self[1:4], self.capture.key, value)
-
-
-class ItemBacklog:
-    """Bounded in bytes: the oldest go. Its owner holds a lock around each call."""
-
-    def __init__(self) -> None:
-        self._queue: deque[Pending] = deque()
-        self._size = 0
-        self.dropped = 0
-        self.dropped_steps = (0, 0)
-
-    def __bool__(self) -> bool:
-        return bool(self._queue)
-
-    def add(self, pending: Pending) -> None:
-        self._queue.append(pending)
-        self._size += pending.capture.size
-        while self._size > MAX_BACKLOG_BYTES and len(self._queue) > 1:
-            step = self.pop().step
-            self.dropped_steps = (self.dropped_steps[0] if self.dropped else step, step)
-            self.dropped += 1
-
-    def pop(self) -> Pending:
-        pending = self._queue.popleft()
-        self._size -= pending.capture.size
-        return pending
-
-    def pop_all(self) -> list[Pending]:
-        return [self.pop() for _ in range(len(self._queue))]

@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from ..._internals.frames import is_called_from
 from ..._utils import clock
 from ..._utils.keys import Scope, curve_key
 from ..._utils.problems import BadValueError, Reporter
@@ -38,6 +39,8 @@ _AS_GIVEN = Scope(as_given=True)
 
 # A number, or the snapshot of a tensor.
 Weight = float | Part
+# One call's snapshots. With no weight of its own, it gets its batch's.
+Logged = tuple[list[Part], Weight | None]
 
 
 class Mark(NamedTuple):
@@ -54,9 +57,20 @@ class Batch(NamedTuple):
     blocks: list[Block]
     finished_step: int
     finished_at: float  # By the monotonic clock.
-    open_evaluation: int | None
+    is_evaluating: bool
+    # Evaluations that are under way or were cut short. A part's mean is not a result.
+    open_groups: list[int]
     marks: list[Mark]
     typed_keys_passed_over: list[str]
+
+
+class _Phase:
+    """Training, or one evaluation. Only the thread that runs it places its values."""
+
+    def __init__(self, scope: Scope, group: int | None) -> None:
+        self.scope, self.group = scope, group
+        self.thread = threading.get_ident()
+        self.unplaced: deque[Logged] = deque()
 
 
 class Recorder:
@@ -71,66 +85,83 @@ class Recorder:
         self._reporter = reporter
         self._claims = Claims(reporter, takes_typed)
         self._snapshotters: dict[tuple[Scope, Source, str], Snapshotter] = {}
-        self._scope = _TRAINING
         self._batch_logs = self._snapshotter(_TRAINING, BATCH_LOGS, "mean")
         self._rates = self._snapshotter(_TRAINING, LEARNING_RATE, "last")
-        self._unplaced: deque[tuple[list[Part], Weight | None]] = deque()
-        self._in_batch = False
-        self._between_batches = False
+        self._training = self._phase = _Phase(_TRAINING, None)
+        self._in_batch = self._between_batches = False
         self._evaluated_step: int | None = None
-        self.batches_without_update = 0
 
-        self._lock = threading.Lock()  # Never held across a wait.
+        self._lock = threading.RLock()  # Never held across a wait.
+        self._evaluations: list[_Phase] = []
+        self._cut_short: list[int] = []
         self._entries: list[Entry] = []
         self._blocks: deque[Block] = deque()
         self._finished = (progress.step, 0.0)
-        self._evaluation: int | None = None
         self._marks: list[Mark] = []
+        # What other threads have logged, the last step that has any, and the last one handed on.
+        self._from_threads: deque[Logged] = deque()
+        self._threads_step = self._taken_step = -1
         self._post_lock = threading.Lock()
 
     def log(
         self, values: Mapping[Any, Any], source: Source, reduce: str = "mean", weight: Any = None
     ) -> None:
-        self._keep(self._snapshotter(self._scope, source, reduce), values, weight)
-        if self._between_batches or len(self._unplaced) > _MAX_UNPLACED:
-            self.place()
+        phase = self._phase
+        if phase.thread != threading.get_ident() and not self._is_part_of_an_evaluation():
+            self._keep(self._from_threads, _TRAINING, source, reduce, values, weight)
+            if (
+                self._between_batches
+                or self._evaluations
+                or len(self._from_threads) > _MAX_UNPLACED
+            ):
+                self._place_from_threads()
+            return
+        self._keep(phase.unplaced, phase.scope, source, reduce, values, weight)
+        if (self._between_batches and not phase.group) or len(phase.unplaced) > _MAX_UNPLACED:
+            self._place(phase, self._open_step(), 1.0)
 
     def log_result(self, values: Mapping[Any, Any], reduce: str, weight: Any) -> None:
         """This rank's part of the result of the evaluation under way, or else of the epoch."""
-        is_epochs = self._scope is _TRAINING
-        scope, source = (_WHOLE_EPOCH, EPOCH_LOGS) if is_epochs else (self._scope, EVALUATION_LOGS)
-        self._keep(self._snapshotter(scope, source, reduce), values, weight)
+        phase = self._phase
+        scope, source = (
+            (phase.scope, EVALUATION_LOGS) if phase.group else (_WHOLE_EPOCH, EPOCH_LOGS)
+        )
+        self._keep(phase.unplaced, scope, source, reduce, values, weight)
 
     def log_later(
         self, names: Sequence[str], reduce: str, compute: Callable[[], Sequence[float]]
     ) -> None:
         """For values that only the background side may wait for, such as a CUDA event's time."""
-        lane = self._snapshotter(self._scope, MONITOR, reduce).lane_for(tuple(names))
-        self._unplaced.append(([(lane, Deferred(compute))], 1.0))
+        lane = self._snapshotter(self._phase.scope, MONITOR, reduce).lane_for(tuple(names))
+        self._phase.unplaced.append(([(lane, Deferred(compute))], 1.0))
 
     def log_after_batch(self, values: Mapping[Any, Any], source: Source, reduce: str) -> None:
-        """Adds to the batch that ended last, also when the next one has begun."""
-        parts, _ = self._snapshotter(self._scope, source, reduce).take(values)
-        self._queue(self._next_step() if self.batches_without_update else None, parts, 1.0)
+        """Adds to the training batch that ended last, also when the next one has begun."""
+        parts, _ = self._snapshotter(_TRAINING, source, reduce).take(values)
+        progress = self._progress
+        self._queue(None, progress.step + bool(progress.batches_without_update), parts, 1.0)
 
     def place(self) -> None:
         """Puts what was logged outside any batch at the current step."""
-        accumulating = self.batches_without_update or self._in_batch
-        self._place(self._next_step() if accumulating else None, 1.0)
+        self._place(self._training, self._open_step(), 1.0)
+        if self._from_threads:
+            self._place_from_threads()
 
     def place_at_finished_step(self) -> None:
         """Puts what an epoch's or the fit's hooks logged at the number of updates completed."""
-        self._place(None, 1.0)
+        self._place(self._training, self._progress.step, 1.0)
 
     def begin_batch(self) -> None:
-        self._in_batch = self._between_batches = False
-        if self._unplaced:
+        self._in_batch = False
+        self.hold()
+        if self._training.unplaced:
             self.place()
         self._in_batch = True
 
     def hold(self) -> None:
         """From here on, whatever is logged waits for the end of the current batch or epoch."""
         self._between_batches = False
+        self._training.thread = threading.get_ident()
 
     def end_train_batch(
         self, logs: Mapping[Any, Any] | None, updated: bool, rates: Mapping[str, Any] | None
@@ -140,11 +171,12 @@ class Recorder:
         if rates:
             parts = self._rates.take(rates)[0] + parts
         weight = size if type(size) is int else 1.0 if size is None else self._weight(size, 1.0)
-        step = self._progress.step if updated else self._next_step()
-        if self._unplaced:
-            self._place(step, weight)
-        self._queue(step, parts, weight, finishes=updated)
-        self.batches_without_update = 0 if updated else self.batches_without_update + 1
+        step = self._progress.step + (not updated)
+        if self._training.unplaced:
+            self._place(self._training, step, weight)
+        if self._from_threads:
+            self._place_from_threads(step, weight)
+        self._queue(None, step, parts, weight, finishes=updated)
         # Only a loop that announces its batches lets us know that it is between two.
         self._between_batches, self._in_batch = self._in_batch, False
 
@@ -152,37 +184,50 @@ class Recorder:
         if logs and self._evaluated_step == self._progress.step:
             logs = {name: v for name, v in flattened(logs) if not self._repeats_evaluation(name)}
         if logs:
-            self._keep(self._snapshotter(_WHOLE_EPOCH, EPOCH_LOGS, "mean"), logs, None)
+            self._keep(self._training.unplaced, _WHOLE_EPOCH, EPOCH_LOGS, "mean", logs, None)
         self.place_at_finished_step()
 
     def mark_epoch_end(self) -> None:
         with self._lock:
             self._marks.append(Mark(self._progress.step, "epoch", None))
 
-    def begin_evaluation(self, scope: Scope) -> None:
-        self._in_batch = self._between_batches = False
-        self.place()
-        self._scope = scope
+    def begin_evaluation(self, scope: Scope, interrupts_a_hook: bool) -> None:
+        """What was logged in the batch or the hook that it interrupts stays with that one."""
+        if not (interrupts_a_hook or self._in_batch):
+            self.place()
         with self._lock:
-            self._evaluation = new_group()
+            self._phase = _Phase(scope, new_group())
+            self._evaluations.append(self._phase)
 
     def end_eval_batch(self, logs: Mapping[Any, Any] | None) -> None:
-        snapshotter = self._snapshotter(self._scope, BATCH_LOGS, "mean")
+        phase, step = self._phase, self._progress.step
+        snapshotter = self._snapshotter(phase.scope, BATCH_LOGS, "mean")
         parts, size = snapshotter.take(logs) if logs else ([], None)
         weight = self._weight(size, 1.0)
-        self._place(None, weight)
-        self._queue(None, parts, weight)
+        self._place(phase, step, weight)
+        self._queue(phase.group, step, parts, weight)
 
-    def end_evaluation(self, logs: Mapping[Any, Any] | None) -> None:
-        if logs:
-            self._keep(self._snapshotter(self._scope, EVALUATION_LOGS, "mean"), logs, None)
-        self._place(None, 1.0)
-        label, self._scope = f"{self._scope.phase}/{self._scope.dataset}", _TRAINING
-        self._evaluated_step = self._progress.step
+    def end_evaluation(self, results: Mapping[Any, Any] | None) -> None:
+        """With None it was cut short, and none of its scalars is written."""
+        phase, step = self._phase, self._progress.step
+        if results:
+            self._keep(phase.unplaced, phase.scope, EVALUATION_LOGS, "mean", results, None)
+        self._place(phase, step, 1.0)
         with self._lock:
-            self._marks.append(Mark(self._progress.step, label, self._evaluation))
-            self._evaluation = None
+            if results is None:
+                self._cut_short.append(phase.group or 0)
+            else:
+                self._evaluated_step = step
+                label = f"{phase.scope.phase}/{phase.scope.dataset}"
+                self._marks.append(Mark(step, label, phase.group))
+            self._evaluations.pop()
+            self._phase = self._evaluations[-1] if self._evaluations else self._training
         self.wake.set()
+
+    def finish(self) -> None:
+        """No batch follows that could take what is held."""
+        self._place(self._training, self._open_step(), 1.0)
+        self._place_from_threads(self._progress.step)
 
     def snapshot(self, values: Mapping[Any, Any], reduce: str) -> list[Part]:
         """For `write_at`. Names are keys as they are."""
@@ -195,22 +240,18 @@ class Recorder:
             self._entries.append(((new_group(), step, epoch, when, 1.0), parts))
             if step > progress.step:  # Windows go by the highest step so far.
                 self._entries.append(((step, step, epoch, when, 1.0), []))
-                progress.step, progress.epoch, self._finished = step, epoch, (step, 0.0)
+                progress.move_to(step, epoch)
+                self._finished = (step, 0.0)
             if len(self._entries) >= BLOCK_ENTRIES:
                 self._seal()
         self._wake_for_large_values(parts)
 
-    def post(
-        self, values: Mapping[Any, Any], step: int | None = None, epoch: int | None = None
-    ) -> None:
+    def post(self, values: Mapping[Any, Any], step: int, epoch: int, reduce: str = "mean") -> None:
         """From any thread: one row of its own, with names as keys. It is merged with no rank's."""
         with self._post_lock:
-            parts = self.snapshot(values, "mean")
-        progress = self._progress
-        step = progress.step if step is None else step
-        stamp = (new_group(), step, progress.epoch if epoch is None else epoch, clock.now(), 1.0)
+            parts = self.snapshot(values, reduce)
         with self._lock:
-            self._entries.append((stamp, parts))
+            self._entries.append(((new_group(), step, epoch, clock.now(), 1.0), parts))
         if any(lane is TYPED for lane, _ in parts):
             self.wake.set()
 
@@ -220,8 +261,11 @@ class Recorder:
             blocks, self._blocks = list(self._blocks), deque()
             entries, self._entries = self._entries, []
             marks, self._marks = self._marks, []
+            self._taken_step = self._finished[0]
+            groups = [*self._cut_short, *(phase.group or 0 for phase in self._evaluations)]
+            typed_keys = self._claims.passed_over()
             batch = Batch(
-                blocks, *self._finished, self._evaluation, marks, self._claims.passed_over()
+                blocks, *self._finished, bool(self._evaluations), groups, marks, typed_keys
             )
         if entries:
             blocks.append(pack(entries, in_background=True))
@@ -231,8 +275,14 @@ class Recorder:
         key = curve_key(name, _WHOLE_EPOCH)
         return key in self._claims.evaluated
 
-    def _next_step(self) -> int:
-        return self._progress.step + 1
+    def _open_step(self) -> int:
+        return self._progress.step + bool(self._progress.batches_without_update or self._in_batch)
+
+    def _is_part_of_an_evaluation(self) -> bool:
+        """For another thread than the loop's. `DataParallel` runs its replicas on such threads."""
+        return bool(self._evaluations) and (
+            not self._progress.training or is_called_from("torch.nn.parallel.parallel_apply")
+        )
 
     def _snapshotter(self, scope: Scope, source: Source, reduce: str) -> Snapshotter:
         snapshotter = self._snapshotters.get((scope, source, reduce))
@@ -241,10 +291,18 @@ class Recorder:
             self._snapshotters[scope, source, reduce] = snapshotter
         return snapshotter
 
-    def _keep(self, snapshotter: Snapshotter, values: Mapping[Any, Any], weight: Any) -> None:
-        parts, size = snapshotter.take(values)
+    def _keep(
+        self,
+        kept: deque[Logged],
+        scope: Scope,
+        source: Source,
+        reduce: str,
+        values: Mapping[Any, Any],
+        weight: Any,
+    ) -> None:
+        parts, size = self._snapshotter(scope, source, reduce).take(values)
         if parts:
-            self._unplaced.append((parts, self._weight(size if weight is None else weight, None)))
+            kept.append((parts, self._weight(size if weight is None else weight, None)))
 
     def _weight(self, given: Any, default: Any) -> Any:
         if given is None or type(given) in (int, float):
@@ -263,27 +321,41 @@ class Recorder:
             return default
         return default if weight is None else weight
 
-    def _place(self, step: int | None, batch_weight: Weight) -> None:
-        while self._unplaced:
-            try:
-                parts, weight = self._unplaced.popleft()
-            except IndexError:  # Another thread that logs was quicker.
-                return
-            self._queue(step, parts, batch_weight if weight is None else weight)
+    def _place(self, phase: _Phase, step: int, batch_weight: Weight) -> None:
+        if phase.group:
+            step = self._progress.step
+        with self._lock:
+            while phase.unplaced:
+                parts, weight = phase.unplaced.popleft()
+                self._queue(phase.group, step, parts, batch_weight if weight is None else weight)
+
+    def _place_from_threads(self, step: int | None = None, batch_weight: Weight = 1.0) -> None:
+        """They know nothing of steps, so what would be a key's second point waits for the next."""
+        with self._lock:
+            if step is None:
+                step = self._open_step()
+                if step <= min(self._taken_step, self._threads_step):
+                    if len(self._from_threads) <= _MAX_UNPLACED:
+                        return
+                    step += 1
+            while self._from_threads:
+                parts, weight = self._from_threads.popleft()
+                self._queue(None, step, parts, batch_weight if weight is None else weight)
+                self._threads_step = step
 
     def _queue(
-        self, step: int | None, parts: list[Part], weight: Weight, finishes: bool = False
+        self,
+        group: int | None,
+        step: int,
+        parts: list[Part],
+        weight: Weight,
+        finishes: bool = False,
     ) -> None:
-        """`step` is None for the number of updates completed, which an evaluation always is at."""
         if isinstance(weight, tuple):
             parts, weight = [weight, *parts], 1.0
-        now = clock.now()
-        progress = self._progress
+        stamp = (group or step, step, self._progress.epoch, clock.now(), weight)
         with self._lock:
-            group = self._evaluation
-            if step is None or group is not None:
-                step = progress.step
-            self._entries.append(((group or step, step, progress.epoch, now, weight), parts))
+            self._entries.append((stamp, parts))
             if finishes:
                 self._finished = (step, time.monotonic())
             if len(self._entries) >= BLOCK_ENTRIES:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from ...pipeline.recording.captures import Item
+from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows
 
@@ -48,7 +48,7 @@ class ScalarBatches:
 
     def of(self, rows: Rows) -> Any:
         index_of = self._index_of
-        present = np.flatnonzero(np.bincount(rows.keys))
+        present = np.flatnonzero(np.bincount(rows.key_ids))
         indices = np.zeros(present[-1] + 1, np.int32)
         indices[present] = [index_of.setdefault(rows.names[key], len(index_of)) for key in present]
         if len(self._dictionary) < len(index_of):
@@ -56,7 +56,7 @@ class ScalarBatches:
         sizes = np.diff(rows.starts)
         columns = [
             *(pa.array(stamps.repeat(sizes)) for stamps in (rows.steps, rows.epochs, rows.times)),
-            pa.DictionaryArray.from_arrays(pa.array(indices[rows.keys]), self._dictionary),
+            pa.DictionaryArray.from_arrays(pa.array(indices[rows.key_ids]), self._dictionary),
             pa.array(rows.values),
             pa.array(rows.integers * rows.is_integer, mask=~rows.is_integer),
         ]

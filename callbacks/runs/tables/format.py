@@ -1,11 +1,9 @@
 """The names in a run's folder."""
 
 import re
-from collections.abc import Callable
 from pathlib import Path
 
 from ..._utils.storage import names_in
-from ..run import TABLES_RECORD, Ledger
 
 VERSION = 1
 SCALARS, ARRAYS = "scalars", "arrays"
@@ -14,10 +12,6 @@ ARTIFACTS = "artifacts"
 VERSION_KEY, REPLACES_KEY = b"fit_callbacks.version", b"fit_callbacks.replaces_from"
 
 _FILE = re.compile(rf"({SCALARS}|{ARRAYS})-(\d+)\.arrows")
-
-
-def tables_ledger(folder_of: Callable[[str], Path]) -> Ledger:
-    return Ledger(folder_of, TABLES_RECORD)
 
 
 def file_name(table: str, number: int) -> str:

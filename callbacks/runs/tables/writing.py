@@ -8,7 +8,7 @@ import pyarrow as pa
 
 from ..._utils.append_file import AppendFile, RemoteFile, append_file
 from ..._utils.storage import make_folder, replace_file
-from ...pipeline.recording.captures import Item
+from ...values.item import Item
 from ...values.notices import RunFile
 from ...values.scalars.rows import Rows
 from . import format

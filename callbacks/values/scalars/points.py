@@ -57,6 +57,11 @@ class KeyTable:
                 self.names.append(name)
             return self._ids[name, reduce]
 
+    def ids_of(self, name: str, reduce: str | None) -> list[int]:
+        """With None, under any reduction. It numbers no new key."""
+        found = (self._ids.get((name, how)) for how in ([reduce] if reduce else REDUCTIONS))
+        return [key for key in found if key is not None]
+
 
 # One table for the process, so points stay readable when a run outlives the fit that made them.
 KEYS = KeyTable()

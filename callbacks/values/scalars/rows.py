@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._utils.keys import HIGHEST, LOWEST, KeyFilter
-from .points import KEYS, REDUCTION, Points, in_step_order, join, run_starts, select
+from .points import KEYS, NO_POINTS, REDUCTION, Points, in_step_order, join, run_starts, select
 from .reduction import MEAN
 
 
@@ -21,21 +21,33 @@ class Row(NamedTuple):
     values: dict[str, float]
 
 
-class Rows:
-    """Rows in step order. Iterate over them, or work on the arrays.
+class Curve(NamedTuple):
+    """One key's points, as two arrays."""
 
-    Row `i` holds the values from `starts[i]` up to `starts[i + 1]`.
+    steps: NDArray[np.int64]
+    values: NDArray[np.float64]
+
+
+class Rows:
+    """A block of rows, in step order. Iterate over its `Row`s, or work on its read-only arrays.
+
+    Attributes:
+        steps, epochs, times: One entry for each row.
+        starts: Row `i` holds the values from `starts[i]` up to `starts[i + 1]`.
+        values, key_ids: One entry for each value. Its key is `names[key_ids[j]]`.
+        integers, is_integer: The exact value of each integer.
     """
 
-    def __init__(self, points: Points) -> None:
-        self._points = points
+    def __init__(self, points: Points, private: Points = NO_POINTS) -> None:
+        self._points, self._private = (points := points.view()), private
+        points.flags.writeable = False  # Other destinations have the same ones.
         firsts = run_starts(points["group"])
         self.starts = np.append(firsts, len(points))
         lasts = self.starts[1:] - 1
         self.steps = points["step"][lasts]
         self.epochs = points["epoch"][lasts]
         self.times = np.maximum.reduceat(points["time"], firsts)
-        self.keys = points["key"]  # Indices into `names`.
+        self.key_ids = points["key"]
         self.values = points["value"]
         self.integers, self.is_integer = points["integer"], points["is_integer"]
         self.names = KEYS.names
@@ -43,13 +55,31 @@ class Rows:
     def __len__(self) -> int:
         return len(self.steps)
 
+    @property
+    def keys(self) -> list[str]:
+        """Those that have a value in this block."""
+        present = np.flatnonzero(np.bincount(self.key_ids)).tolist()
+        return list(dict.fromkeys(map(self.names.__getitem__, present)))
+
+    @property
+    def private(self) -> "Rows":
+        """For a monitor: the values whose keys start with `_monitor/`, which no backend gets."""
+        return Rows(self._private)
+
+    def curve(self, key: str, reduce: str | None = None) -> Curve:
+        """With `reduce`, only values that were logged with it."""
+        is_chosen = np.zeros(len(self.values), bool)
+        for key_id in KEYS.ids_of(key, reduce):
+            is_chosen |= self.key_ids == key_id
+        return Curve(self._points["step"][is_chosen], self.values[is_chosen])
+
     def where(self, mask: NDArray[np.bool_]) -> "Rows":
         """`mask` has an entry for each value."""
         return Rows(select(self._points, mask))
 
     def without(self, held: Mapping[tuple[int, str], float]) -> "Rows":
         """Compares as float32, which is all that some backends keep."""
-        places = zip(self._points["step"].tolist(), self.keys.tolist(), strict=True)
+        places = zip(self._points["step"].tolist(), self.key_ids.tolist(), strict=True)
         found = [held.get((step, self.names[key])) for step, key in places]
         with np.errstate(over="ignore"):
             theirs, ours = np.array(found, float).astype(np.float32), self.values.astype(np.float32)
@@ -57,7 +87,7 @@ class Rows:
         return self.where(~(is_same & np.array([value is not None for value in found])))
 
     def __iter__(self) -> Iterator[Row]:
-        names = list(map(self.names.__getitem__, self.keys.tolist()))
+        names = list(map(self.names.__getitem__, self.key_ids.tolist()))
         values = self.values.astype(object)
         values[self.is_integer] = self.integers[self.is_integer].astype(object)
         numbers, starts = values.tolist(), self.starts.tolist()

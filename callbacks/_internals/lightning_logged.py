@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
-from ..._utils.problems import describe, warn
+from .._utils.problems import describe, warn
 
 # Values by name, under their reduction.
 ByReduction = dict[str, dict[str, Any]]

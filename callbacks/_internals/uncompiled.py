@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import ParamSpec
 
-from .modules import loaded
+from .._utils.modules import loaded
 
 _Arguments = ParamSpec("_Arguments")
 

@@ -6,9 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._utils.keys import ON_EPISODE_CLOCK
-from ..._utils.triggers import Trigger
-from ...values.scalars.points import (
+from .._utils.keys import ON_EPISODE_CLOCK
+from .._utils.triggers import Trigger
+from ..values.scalars.points import (
     KEEPS_OWN_STEP,
     NO_POINTS,
     Integers,
@@ -17,7 +17,7 @@ from ...values.scalars.points import (
     join,
     split,
 )
-from ...values.scalars.reduction import merge_steps
+from ..values.scalars.reduction import merge_steps
 
 
 class Ticks(NamedTuple):

@@ -1,0 +1,53 @@
+"""The variables of the functions that are calling us.
+
+Hosts hand their callbacks less than they have at hand. Each use has a way out for a version in
+which the names have changed.
+"""
+
+import inspect
+import sys
+import threading
+from collections.abc import Iterator
+from types import FrameType
+from typing import Any
+
+# An alias and no wrapper, since it is on the way of every hook.
+frame_at = sys._getframe
+all_frames = sys._current_frames
+
+_OUR_REFERENCES = 3  # The frame's, our variable's, and the argument of `getrefcount`.
+
+
+def variables_of(frame: FrameType) -> dict[str, Any]:
+    """Before Python 3.13 a frame keeps a copy of what was read, and so a step's tensors alive."""
+    found = frame.f_locals
+    variables = dict(found)
+    is_copy = type(found) is dict and frame.f_code.co_flags & inspect.CO_OPTIMIZED
+    if is_copy and sys.getrefcount(found) <= _OUR_REFERENCES:  # Or `locals()` has handed it out.
+        found.clear()
+    return variables
+
+
+def host_variables(marker: str) -> dict[str, Any]:
+    """Those of the nearest calling function that has a variable named `marker`, or none."""
+    return next(all_host_variables(marker), {})
+
+
+def all_host_variables(
+    marker: str, thread: threading.Thread | None = None
+) -> Iterator[dict[str, Any]]:
+    for frame in _stack(thread):
+        if marker in frame.f_code.co_varnames:
+            yield variables_of(frame)
+
+
+def is_called_from(module: str) -> bool:
+    return any(frame.f_globals.get("__name__") == module for frame in _stack(None))
+
+
+def _stack(thread: threading.Thread | None) -> Iterator[FrameType]:
+    is_own = thread is None or thread is threading.current_thread()
+    frame = frame_at(1) if is_own else all_frames().get(thread.ident or 0)  # type: ignore[union-attr]
+    while frame is not None:
+        yield frame
+        frame = frame.f_back

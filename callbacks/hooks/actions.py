@@ -1,0 +1,45 @@
+"""What a fit does between two steps, such as a save or a stop, at the same point on every rank."""
+
+from collections.abc import Callable
+
+from ..pipeline.ranks.agreement import Agreement
+
+STOP = "stop"
+
+
+class Actions:
+    def __init__(self, agreement: Agreement | None, stop: Callable[[], None]) -> None:
+        self._agreement = agreement
+        self._stop = stop
+        self._actions: dict[str, Callable[[], None]] = {}
+        self._due: set[str] = set()
+        self.may_be_due = agreement is not None  # Or a step need not look.
+
+    def add(self, action: Callable[[], None]) -> str:
+        """Returns its topic, which is the same on every rank."""
+        self._actions[topic := f"action {len(self._actions):04d}"] = action
+        return topic
+
+    def ask_for(self, topic: str, *, every_rank_asks: bool) -> None:
+        """It runs once the values of the step, the epoch or the evaluation are recorded."""
+        if every_rank_asks or self._agreement is None:
+            self._due.add(topic)
+            self.may_be_due = True
+        else:
+            self._agreement.wish(topic)
+
+    def request_stop(self) -> None:
+        self._stop() if self._agreement is None else self._agreement.wish(STOP)
+
+    def run_at(self, step: int, is_epoch_end: bool) -> None:
+        if self._agreement is not None:
+            self._due |= self._agreement.arrive(step, is_epoch_end)
+        self.run_due()
+
+    def run_due(self) -> None:
+        """What needs no agreement."""
+        topics, self._due, self.may_be_due = self._due, set(), self._agreement is not None
+        if STOP in topics:
+            self._stop()
+        for topic in sorted(topics & self._actions.keys()):
+            self._actions[topic]()

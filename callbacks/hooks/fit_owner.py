@@ -1,0 +1,185 @@
+"""Between fits: where the next one starts, and how it begins, or joins one that is running."""
+
+import threading
+from collections.abc import Mapping
+from typing import Any
+
+from .._utils.problems import warn
+from ..pipeline.aggregation.observer import Observer
+from ..pipeline.export.planning import last_epoch_end
+from ..pipeline.progress import Progress
+from . import current_fit
+from .binding import binding_of
+from .callback import HOOKS
+from .fit import AbandonedFitError, Fit
+from .loop import Loop
+from .runner import HookRunner, as_callbacks
+from .saved_state import restore_state, saved_state
+from .training_loop import TrainingLoop
+
+
+class FitOwner:
+    """The half of `Hooks` that begins and ends fits.
+
+    Attributes:
+        fit: The running fit: its own, or the one inside which it evaluates.
+        progress: That fit's, or else the last one's or the next one's.
+    """
+
+    def __init__(self, callbacks: object, host: TrainingLoop) -> None:
+        self.callbacks = as_callbacks(callbacks)
+        self.host = host
+        self.loop = Loop(self)
+        self.fit: Fit | None = None
+        self.progress = Progress()
+        self.start = (0, 0)  # The step and the epoch at which the next fit begins.
+        self._runner = HookRunner(())
+        self._listeners = self._runner.listeners
+
+    @property
+    def is_in_hook(self) -> bool:
+        return self._runner.depth > 0
+
+    @property
+    def is_nested(self) -> bool:
+        """Whether it evaluates inside another loop's fit."""
+        return self.fit is not None and self.fit.host is not self.host
+
+    def wants(self, hook: str | None = None) -> bool:
+        """Whether a callback listens to `hook`; with None, whether values are recorded."""
+        return bool(self._listeners[hook] if hook else self.fit and self.fit.recorder)
+
+    def start_at(self, step: int, epoch: int = 0) -> None:
+        """Where the next fit begins, and the evaluations before it."""
+        self.start = (step, epoch)
+        if self.fit is None:
+            self.progress = Progress(step, epoch)
+
+    def resumed_position(self, counted: tuple[int, int] | None = None) -> tuple[int, int]:
+        """For a loop that restores nothing: that of loaded state, or else the one that the loop
+        has `counted`, or else that of the run which `continue_run` names."""
+        bindings = list(map(binding_of, self.callbacks))
+        handles = (b.backend for b in bindings if b.backend and b.backend.mode != "disabled")
+        saved = next(filter(None, (binding.saved_position for binding in bindings)), counted)
+        return saved or next(filter(None, map(last_epoch_end, handles)), (0, 0))
+
+    def state_dict(self) -> dict[str, Any]:
+        if self.fit is not None:
+            return self.fit.state_dict()
+        return saved_state(self.callbacks, self.progress.step, self.progress.epoch, 0)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Makes the next fit continue the saved run."""
+        restore_state(self.callbacks, state)
+        self.start_at(state["step"], state["epoch"])
+
+    def log(self, values: Mapping[str, Any], reduce: str = "mean", weight: Any = None) -> None:
+        if (fit := self.fit) is not None:
+            fit.record(values, reduce, weight)
+
+    def attach(self) -> None:
+        """Lets the callbacks see this loop before its fit begins."""
+        current_fit.expect_a_fit()
+        for callback in self.callbacks:
+            binding_of(callback).attach(self)
+
+    def open(self, *, training: bool = False) -> Fit:
+        """Begins a fit, or a run for several evaluations. The first hook does so by itself."""
+        if (outer := self._end_or_find_other_fits(training)) is not None:
+            return self._join(outer)
+        self.progress = Progress(*self.start, self.host.total_steps, training=training)
+        self.start = (0, 0) if training else self.start
+        self._runner = HookRunner(self.callbacks)
+        self._listeners = self._runner.listeners
+        self.fit = fit = Fit(self._runner, self.host, self.progress)
+        fit.on_close.append(self._let_go)
+        for callback in self.callbacks:
+            binding_of(callback).begin_fit(self, training)
+        try:
+            fit.open()
+        except BaseException as error:
+            fit.close(error)
+            raise
+        self._become_current(fit)
+        fit.reporter.raise_pending()
+        return fit
+
+    def close(self) -> None:
+        """Delivers everything, and finishes the run. Inside another's fit, that one goes on."""
+        if self.fit is None or self.is_nested:
+            self._let_go()
+        else:
+            self.fit.close()
+
+    def on_failure(self, error: BaseException) -> None:
+        if self.fit is not None and not self.is_nested:
+            return self.fit.fail(error)
+        try:
+            if self.fit is None and any(
+                binding_of(c).attached[:1] == (self,) for c in self.callbacks
+            ):
+                self._runner = HookRunner(self.callbacks)
+                self._runner.call(self._runner.listeners["on_failure"], error)
+        finally:
+            self._let_go()
+
+    def _end_or_find_other_fits(self, training: bool) -> Fit | None:
+        """An evaluation joins a live fit of its callbacks. Any other fit of theirs has died."""
+        attached = (hooks for one in self.callbacks for hooks in binding_of(one).attached)
+        theirs = dict.fromkeys(filter(None, (hooks.fit for hooks in (self, *attached))))
+        for fit in [*theirs, *(fits[-1] for fits in current_fit.fits_of_this_thread())]:
+            if fit.is_open and ((training and fit in theirs) or not fit.host.is_alive()):
+                if fit.thread is not threading.current_thread() and fit.thread.is_alive():
+                    warn(
+                        f"These callbacks were still in a fit on thread {fit.thread.name!r}, whose "
+                        "run ends here. Give each fit callbacks of its own."
+                    )
+                fit.abandon(AbandonedFitError("another fit began before it had ended"))
+        return next((fit for fit in theirs if fit.is_open), None)
+
+    def _join(self, outer: Fit) -> Fit:
+        if self.fit is outer:
+            return outer
+        if not outer.runner.depth:
+            outer.host.catch_up()
+        known = set(map(id, outer.runner.callbacks))
+        added = HookRunner([one for one in self.callbacks if id(one) not in known])
+        for handle in added.backends:
+            outer.warn_once(
+                ("not in the fit", handle.backend.label),
+                f"{handle.backend.label} does not get an evaluation that is written to the run of "
+                "the fit around it. Add it to that fit's callbacks, or evaluate with it alone.",
+            )
+        guests = [one for one in added.callbacks if not isinstance(one, Observer)]
+        self.fit, self.progress, self._runner = outer, outer.progress, outer.runner
+        listeners = HookRunner(guests).listeners
+        self._listeners = {name: outer.runner.listeners[name] + listeners[name] for name in HOOKS}
+        outer.on_close.append(self._let_go)
+        self.attach()
+        self._time_hooks(outer)
+        return outer
+
+    def _become_current(self, fit: Fit) -> None:
+        current_fit.add(fit)
+
+    def _time_hooks(self, fit: Fit) -> None:
+        """Only once a monitor has started the timeline, so that it costs nothing otherwise."""
+        if fit.timeline.is_on and self.fit is fit:
+            timed = {name: fit.timeline.timed(getattr(self, name), fit.progress) for name in HOOKS}
+            vars(self).update(timed)
+
+    def _let_go(self) -> None:
+        fit, progress = self.fit, self.progress
+        if fit is not None and self.is_nested:
+            fit.evaluations.cut_short(owner=self)
+            fit.on_close[:] = [ending for ending in fit.on_close if ending != self._let_go]
+        for callback in self.callbacks:
+            binding_of(callback).detach(self, (progress.step, progress.epoch) if fit else None)
+        for name in HOOKS:
+            vars(self).pop(name, None)
+        if self.is_nested or any(self.start):
+            self.progress = Progress(
+                *self.start if any(self.start) else (progress.step, progress.epoch)
+            )
+        self.fit, self._runner = None, HookRunner(())
+        self._listeners = self._runner.listeners

@@ -1,0 +1,41 @@
+"""`Host`."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from ..hooks.hooks import Hooks
+from ..hooks.saved_state import STATE_FILE, write_state_file
+from ..hooks.training_loop import TrainingLoop
+
+
+class Host(TrainingLoop):
+    """Teaches the callbacks a fit loop.
+
+    Call `self.hooks` from the loop's own events, as a hand-written loop calls a `CallbackList`.
+    Override what the loop can answer, such as `request_stop`. See docs/own-loop.md.
+
+    Args:
+        callbacks: One callback or a list.
+        model, optimizer, total_steps: As for `CallbackList`.
+
+    Example:
+        class MyLoop(callbacks.Host):
+            def iteration_completed(self, engine):
+                self.hooks.on_train_batch_end(engine.index, {"loss": engine.loss})
+    """
+
+    def __init__(
+        self,
+        callbacks: object,
+        *,
+        model: Any = None,
+        optimizer: Any = None,
+        total_steps: int | None = None,
+    ) -> None:
+        self.hooks = Hooks(callbacks, self)
+        self.describe(model=model, optimizer=optimizer, total_steps=total_steps)
+
+    def save_state_beside(self, checkpoint: str | os.PathLike[str]) -> None:
+        """Writes the callbacks' state to `<checkpoint>.fit_callbacks.pt`."""
+        write_state_file(Path(f"{os.fspath(checkpoint)}.{STATE_FILE}"), self.hooks.state_dict())

@@ -1,0 +1,78 @@
+"""Tells whether a fit is writing to a run's folder right now. A kill releases the lock."""
+
+import contextlib
+import os
+import sys
+import threading
+from pathlib import Path
+from typing import NamedTuple
+
+from .._utils.storage import is_remote
+
+LOCK_FILE = ".lock"
+
+
+class _Held(NamedTuple):
+    descriptor: int
+    holders: set["RunLock"]
+
+
+_held: dict[Path, _Held] = {}
+
+
+class RunLock:
+    """One destination's locks. Those of one thread share a folder, as a fit's destinations do."""
+
+    def __init__(self) -> None:
+        self._thread = threading.current_thread()
+
+    def take(self, folder: Path) -> bool:
+        """False if another fit has it. Where nothing can be locked, nobody is known to."""
+        if sys.platform == "win32" or is_remote(folder):
+            return True
+        import fcntl
+
+        try:
+            folder.mkdir(parents=True, exist_ok=True)
+            descriptor = os.open(folder / LOCK_FILE, os.O_CREAT | os.O_RDWR, 0o666)
+        except OSError:  # Whatever writes there next reports it.
+            return True
+        with _changing:
+            if (held := _held.get(folder)) is None:
+                try:
+                    fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except OSError as error:
+                    os.close(descriptor)
+                    return not isinstance(error, BlockingIOError)
+                _held[folder] = _Held(descriptor, {self})
+                return True
+            os.close(descriptor)
+            is_free = not any(holder.excludes(self._thread) for holder in held.holders)
+            if is_free:
+                held.holders.add(self)
+            return is_free
+
+    def excludes(self, thread: threading.Thread) -> bool:
+        return thread is not self._thread and self._thread.is_alive()
+
+    def release(self, but: Path | None = None) -> None:
+        with _changing:
+            for folder, held in list(_held.items()):
+                if folder != but:
+                    held.holders.discard(self)
+                if not held.holders:
+                    os.close(_held.pop(folder).descriptor)
+
+
+def _start_afresh() -> None:
+    """A data worker that outlives a killed fit must not keep its lock."""
+    global _changing
+    _changing = threading.Lock()
+    while _held:
+        with contextlib.suppress(OSError):
+            os.close(_held.popitem()[1].descriptor)
+
+
+_changing = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)

@@ -1,0 +1,15 @@
+"""`Item`."""
+
+from typing import NamedTuple
+
+from .value import Value
+
+
+class Item(NamedTuple):
+    """A typed value in its normal form, and where it belongs."""
+
+    step: int
+    epoch: int
+    time: float
+    key: str
+    value: Value
