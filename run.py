@@ -16,6 +16,7 @@ TASKS = {
     "example": ("example", [["examples/digits.py"]]),
     "tests": ("test", [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
     "benchmark": ("test", [["-m", "benchmarks"]]),
+    "against": ("test", [["-m", "benchmarks.against"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
     "cuda-tests": ("test", [["-m", "pytest", "tests/pipeline/test_cuda.py"]]),
     "lint": (

@@ -2,14 +2,14 @@
 
 import argparse
 import importlib
-import logging
 import os
 import platform
 import sys
-import warnings
 from importlib.metadata import version
 
 import torch
+
+from .measure import quieten
 
 # Each is a module here, with a `report(options)`.
 SUITES = (
@@ -27,11 +27,7 @@ def main() -> None:
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
 
-    os.environ.update(WANDB_MODE="offline", WANDB_SILENT="true", WANDB_ERROR_REPORTING="false")
-    os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
-    logging.disable(logging.INFO)
-    warnings.filterwarnings("ignore", module="lightning")
-    torch.set_num_threads(1)
+    quieten()
     device = torch.cuda.get_device_name() if options.device == "cuda" else "CPU"
     python = sys.version.split()[0]
     print(f"{device}, {platform.machine()}, {os.cpu_count()} cores, Python {python}")

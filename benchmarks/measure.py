@@ -2,6 +2,7 @@
 
 import contextlib
 import gc
+import logging
 import os
 import statistics
 import sys
@@ -52,14 +53,23 @@ class Suite(NamedTuple):
     shows_slowdown: bool = False  # Of each way, over the first.
 
 
+def quieten() -> None:
+    """No network, no chatter, and one thread for torch."""
+    os.environ.update(WANDB_MODE="offline", WANDB_SILENT="true", WANDB_ERROR_REPORTING="false")
+    os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
+    logging.disable(logging.INFO)
+    warnings.filterwarnings("ignore", module="lightning")
+    torch.set_num_threads(1)
+
+
 def run(suite: Suite, steps: int, rounds: int, device: str) -> dict[str, list[Timing]]:
     timings: dict[str, list[Timing]] = {name: [] for name in suite.ways}
     for way in suite.ways.values():  # Imports, and W&B's service, are paid once a process.
-        _time(way, min(steps, 20), device)
+        time_a_fit(way, min(steps, 20), device)
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for name in list(timings)[:: -1 if number % 2 else 1]:
-            timings[name].append(_time(suite.ways[name], steps, device))
+            timings[name].append(time_a_fit(suite.ways[name], steps, device))
     return timings
 
 
@@ -129,7 +139,7 @@ def nothing_lost() -> Iterator[None]:
         raise RuntimeError(f"A timed fit had a problem, so its time means nothing: {problems[0]}")
 
 
-def _time(way: Way, steps: int, device: str) -> Timing:
+def time_a_fit(way: Way, steps: int, device: str) -> Timing:
     with scratch_folder(), nothing_lost():
         started = time.perf_counter()
         gauge = way(steps, device)

@@ -54,7 +54,7 @@ def attempt(seed, number, is_harmed):
     shape, harm = random.Random(seed), random.Random(f"{seed} {number}")
     every, accumulate = shape.choice([1, 1, 7, 25]), shape.choice([1, 3])
     save_every, evaluate_every = shape.randint(5, 40), shape.randint(5, 40)
-    options = {"every": every, "continue_run": "run", "close_timeout": 5}
+    options = {"every": every, "continue_run": "run", "close_timeout": 3}
     unreliable = Unreliable(close_timeout=0.2)
     suite = [callbacks.TensorBoardCallback(**options), callbacks.DatatableCallback(**options)]
     hooks = callbacks.CallbackList([*suite, unreliable])

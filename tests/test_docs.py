@@ -43,6 +43,7 @@ def run_example(name):
         ("paddle_fit.py", 225, "eval/accuracy"),
         ("fabric_loop.py", 225, "train/accuracy"),
         ("accelerate_loop.py", 225, "train/accuracy"),
+        ("ignite_engine.py", 225, "eval/accuracy"),
     ],
 )
 def test_an_example_learns_and_logs_the_same_curves_everywhere(example, steps, result):

@@ -102,7 +102,7 @@ class ListHost(Host):
         attached = (hooks for one in self.hooks.callbacks for hooks in binding_of(one).attached)
         return list({h.host: None for h in attached if h is not self.hooks and h.fit is not None})
 
-    def set_shortcuts(self, handlers: Mapping[str, Callable[..., None] | None]) -> None:
+    def add_shortcuts(self, handlers: Mapping[str, Callable[..., None] | None]) -> None:
         """For hooks of every batch, in a loop that skips one that is None: the leader gives the
         handler at once, and the other callbacks None."""
         for callback in self.hooks.callbacks:

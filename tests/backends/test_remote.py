@@ -78,7 +78,7 @@ def test_every_kind_arrives_and_a_taken_name_gets_a_suffix(store, capsys):
 
 
 def test_a_missing_bucket_is_reported_and_not_created(store, warned):
-    fit_with_losses([1], callbacks.DatatableCallback("s3://missing/logs"))
+    fit_with_losses([1], callbacks.DatatableCallback("s3://missing/logs", close_timeout=2))
     assert "were not delivered" in warned()[-1]
     assert store.ls("") == ["bucket"]
 

@@ -125,7 +125,7 @@ class LightningHost(ListHost):
             n for n in _BUSY_HOOKS if n != "on_before_optimizer_step" or hooks.wants("on_gradients")
         ]
         handlers = {name: _without_trainer(getattr(self, name)) for name in busy}
-        self.set_shortcuts({**dict.fromkeys(_IDLE_HOOKS + _BUSY_HOOKS), **handlers})
+        self.add_shortcuts({**dict.fromkeys(_IDLE_HOOKS + _BUSY_HOOKS), **handlers})
 
     def on_train_epoch_start(self) -> None:
         self._take_late_values()

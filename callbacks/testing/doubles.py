@@ -1,17 +1,15 @@
-"""For your own tests: a destination that keeps everything in memory, and a clock that you move."""
+"""A destination that keeps everything in memory, and a clock that you move."""
 
 from collections import defaultdict
 from typing import Any
 
 from typing_extensions import Unpack
 
-from ._utils import clock
-from .backends.backend_callback import BackendCallback, BackendRun
-from .backends.destination import Options
-from .values.item import Item
-from .values.scalars.rows import Row
-
-__all__ = ["FakeClock", "MemoryCallback"]
+from .._utils import clock
+from ..backends.backend_callback import BackendCallback, BackendRun
+from ..backends.destination import Options
+from ..values.item import Item
+from ..values.scalars.rows import Row
 
 
 class MemoryCallback(BackendCallback):

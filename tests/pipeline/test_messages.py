@@ -1,0 +1,100 @@
+"""One queue and one retry policy: a message that fails for good costs that message alone."""
+
+import re
+import time
+
+import pytest
+
+import callbacks
+from callbacks.pipeline.export import retries
+from tests.support.datatables import table_curves
+from tests.support.loops import Memory, eventually, fit_with_logs, fit_with_losses
+
+RAMP = [(step, step) for step in range(1, 11)]
+
+
+def saved_in(message):
+    return re.search(r"callbacks show (\S+)", message)[1]
+
+
+@pytest.mark.parametrize("method", ["open", "write", "close"])
+def test_a_backend_that_is_down_across_the_end_gets_all_its_rows(method, warned):
+    def down(*_):
+        if time.monotonic() < back_at:
+            raise ConnectionError("down")
+
+    back_at, memory = time.monotonic() + 1.5, Memory(**{f"before_{method}": down})
+    fit_with_losses(range(1, 11), memory)
+    assert memory.curves["train/loss"] == RAMP
+    assert ["kept and retried" in message for message in warned()] == [True]
+
+
+@pytest.mark.parametrize("method", ["write_config", "flush"])
+def test_a_call_that_no_retry_mends_costs_no_row(method, warned):
+    def refuses(*_):
+        raise ValueError("not this")
+
+    memory = type("Picky", (Memory,), {method: refuses})(config={"lr": 1})
+    with callbacks.CallbackList(memory) as hooks:
+        for step, loss in RAMP:
+            hooks.on_train_batch_end(step, {"loss": loss})
+        hooks.state_dict()
+    assert memory.curves["train/loss"] == RAMP
+    assert ["refused" in message and "not this" in message for message in warned()] == [True]
+
+
+def test_a_message_that_keeps_failing_holds_up_no_other_and_is_saved(warned, monkeypatch):
+    def write(message):
+        if getattr(message, "key", None) == "train/bad":
+            raise RuntimeError("no bucket")
+
+    monkeypatch.setattr(retries, "_SECONDS_FOR_A_STRAGGLER", 0.2)
+    memory, closed = Memory(write, before_close=lambda: closed.append(1), close_timeout=200), []
+    texts = {"bad": callbacks.Text("a"), "good": callbacks.Text("b")}
+    fit_with_logs([{"loss": 1, **texts}, {"loss": 2, **texts}], memory)
+    assert (memory.curves["train/loss"], closed) == (RAMP[:2], [1])
+    assert [(item.step, item.key) for item in memory.items] == [
+        (1, "train/good"),
+        (2, "train/good"),
+    ]
+    saved = callbacks.read_run(saved_in(warned()[-1])).items()
+    assert [(item.step, item.key) for item in saved] == [(1, "train/bad"), (2, "train/bad")]
+
+
+def test_a_block_that_is_refused_is_saved_and_later_ones_are_written(warned):
+    class Picky(callbacks.Writer):
+        def write(self, rows):
+            if 1 in rows.steps:
+                raise ValueError("not step 1")
+            taken.extend(rows.steps.tolist())
+
+    taken, heard = [], []
+    backend = type("Mine", (callbacks.Backend,), {"writer": lambda _, context: Picky(context)})
+    with callbacks.CallbackList(callbacks.Destination(backend())) as hooks:
+        hooks.on_train_batch_end(0, {"loss": 1})
+        eventually(lambda: heard.extend(warned()) or heard)
+        hooks.on_train_batch_end(1, {"loss": 2})
+    assert ("refused the rows of steps 1 to 1" in heard[0], taken) == (True, [2])
+    assert table_curves(saved_in(warned()[0])) == {"train/loss": RAMP[:1]}
+
+
+def test_a_backend_that_can_never_open_is_not_waited_for(warned):
+    fit_with_losses(range(1, 11), Memory(before_open=lambda: {}["token"], close_timeout=10_000))
+    assert table_curves(saved_in(warned()[-1])) == {"train/loss": RAMP}
+
+
+def test_messages_arrive_in_the_order_in_which_they_were_sent():
+    class Notes(callbacks.BackendCallback):
+        def _note(name):
+            return lambda self, *_: calls.append(name)
+
+        open, write_config, write_scalars = _note("open"), _note("config"), _note("row")
+        write_text, close = _note("text"), _note("close")
+
+    calls = []
+    with callbacks.MetricWriter("runs", backends=Notes()) as writer:
+        writer.write_scalars(1, {"a": 1})
+        writer.flush()
+        writer.write_hparams({"lr": 1})
+        writer.write_texts(1, {"b": "text"})
+    assert calls == ["open", "config", "row", "config", "text", "close"]
