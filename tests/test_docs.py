@@ -112,3 +112,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_ignite_host_in_the_docs_is_the_tested_example():
+    (shown, *_), example = snippets(ROOT / "docs/own-loop.md"), EXAMPLES / "ignite_host.py"
+    assert example.read_text().endswith(shown)

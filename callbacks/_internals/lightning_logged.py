@@ -33,12 +33,12 @@ class Logged:
         self._route: _PrivateRoute | _PublicRoute = _PrivateRoute(trainer)
         self._trainer = trainer
 
-    def of_batch(self) -> ByReduction:
-        return self._read(lambda route: route.of_batch(only_after_end=False))
+    def of_batch(self, training: bool) -> ByReduction:
+        return self._read(lambda route: route.of_batch(training, only_after_end=False))
 
     def after_batch(self) -> ByReduction:
         """From the module's own `on_train_batch_end`, which runs after the callbacks'."""
-        return self._read(lambda route: route.of_batch(only_after_end=True))
+        return self._read(lambda route: route.of_batch(True, only_after_end=True))
 
     def of_epoch(self) -> dict[str, Any]:
         return self._read(lambda route: route.of_epoch())
@@ -82,11 +82,13 @@ class _PrivateRoute:
         self._weights: dict[str, tuple[Any, Any]] = {}
         self._at_epoch_end: tuple[set[str], dict[str, Any]] = (set(), {})
 
-    def of_batch(self, only_after_end: bool) -> ByReduction:
+    def of_batch(self, training: bool, only_after_end: bool) -> ByReduction:
         found: ByReduction = defaultdict(dict)
         seen = self._seen
         try:
-            for key, item in self._trainer._results.items():
+            # The trainer's own property takes microseconds to find out which loop is running.
+            loop = self._trainer.fit_loop.epoch_loop if training else self._trainer
+            for key, item in loop._results.items():
                 if only_after_end and not key.startswith("on_train_batch_end"):
                     continue
                 value, meta = item._forward_cache, item.meta
@@ -169,7 +171,7 @@ class _PublicRoute:
         self._trainer = trainer
         self._seen: dict[str, Any] = {}
 
-    def of_batch(self, only_after_end: bool) -> ByReduction:
+    def of_batch(self, training: bool, only_after_end: bool) -> ByReduction:
         return {} if only_after_end else {"mean": self._fresh("_step", None, any_loader=True)}
 
     def of_epoch(self) -> dict[str, Any]:

@@ -30,16 +30,21 @@ class _Default(Generic[_Value]):
         return self if callback is None else self._get(callback)  # type: ignore[return-value]
 
 
-class _EmptyHook:
-    """A hook that no class overrides, for which a host may have set a shortcut."""
+class _Shortcut:
+    """A hook of the base class, in whose place a host may have set a shortcut for its fit."""
 
-    def __init__(self, gated: Any) -> None:
-        self._gated, self._name = gated, gated.__name__
+    def __init__(self, name: str, hook: Any = None) -> None:
+        self._name, self._hook = name, hook
 
-    def __get__(self, callback: Any, owner: type | None = None) -> Any:
-        if callback is not None and self._name in (shortcuts := binding_of(callback).shortcuts):
-            return shortcuts[self._name]
-        return self._gated.__get__(callback, owner)
+    def __get__(self, callback: Any, owner: type) -> Any:
+        try:
+            return callback.__dict__[RESERVED].shortcuts[self._name]
+        except (KeyError, AttributeError):
+            pass
+        if self._hook is not None:
+            return self._hook.__get__(callback, owner)
+        # A host's own hook: a later base class may have it, or else `__getattr__` answers.
+        return getattr(super(Callback, owner if callback is None else callback), self._name)
 
 
 class Callback:
@@ -124,9 +129,6 @@ class Callback:
     if not TYPE_CHECKING:  # Type checkers should still catch a misspelt attribute.
 
         def __getattr__(self, name):
-            binding = self.__dict__.get(RESERVED)
-            if binding is not None and name in binding.shortcuts:
-                return binding.shortcuts[name]
             return gate.host_attribute(self, name, frame_at(1))
 
         def __setattr__(self, name, value):
@@ -136,9 +138,15 @@ class Callback:
                 super().__setattr__(name, value)
 
 
+def allow_shortcut(name: str) -> None:
+    """`__getattr__` would take several times as long, for each callback at each batch."""
+    if name not in vars(Callback):
+        setattr(Callback, name, _Shortcut(name))
+
+
 def is_from_lightning(thing: object) -> bool:
     return any(base.__module__.partition(".")[0] in _LIGHTNING for base in type(thing).__mro__)
 
 
 for _name in HOOKS:
-    setattr(Callback, _name, _EmptyHook(gate.gated(getattr(Callback, _name), _name, True)))
+    setattr(Callback, _name, _Shortcut(_name, gate.gated(getattr(Callback, _name), _name, True)))

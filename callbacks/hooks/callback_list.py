@@ -77,7 +77,7 @@ class CallbackList:
 
     def on_train_batch_end(self, step: int, logs: Logs = None, *, updated: bool = True) -> None:
         """Pass `updated=False` for a batch that only accumulated gradients."""
-        self._hooks.on_train_batch_end(step, logs, updated=bool(updated))
+        self._hooks.on_train_batch_end(step, logs, updated=1 if updated else 0)
 
     def on_eval_begin(self, logs: Logs = None) -> None:
         """`logs` may hold `phase` (`"eval"` or `"test"`) and the dataset's `name`."""

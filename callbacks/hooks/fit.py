@@ -34,10 +34,11 @@ class AbandonedFitError(RuntimeError):
 class Fit:
     """One fit, or one evaluation outside any, from its beginning to its end.
 
-    It is a monitor's `self.running_fit`. docs/monitors.md lists what a monitor may use of it.
+    It is a monitor's `self.running_fit`. docs/own-monitor.md lists its public parts.
 
     Attributes:
         pipeline, recorder: None while nothing would look at the values.
+        is_idle: Whether no callback has any work, so that a step is only counted.
         on_close: Each is called once everything is delivered.
     """
 
@@ -54,6 +55,7 @@ class Fit:
         self.rates: LearningRates | None = None
         self.logged_config: Config = {}
         self.on_close: list[Callable[[], None]] = []
+        self.is_idle = False
         self._transport: Transport | None = None
         self._guard: Guard | None = None
         self._is_finished = False
@@ -76,6 +78,7 @@ class Fit:
     def open(self) -> None:
         runner, progress, is_first_rank = self.runner, self.progress, self.rank == 0
         config = {} if self.host.config is None else flatten_config(self.host.config)
+        self.is_idle = not (runner.active or any(runner.listeners.values()))
         if runner.active:
             self._transport = open_transport(
                 self.rank, self.world_size, progress.training, progress.step

@@ -165,8 +165,8 @@ class FitOwner:
     def _time_hooks(self, fit: Fit) -> None:
         """Only once a monitor has started the timeline, so that it costs nothing otherwise."""
         if fit.timeline.is_on and self.fit is fit:
-            timed = {name: fit.timeline.timed(getattr(self, name), fit.progress) for name in HOOKS}
-            vars(self).update(timed)
+            for name in HOOKS:
+                setattr(self, name, fit.timeline.timed(getattr(self, name), fit.progress))
 
     def _let_go(self) -> None:
         fit, progress = self.fit, self.progress
@@ -175,7 +175,7 @@ class FitOwner:
             fit.on_close[:] = [ending for ending in fit.on_close if ending != self._let_go]
         for callback in self.callbacks:
             binding_of(callback).detach(self, (progress.step, progress.epoch) if fit else None)
-        for name in HOOKS:
+        for name in HOOKS if fit is not None and fit.timeline.is_on else ():
             vars(self).pop(name, None)
         if self.is_nested or any(self.start):
             self.progress = Progress(

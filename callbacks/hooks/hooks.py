@@ -99,8 +99,10 @@ class Hooks(FitOwner):
         if type(logs) is not dict:
             _check_index("on_train_batch_end", step)
             logs = _mapping(fit, logs)
-        recorder, listeners = fit.recorder, self._listeners
         progress.end_batch(updated)
+        if fit.is_idle:
+            return
+        recorder, listeners = fit.recorder, self._listeners
         try:
             if listeners["on_update"] or listeners["on_train_batch_end"]:
                 if recorder is not None:
@@ -111,7 +113,7 @@ class Hooks(FitOwner):
         finally:  # The step at which a callback raises is the one that its user wants to see.
             if recorder is not None:
                 rates = fit.rates.take() if updated and fit.rates is not None else None
-                recorder.end_train_batch(logs, bool(updated), rates)
+                recorder.end_train_batch(logs, updated, rates)
         if updated and fit.actions.may_be_due:
             fit.actions.run_at(progress.step, is_epoch_end=False)
         if fit.reporter.errors:

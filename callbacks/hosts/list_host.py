@@ -8,7 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from .._internals.frames import variables_of
 from ..hooks import gate
 from ..hooks.binding import binding_of
-from ..hooks.callback import HOOKS, Callback
+from ..hooks.callback import HOOKS, Callback, allow_shortcut
 from ..hooks.runner import as_callbacks
 from .host import Host
 
@@ -105,6 +105,8 @@ class ListHost(Host):
     def add_shortcuts(self, handlers: Mapping[str, Callable[..., None] | None]) -> None:
         """For hooks of every batch, in a loop that skips one that is None: the leader gives the
         handler at once, and the other callbacks None."""
+        for name in handlers:
+            allow_shortcut(name)
         for callback in self.hooks.callbacks:
             binding_of(callback).set_shortcuts(
                 {

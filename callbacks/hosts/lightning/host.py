@@ -160,7 +160,7 @@ class LightningHost(ListHost):
         global_step, before = trainer.global_step, self._global_step
         self._global_step, self._batch_ended = global_step, True
         updated = global_step != before or not trainer.optimizers
-        recorded = self._record(self._logged.of_batch())
+        recorded = self._record(self._logged.of_batch(training=True))
         self.hooks.on_train_batch_end(batch_idx, logs, updated=updated, shown=recorded)
 
     def on_train_epoch_end(self) -> None:
@@ -192,7 +192,7 @@ class LightningHost(ListHost):
     ) -> None:
         if self._evaluating:
             logs = batch_logs(outputs, batch)
-            recorded = self._record(self._logged.of_batch())
+            recorded = self._record(self._logged.of_batch(training=False))
             self.hooks.on_eval_batch_end(batch_idx, logs, shown=recorded)
 
     def on_validation_epoch_end(self) -> None:

@@ -12,6 +12,7 @@ from ...values.kinds import as_typed
 from ..batches import batch_size_of
 
 _MAX_DEPTH = 8
+_ONLY_TENSORS = frozenset([Tensor])
 
 
 def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
@@ -31,7 +32,7 @@ def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
 
 def _are_scalar_tensors(values: Collection[Any]) -> bool:
     """The common case, told with no loop in Python."""
-    return set(map(type, values)) == {Tensor} and not any(map(Tensor.dim, values))
+    return set(map(type, values)) == _ONLY_TENSORS and not any(map(Tensor.dim, values))
 
 
 def _scalars(outputs: Mapping[Any, Any], depth: int) -> dict[str, Any]:

@@ -152,8 +152,8 @@ class Recorder:
         self._place(self._training, self._progress.step, 1.0)
 
     def begin_batch(self) -> None:
-        self._in_batch = False
-        self.hold()
+        self._in_batch = self._between_batches = False
+        self._training.thread = threading.get_ident()
         if self._training.unplaced:
             self.place()
         self._in_batch = True
@@ -164,7 +164,7 @@ class Recorder:
         self._training.thread = threading.get_ident()
 
     def end_train_batch(
-        self, logs: Mapping[Any, Any] | None, updated: bool, rates: Mapping[str, Any] | None
+        self, logs: Mapping[Any, Any] | None, updated: int, rates: Mapping[str, Any] | None
     ) -> None:
         """`progress.step` already counts this batch's update."""
         parts, size = self._batch_logs.take(logs) if logs else ([], None)
@@ -176,7 +176,7 @@ class Recorder:
             self._place(self._training, step, weight)
         if self._from_threads:
             self._place_from_threads(step, weight)
-        self._queue(None, step, parts, weight, finishes=updated)
+        self._queue(None, step, parts, weight, updated)
         # Only a loop that announces its batches lets us know that it is between two.
         self._between_batches, self._in_batch = self._in_batch, False
 
@@ -349,7 +349,7 @@ class Recorder:
         step: int,
         parts: list[Part],
         weight: Weight,
-        finishes: bool = False,
+        finishes: int = False,
     ) -> None:
         if isinstance(weight, tuple):
             parts, weight = [weight, *parts], 1.0
@@ -360,11 +360,12 @@ class Recorder:
                 self._finished = (step, time.monotonic())
             if len(self._entries) >= BLOCK_ENTRIES:
                 self._seal()
-        self._wake_for_large_values(parts)
+        if parts and parts[-1][0] is TYPED:
+            self._wake_for_large_values(parts)
 
     def _wake_for_large_values(self, parts: list[Part]) -> None:
         """The bound on their memory is in each backend's backlog, so they must not wait here."""
-        if parts and parts[-1][0] is TYPED and bytes_of_typed(parts) > _BYTES_THAT_WAKE:
+        if bytes_of_typed(parts) > _BYTES_THAT_WAKE:
             self.wake.set()
 
     def _seal(self) -> None:
