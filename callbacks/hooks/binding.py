@@ -63,7 +63,10 @@ def binding_of(callback: object) -> Binding:
 
 def fit_of(callback: object) -> Any:
     """The `Fit` that it is in, or None."""
-    return next(filter(None, (hooks.fit for hooks in binding_of(callback).attached)), None)
+    for hooks in binding_of(callback).attached:
+        if hooks.fit is not None:
+            return hooks.fit
+    return None
 
 
 def bind_backend(callback: object, backend: BackendHandle) -> None:

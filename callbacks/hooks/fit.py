@@ -171,7 +171,7 @@ class Fit:
     def fail(self, error: BaseException) -> None:
         try:
             if self.is_open:
-                self.runner.call(self.runner.listeners["on_failure"], error)
+                self.runner.call(self.runner.listeners["on_failure"], [error])
         finally:
             self.close(error)
 

@@ -119,7 +119,7 @@ class FitOwner:
                 binding_of(c).attached[:1] == (self,) for c in self.callbacks
             ):
                 self._runner = HookRunner(self.callbacks)
-                self._runner.call(self._runner.listeners["on_failure"], error)
+                self._runner.call(self._runner.listeners["on_failure"], [error])
         finally:
             self._let_go()
 

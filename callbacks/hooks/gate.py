@@ -58,7 +58,7 @@ def gated(hook: Callable[..., Any], name: str, does_nothing: bool) -> Callable[.
     def gate(callback: Any, *args: Any, **kwargs: Any) -> Any:
         if _pass_to_host(callback, name, frame_at(1), args, kwargs):
             return None
-        hooks = next(iter(binding_of(callback).attached), None)
+        hooks = attached[0] if (attached := binding_of(callback).attached) else None
         if hooks is not None and hooks.is_in_hook:
             return hook(callback, *args, **kwargs)  # `super()`, below the runner's call.
         if hooks is None or (name == "on_train_begin" and not isinstance(hooks.host, HandWritten)):

@@ -251,7 +251,7 @@ class Hooks(FitOwner):
         return copy.to_record()
 
     def _call(self, fit: Fit, name: str, *args: Any) -> None:
-        fit.runner.call(self._listeners[name], *args)
+        fit.runner.call(self._listeners[name], args)
         if fit.evaluations.stack:  # One that a hook began does not outlast it.
             fit.evaluations.make_up_ends(fit.runner.depth + 1)
 

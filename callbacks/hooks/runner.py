@@ -13,11 +13,13 @@ Listeners = dict[str, list[Callable[..., Any]]]
 
 
 class HookRunner:
-    """Attributes:
-    callbacks: Monitors come before destinations, whatever the order of the list.
-    active: Those that have work to do. A disabled destination has none.
-    backends: Those of the destinations that are not disabled.
-    depth: How many hooks are running.
+    """Calls a hook on each callback that has it.
+
+    Attributes:
+        callbacks: Monitors come before destinations, whatever the order of the list.
+        active: Those that have work to do. A disabled destination has none.
+        backends: Those of the destinations that are not disabled.
+        depth: How many hooks are running.
     """
 
     def __init__(self, callbacks: Sequence[Callback]) -> None:
@@ -37,7 +39,7 @@ class HookRunner:
     def idle(self) -> list[Callback]:
         return [callback for callback in self.callbacks if not self._has_work(callback)]
 
-    def call(self, listeners: Iterable[Callable[..., Any]], *args: Any) -> None:
+    def call(self, listeners: Iterable[Callable[..., Any]], args: Sequence[Any]) -> None:
         self.depth += 1
         try:
             for hook in listeners:
