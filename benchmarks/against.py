@@ -23,8 +23,8 @@ ROWS = {
     ),
     "Hand-written, to W&B": ("hand_written", "WANDB", "`every=1`", 3_000),
     "Hand-written, disabled": ("hand_written", "DISABLED", "`standard()`", 100_000),
-    "Lightning, values returned": ("lightning_step", "SUITE", "Returned, ours", 2_000),
-    "Lightning, `self.log` kept": ("lightning_step", "SUITE", "`self.log`, ours", 300),
+    "Lightning, values returned": ("lightning_step", "SUITE", "Returned, ours", 1_000),
+    "Lightning, `self.log` kept": ("lightning_step", "SUITE", "`self.log`, ours", 100),
 }
 
 

@@ -9,7 +9,17 @@ from collections.abc import Hashable
 # `fit_callbacks`, where a project's own `callbacks.py` hides this package.
 COMMAND = f"python -m {__name__.partition('.')[0]}"
 
-_PERMANENT_ERRORS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, NameError)
+_PERMANENT_ERRORS = (
+    ValueError,
+    TypeError,
+    LookupError,
+    AttributeError,
+    ArithmeticError,
+    NameError,
+    ImportError,
+    AssertionError,
+    NotImplementedError,
+)
 
 
 class LoggingWarning(UserWarning):

@@ -63,7 +63,8 @@ class BackendCallback(Destination):
         """A copy has nothing open, so it lacks what `open` has added."""
         state = super().__getstate__()
         opened = cast(_UsersBackend, handle_of(self).backend).opened_attributes
-        return {name: value for name, value in state.items() if name not in opened}
+        kept = {name: value for name, value in state.items() if name not in opened}
+        return kept | dict.fromkeys(name for name, was_there in opened.items() if was_there)
 
     def __new__(cls: type[_Self], *args: Any, **kwargs: Any) -> _Self:
         # So that a subclass which never calls `super().__init__()` still gets its values.
@@ -98,7 +99,8 @@ class _UsersBackend(Backend):
         self.label = type(callback).__name__
         self.callback = callback
         self.needs_network = callback.needs_network
-        self.opened_attributes: set[str] = set()
+        # Those that `open` has set, and whether each was there before, as None.
+        self.opened_attributes: dict[str, bool] = {}
 
     def writer(self, context: RunContext) -> Writer:
         return _UsersWriter(context, self)
@@ -112,11 +114,13 @@ class _UsersWriter(Writer):
         self._cursor = RowCursor()
 
     def open(self) -> None:
-        run, before = self.context.run, set(vars(self._callback))
+        run, before = self.context.run, dict(vars(self._callback))
         self._callback.open(
             BackendRun(run.id, run.name, self._first_step, self.context.mode == "offline")
         )
-        self._backend.opened_attributes.update(vars(self._callback).keys() - before)
+        for name, value in list(vars(self._callback).items()):
+            if before.get(name) is None and value is not None:
+                self._backend.opened_attributes.setdefault(name, name in before)
 
     def write_config(self, config: Config) -> None:
         self._callback.write_config(dict(config))

@@ -1,5 +1,6 @@
 """A fit's evaluations, as the callbacks in the training thread see them."""
 
+import threading
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -56,6 +57,7 @@ class Evaluation:
     opens_the_fit: bool
     is_announced: bool
     keeps_means: bool
+    thread: int = field(default_factory=threading.get_ident)
     metrics: dict[str, Any] = field(default_factory=dict)
     _sums: dict[str, tuple[Any, Any]] = field(default_factory=dict)
 
@@ -89,7 +91,7 @@ class Evaluations:
 
     def __init__(self, progress: Progress, recorder: Recorder | None) -> None:
         self.stack: list[Evaluation] = []
-        self._progress, self._recorder = progress, recorder
+        self._progress, self._recorder, self._reporter = progress, recorder, Reporter()
 
     def begin(self, evaluation: Evaluation) -> None:
         self.stack.append(evaluation)
@@ -120,6 +122,12 @@ class Evaluations:
 
     def make_up_ends(self, depth: int) -> None:
         while self.stack and self.stack[-1].depth >= depth:
+            if self.stack[-1].thread != threading.get_ident():
+                self._reporter.report(
+                    "beside training",
+                    "Training went on during another thread's evaluation, whose results are "
+                    "therefore partial. Evaluate between two steps, or with callbacks of its own.",
+                )
             self.stack[-1].make_up_end()
 
 

@@ -55,7 +55,7 @@ class Fit:
         self.rates: LearningRates | None = None
         self.logged_config: Config = {}
         self.on_close: list[Callable[[], None]] = []
-        self.is_idle = False
+        self.is_idle = self.is_abandoned = False
         self._transport: Transport | None = None
         self._guard: Guard | None = None
         self._is_finished = False
@@ -177,6 +177,7 @@ class Fit:
 
     def abandon(self, error: BaseException) -> None:
         """For a fit whose loop will call no more."""
+        self.is_abandoned = isinstance(error, AbandonedFitError)
         try:
             self.host.catch_up()
         finally:

@@ -17,6 +17,11 @@ from .runner import HookRunner, as_callbacks
 from .saved_state import restore_state, saved_state
 from .training_loop import TrainingLoop
 
+_SHARED = (
+    "A fit began with callbacks that were still in another, whose run has ended there. Give each "
+    "fit callbacks of its own. To evaluate inside a fit, call the hooks outside any with block."
+)
+
 
 class FitOwner:
     """The half of `Hooks` that begins and ends fits.
@@ -35,6 +40,7 @@ class FitOwner:
         self.start = (0, 0)  # The step and the epoch at which the next fit begins.
         self._runner = HookRunner(())
         self._listeners = self._runner.listeners
+        self._was_cut_off = False
 
     @property
     def is_in_hook(self) -> bool:
@@ -79,7 +85,7 @@ class FitOwner:
 
     def attach(self) -> None:
         """Lets the callbacks see this loop before its fit begins."""
-        current_fit.expect_a_fit()
+        current_fit.set_up_a_fit(self.fit is None)
         for callback in self.callbacks:
             binding_of(callback).attach(self)
 
@@ -100,6 +106,7 @@ class FitOwner:
         except BaseException as error:
             fit.close(error)
             raise
+        current_fit.set_up_a_fit(False)
         self._become_current(fit)
         fit.reporter.raise_pending()
         return fit
@@ -127,21 +134,25 @@ class FitOwner:
         """An evaluation joins a live fit of its callbacks. Any other fit of theirs has died."""
         attached = (hooks for one in self.callbacks for hooks in binding_of(one).attached)
         theirs = dict.fromkeys(filter(None, (hooks.fit for hooks in (self, *attached))))
-        for fit in [*theirs, *(fits[-1] for fits in current_fit.fits_of_this_thread())]:
+        for fit in [*theirs, *(fits[-1] for fits in current_fit.fits_of_this_caller())]:
             if fit.is_open and ((training and fit in theirs) or not fit.host.is_alive()):
-                if fit.thread is not threading.current_thread() and fit.thread.is_alive():
-                    warn(
-                        f"These callbacks were still in a fit on thread {fit.thread.name!r}, whose "
-                        "run ends here. Give each fit callbacks of its own."
-                    )
+                is_elsewhere = (
+                    fit.thread is not threading.current_thread() and fit.thread.is_alive()
+                )
+                is_running = fit.runner.depth or is_elsewhere or fit.host.always_ends
+                if is_running and fit.host.is_alive():
+                    warn(_SHARED)
                 fit.abandon(AbandonedFitError("another fit began before it had ended"))
         return next((fit for fit in theirs if fit.is_open), None)
+
+    def _report_if_cut_off(self) -> None:
+        """A hand-written loop that seemed dead has turned out to be running."""
+        if self._was_cut_off:
+            warn(f"{_SHARED} The first loop now goes on as a new run, from step 0.")
 
     def _join(self, outer: Fit) -> Fit:
         if self.fit is outer:
             return outer
-        if not outer.runner.depth:
-            outer.host.catch_up()
         known = set(map(id, outer.runner.callbacks))
         added = HookRunner([one for one in self.callbacks if id(one) not in known])
         for handle in added.backends:
@@ -170,6 +181,8 @@ class FitOwner:
 
     def _let_go(self) -> None:
         fit, progress = self.fit, self.progress
+        current_fit.set_up_a_fit(False)
+        self._was_cut_off = fit is not None and fit.is_abandoned and not self.is_nested
         if fit is not None and self.is_nested:
             fit.evaluations.cut_short(owner=self)
             fit.on_close[:] = [ending for ending in fit.on_close if ending != self._let_go]

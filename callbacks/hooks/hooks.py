@@ -126,6 +126,8 @@ class Hooks(FitOwner):
             forgotten.make_up_end()
         opens_the_fit = self.fit is None
         fit = self.fit or self.open()
+        if not fit.runner.depth:
+            fit.host.catch_up()
 
         def make_up_end() -> None:
             if not self.host.always_ends:
@@ -193,6 +195,7 @@ class Hooks(FitOwner):
         if self.fit is not None and self.progress.evaluating:
             self.fit.evaluations.make_up_ends(self._runner.depth)
         if self.fit is None or self.is_nested or not self.progress.training:
+            self._report_if_cut_off()
             self.on_train_begin()
         assert self.fit is not None
         return self.fit

@@ -22,7 +22,7 @@ class StandaloneHooks(Hooks):
         super().__init__(callback, _Standalone())
 
     def log(self, values: Mapping[str, Any], reduce: str = "mean", weight: Any = None) -> None:
-        running = (fits[-1] for fits in current_fit.fits_of_this_thread())
+        running = (fits[-1] for fits in current_fit.fits_of_this_caller())
         others = [fit for fit in running if fit is not self.fit]
         if binding_of(self.callbacks[0]).backend is not None or not others:
             super().log(values, reduce, weight)

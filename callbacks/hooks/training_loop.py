@@ -52,8 +52,7 @@ class TrainingLoop:
         return True
 
     def catch_up(self) -> None:
-        """Ends a batch that is done and not yet told, before another loop's evaluation or a
-        dead fit's end."""
+        """Ends a batch that is done and not yet told, before an evaluation or a dead fit's end."""
 
     def prepare_model(self) -> None:
         """Called before a callback looks at the model."""

@@ -229,8 +229,6 @@ class TransformersHost(ListHost):
         if self.hooks.fit is None:
             self._trainer = variables.get("self")
             self._describe()
-        elif not self.hooks.is_in_hook:
-            self.catch_up()
         prefix = variables.get("metric_key_prefix", "eval")
         phase, name = split_phase(f"{prefix}_ ")
         logs: dict[str, Any] = {"phase": "test" if phase == "test" else "eval"}

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._utils.storage import is_remote
+from .._utils.threads import current_task_or_thread, has_ended
 
 LOCK_FILE = ".lock"
 
@@ -21,10 +22,10 @@ _held: dict[Path, _Held] = {}
 
 
 class RunLock:
-    """One destination's locks. Those of one thread share a folder, as a fit's destinations do."""
+    """One destination's locks. Those of one thread or task share a folder, as a fit's do."""
 
     def __init__(self) -> None:
-        self._thread = threading.current_thread()
+        self.owner = current_task_or_thread()
 
     def take(self, folder: Path) -> bool:
         """False if another fit has it. Where nothing can be locked, nobody is known to."""
@@ -47,13 +48,13 @@ class RunLock:
                 _held[folder] = _Held(descriptor, {self})
                 return True
             os.close(descriptor)
-            is_free = not any(holder.excludes(self._thread) for holder in held.holders)
+            is_free = not any(self._yields_to(holder) for holder in held.holders)
             if is_free:
                 held.holders.add(self)
             return is_free
 
-    def excludes(self, thread: threading.Thread) -> bool:
-        return thread is not self._thread and self._thread.is_alive()
+    def _yields_to(self, holder: "RunLock") -> bool:
+        return holder.owner is not self.owner and not has_ended(holder.owner)
 
     def release(self, but: Path | None = None) -> None:
         with _changing:

@@ -123,3 +123,10 @@ def test_it_is_flushed_gets_read_only_arrays_and_can_be_copied_while_open():
         writer.flush()
         assert Path("lines.txt").read_text() == "False\n"
         assert not hasattr(copy.deepcopy(lines), "file")
+
+
+def test_a_copy_has_none_where_open_has_filled_an_attribute():
+    lines = Lines()
+    lines.file = None
+    with callbacks.CallbackList(lines):
+        assert (copy.deepcopy(lines).file, lines.file.closed) == (None, False)

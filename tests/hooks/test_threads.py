@@ -205,3 +205,50 @@ def test_a_write_beside_another_threads_close_is_not_lost():
             writer.close()
             time.sleep(0.002)
     assert table_curves()["loss"] == [(step, step) for step in range(2000)]
+
+
+def test_a_pools_thread_reaches_the_fit_though_it_has_run_one_before():
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(fit_with_losses, [1], Memory()).result()
+        with callbacks.CallbackList(memory := Memory()) as hooks:
+            pool.submit(callbacks.log, {"x": 1}).result()
+            hooks.on_train_batch_end(0)
+    assert memory.curves == {"train/x": [(1, 1)]}
+
+
+def test_a_pool_that_a_trial_has_started_gives_it_config():
+    def trial():
+        with ThreadPoolExecutor(1) as pool, callbacks.CallbackList(memory):
+            pool.submit(callbacks.log_config, {"a": 1}).result()
+
+    memory = Memory()
+    in_a_thread(trial)
+    assert memory.config == {"a": 1}
+
+
+def test_asyncio_tasks_keep_their_config_and_their_runs_apart(warned):
+    async def trial(number):
+        callbacks.log_config({"lr": number})
+        with callbacks.CallbackList(callbacks.DatatableCallback(continue_run="r")):
+            await asyncio.sleep(0)
+
+    async def both():
+        await asyncio.gather(trial(0), trial(1))
+
+    asyncio.run(both())
+    assert [callbacks.read_run(f"runs/{n}").config for n in ("r", "r-2")] == [{"lr": 0}, {"lr": 1}]
+    assert ["Another fit is writing" in said for said in warned()] == [True]
+
+
+def test_training_that_goes_on_beside_another_threads_evaluation_is_a_warning(warned):
+    with callbacks.CallbackList(memory := Memory()) as hooks:
+        in_a_thread(callbacks.CallbackList(memory).on_eval_batch_end, 0, {"loss": 1})
+        hooks.on_train_batch_end(0)
+    assert ["therefore partial" in said for said in warned()] == [True]
+
+
+def test_a_loop_whose_callbacks_another_fit_has_taken_is_told(warned):
+    with callbacks.CallbackList(memory := Memory()) as hooks:
+        fit_with_losses([1], memory)
+        hooks.on_train_batch_end(0, {"loss": 2})
+    assert ["goes on as a new run" in said for said in warned()] == [True]

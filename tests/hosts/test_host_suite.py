@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from ignite.engine import Events
 
 import callbacks
 from callbacks.testing import HostSuite
@@ -69,6 +70,23 @@ class TestIgniteExample(HostSuite):
         self.host(callbacks, model=net).attach_evaluator(evaluator)
         evaluator.run(EVALUATION)
         return true_evaluation_loss()
+
+    def test_an_evaluation_before_our_handler_has_its_step_and_a_failed_one_is_dropped(self):
+        def evaluates():
+            with pytest.raises(RuntimeError):
+                failing.run([EVALUATION[0], (torch.ones(2, 5), torch.ones(2, 1))])
+            callbacks.log({"after": 1})
+            evaluator.run(EVALUATION)
+
+        trainer, evaluator, failing = (self.engine(step_of(new_net())) for _ in range(3))
+        trainer.on(Events.ITERATION_COMPLETED(every=2))(evaluates)
+        host = self.host(memory := callbacks.testing.MemoryCallback())
+        host.attach_trainer(trainer)
+        host.attach_evaluator(evaluator)
+        host.attach_evaluator(failing)
+        trainer.run(TRAIN)
+        assert memory.curves["eval/loss"] == [(2, pytest.approx(true_evaluation_loss()))]
+        assert (memory.curves["train/after"], len(memory.curves["train/loss"])) == ([(2, 1)], 3)
 
 
 LIBRARY = """

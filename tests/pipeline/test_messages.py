@@ -98,3 +98,55 @@ def test_messages_arrive_in_the_order_in_which_they_were_sent():
         writer.write_hparams({"lr": 1})
         writer.write_texts(1, {"b": "text"})
     assert calls == ["open", "config", "row", "config", "text", "close"]
+
+
+class Buffers(callbacks.BackendCallback):
+    def __init__(self, down_for=0):
+        self.held, self.sent, self.back_at = [], [], time.monotonic() + down_for
+
+    def write_scalars(self, row):
+        time.sleep(0.002)
+        self.held.append(row.step)
+
+    def flush(self):
+        if time.monotonic() < self.back_at:
+            raise ConnectionError("down")
+        self.sent, self.held = self.sent + self.held, []
+
+
+@pytest.mark.parametrize("down_for", [0, 1])
+def test_the_last_rows_are_flushed_before_the_close(down_for, warned, monkeypatch):
+    monkeypatch.setattr(retries, "_SECONDS_FOR_A_STRAGGLER", 0)
+    fit_with_losses([1, 2, 3], backend := Buffers(down_for))
+    assert (backend.sent, len(warned())) == ([1, 2, 3], down_for)
+
+
+def test_an_exception_that_is_no_error_does_not_end_the_worker(warned):
+    def exits_once(row):
+        if faults:
+            raise faults.pop()
+
+    faults = [SystemExit()]
+    fit_with_losses(range(1, 11), memory := Memory(exits_once))
+    assert (memory.curves["train/loss"], len(warned())) == (RAMP, 1)
+
+
+def test_a_writer_that_cannot_prepare_stops_nothing_and_one_that_cannot_be_made_leaks_nothing(
+    warned,
+):
+    class Shy(callbacks.Writer):
+        def prepare(self):
+            raise ConnectionError("no login")
+
+        def write(self, rows):
+            taken.extend(rows.steps.tolist())
+
+    def destination(make):
+        return callbacks.Destination(type("Mine", (callbacks.Backend,), {"writer": make})())
+
+    taken, memory = [], Memory()
+    fit_with_losses([1], destination(lambda _, context: Shy(context)))
+    assert (taken, ["no login" in said for said in warned()]) == ([1], [True])
+    with pytest.raises(ZeroDivisionError) as caught:
+        fit_with_losses([1], [memory, destination(lambda *_: 1 / 0)])
+    assert memory.error is caught.value

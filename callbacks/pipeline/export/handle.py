@@ -150,7 +150,14 @@ class BackendHandle:
             first_step if pending.keeps_through is None else pending.keeps_through,
             *(Reporter(self.options.strict), self.store(mode), lock, expects_its_name),
         )
-        (writer := self.backend.writer(context)).prepare()
+        writer = self.backend.writer(context)
+        try:
+            writer.prepare()
+        except Exception as error:
+            message = (
+                f"{self.backend.label} could not prepare ({describe(error)}). Training goes on."
+            )
+            context.warn_once("fault", message, error)
         worker = ExportWorker(self.backend.label, writer, self.options.keys)
         self._workers, self._sources = {os.getpid(): worker}, []
         shutdown.close_at_exit(self.close)

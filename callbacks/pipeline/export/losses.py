@@ -8,7 +8,7 @@ from ...values.scalars.rows import rows_of
 from ..windows import widen
 from . import messages
 from .backend import Writer
-from .messages import CLOSE, CONFIG, ITEM, ROWS, Message, MessageQueue
+from .messages import CLOSE, CONFIG, FLUSH, ITEM, REFRESH, ROWS, Message, MessageQueue
 
 _OTHERS = "The other destinations are not affected."
 
@@ -53,7 +53,9 @@ class Losses:
             self.set_aside(message, error)
         else:
             text = f"{label} refused {_content(message)} ({cause}), and goes on without. {_OTHERS}"
-            self._report(("refused", message.topic), text, error)
+            self._report(
+                ("refused", FLUSH if kind in (FLUSH, REFRESH) else message.topic), text, error
+            )
         if is_final and kind == ROWS:
             self._refused, self._error = join(self._refused, *message.parts), error
             if len(self._refused) > messages.MAX_BACKLOG:

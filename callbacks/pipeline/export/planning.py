@@ -1,5 +1,6 @@
 """Gathers what `plan_run` needs from the destinations, and opens the runs that it chooses."""
 
+import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,11 +38,19 @@ def open_runs(
     plan = plan_run(start, known, Run.new())
     progress.move_to(plan.start.step, plan.start.epoch)
     opened = []
-    for i, (handle, run) in enumerate(zip(handles, plan.runs, strict=True)):
-        expects_its_name = not plan.warnings and (not plan.is_new[i] or run.name == known[i].named)
-        opened.append(
-            handle.open(run, progress, shared, model, modes[i], locks[i], expects_its_name)
-        )
+    with contextlib.ExitStack() as undo:  # If a backend cannot even make its writer.
+        for lock in locks:
+            undo.callback(lock.release)
+        for i, (handle, run) in enumerate(zip(handles, plan.runs, strict=True)):
+            expects_its_name = not plan.warnings and (
+                not plan.is_new[i] or run.name == known[i].named
+            )
+            opened.append(
+                handle.open(run, progress, shared, model, modes[i], locks[i], expects_its_name)
+            )
+            if not known[i].is_open:
+                undo.push(lambda _, error, __, handle=handle: handle.close(error))
+        undo.pop_all()
     for warning in plan.warnings:
         opened[0][0].context.warn_once(warning, warning)
     return opened

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._utils.config import Config
 from ..._utils.keys import KeyFilter
-from ..._utils.problems import is_permanent
+from ..._utils.problems import describe, is_permanent
 from ...values.scalars.points import Points, join
 from ...values.scalars.rows import Rows, rows_of
 from ..recording.captures import QueuedItem
@@ -67,7 +67,9 @@ class ExportWorker:
 
     def close(self, error: BaseException | None) -> Message:
         with self._changed:
-            self._closing = self._closing or (self._put(CLOSE, error), time.monotonic())
+            if self._closing is None:
+                self._put(FLUSH)
+                self._closing = (self._put(CLOSE, error), time.monotonic())
             return self._closing[0]
 
     def wait(self, message: Message, deadline: float) -> bool:
@@ -126,6 +128,10 @@ class ExportWorker:
                 self._send(message)
             except Exception as failure:
                 error = failure
+            except (
+                BaseException
+            ) as failure:  # Such as `CancelledError`. It must not end the thread.
+                error = RuntimeError(describe(failure))
             self._busy_since = None
             if not self._conclude(message, error):
                 return
@@ -152,13 +158,15 @@ class ExportWorker:
                 self._retries.note_success(message.topic, error is None and kind == ROWS, now)
             else:
                 self._retries.note_failure(message.topic, error, now)
-                waited = now - self._closing[1] if self._closing and kind != ROWS else 0.0
-                if kind != CLOSE and self._retries.is_hopeless(message.topic, waited):
+                waited = now - self._closing[1] if self._closing else 0.0
+                if kind in (CONFIG, RECORD, ITEM) and self._retries.is_hopeless(
+                    message.topic, waited
+                ):
                     self._losses.set_aside(message, error)
                     is_final = True
             if is_final:
                 self._queue.finish(message)
-                if kind in (CONFIG, ROWS, ITEM) and not self._closing:
+                if kind in (CONFIG, ROWS, ITEM):
                     self._queue.put(REFRESH)
             self._changed.notify_all()
             has_no_try_left = self._is_given_up and not is_final and kind in (OPEN, CLOSE)
