@@ -44,7 +44,9 @@ class _Shortcut:
         if self._hook is not None:
             return self._hook.__get__(callback, owner)
         # A host's own hook: a later base class may have it, or else `__getattr__` answers.
-        return getattr(super(Callback, owner if callback is None else callback), self._name)
+        if callback is None:
+            return getattr(super(Callback, owner), self._name, None)
+        return getattr(super(Callback, callback), self._name)
 
 
 class Callback:

@@ -68,3 +68,14 @@ def test_a_callback_with_its_own_getstate_can_be_copied_in_a_fit():
         hooks.on_train_batch_end(0)
         copies = [copy.deepcopy(mine), pickle.loads(pickle.dumps(mine))]
     assert [fit_with_losses([1, 2], one).loop.step for one in copies] == [2, 2]
+
+
+def test_a_hosts_hook_in_a_later_base_class_is_still_called_and_the_class_can_be_listed():
+    class Theirs:
+        def on_after_backward(self, trainer, module):
+            calls.append(trainer.global_step)
+
+    calls, mine = [], type("Mine", (callbacks.Callback, Theirs), {})()
+    HOSTS["lightning"]().fit(new_net(), [Memory(), mine], batches([2, 2]))
+    assert calls == [0, 1]
+    assert all(hasattr(callbacks.Callback, n) for n in dir(callbacks.Callback))

@@ -341,7 +341,7 @@ class Recorder:
             while self._from_threads:
                 parts, weight = self._from_threads.popleft()
                 self._queue(None, step, parts, batch_weight if weight is None else weight)
-                self._threads_step = step
+                self._threads_step = max(self._threads_step, step)
 
     def _queue(
         self,
