@@ -39,7 +39,6 @@ class Fit:
     Attributes:
         pipeline, recorder: None while nothing would look at the values.
         is_idle: Whether no callback has any work, so that a step is only counted.
-        on_close: Each is called once everything is delivered.
     """
 
     def __init__(self, runner: HookRunner, host: TrainingLoop, progress: Progress) -> None:
@@ -54,7 +53,7 @@ class Fit:
         self.recorder: Recorder | None = None
         self.rates: LearningRates | None = None
         self.logged_config: Config = {}
-        self.on_close: list[Callable[[], None]] = []
+        self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = False
         self._transport: Transport | None = None
         self._guard: Guard | None = None
@@ -164,6 +163,13 @@ class Fit:
         with pipeline.saving() if pipeline and progress.training else contextlib.nullcontext():
             return saved_state(self.runner.callbacks, progress.step, progress.epoch, self.rank)
 
+    def call_at_close(self, ending: Callable[[], None]) -> None:
+        """Once everything is delivered."""
+        self._on_close.append(ending)
+
+    def forget_at_close(self, ending: Callable[[], None]) -> None:
+        self._on_close = [other for other in self._on_close if other != ending]
+
     def finish(self) -> None:
         """Training has ended well."""
         self._is_finished = True
@@ -196,7 +202,7 @@ class Fit:
                 is_complete = finished and progress.step >= (progress.total_steps or float("inf"))
                 if guard.was_signalled and not is_complete:
                     outcome, finished = Preempted(), False
-            for ending in (*self.on_close, progress.end, self._forget_parts):
+            for ending in (*self._on_close, progress.end, self._forget_parts):
                 stack.callback(ending)
             shutdown.forget(self._close_at_exit)
             current_fit.remove(self)

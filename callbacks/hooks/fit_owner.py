@@ -98,7 +98,7 @@ class FitOwner:
         self._runner = HookRunner(self.callbacks)
         self._listeners = self._runner.listeners
         self.fit = fit = Fit(self._runner, self.host, self.progress)
-        fit.on_close.append(self._let_go)
+        fit.call_at_close(self._let_go)
         for callback in self.callbacks:
             binding_of(callback).begin_fit(self, training)
         try:
@@ -165,7 +165,7 @@ class FitOwner:
         self.fit, self.progress, self._runner = outer, outer.progress, outer.runner
         listeners = HookRunner(guests).listeners
         self._listeners = {name: outer.runner.listeners[name] + listeners[name] for name in HOOKS}
-        outer.on_close.append(self._let_go)
+        outer.call_at_close(self._let_go)
         self.attach()
         self._time_hooks(outer)
         return outer
@@ -185,7 +185,7 @@ class FitOwner:
         self._was_cut_off = fit is not None and fit.is_abandoned and not self.is_nested
         if fit is not None and self.is_nested:
             fit.evaluations.cut_short(owner=self)
-            fit.on_close[:] = [ending for ending in fit.on_close if ending != self._let_go]
+            fit.forget_at_close(self._let_go)
         for callback in self.callbacks:
             binding_of(callback).detach(self, (progress.step, progress.epoch) if fit else None)
         for name in HOOKS if fit is not None and fit.timeline.is_on else ():

@@ -146,9 +146,17 @@ class BackendHandle:
             return worker, pending
         first_step = step if training else None
         context = RunContext(
-            *(run, progress, shared, mode, self.options.close_timeout, first_step),
-            first_step if pending.keeps_through is None else pending.keeps_through,
-            *(Reporter(self.options.strict), self.store(mode), lock, expects_its_name),
+            run,
+            progress,
+            shared,
+            mode,
+            close_timeout=self.options.close_timeout,
+            first_step=first_step,
+            keeps_through=first_step if pending.keeps_through is None else pending.keeps_through,
+            reporter=Reporter(self.options.strict),
+            _store=self.store(mode),
+            _lock=lock,
+            _expects_its_name=expects_its_name,
         )
         writer = self.backend.writer(context)
         try:
