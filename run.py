@@ -8,8 +8,7 @@ import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
-VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
+PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 
 # The requirements file, and the commands.
 TASKS = {
@@ -18,6 +17,8 @@ TASKS = {
     "benchmark": ("test", [["-m", "benchmarks"]]),
     "against": ("test", [["-m", "benchmarks.against"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
+    "differential": ("test", [["-m", "tests.differential.lightning"]]),
+    "libraries": ("libraries", [["-m", "pytest", "tests/differential/libraries.py"]]),
     "cuda-tests": ("test", [["-m", "pytest", "tests/pipeline/test_cuda.py"]]),
     "lint": (
         "lint",
@@ -31,21 +32,28 @@ TASKS = {
 }
 
 
-def python(*arguments: str) -> None:
-    if code := subprocess.call([PYTHON, *arguments], cwd=ROOT):
+def environment(requirements: str) -> Path:
+    """The other libraries would change what the tests' hosts do, so they are kept apart."""
+    return ROOT / (".venv-libraries" if requirements == "libraries" else ".venv")
+
+
+def python(requirements: str, *arguments: str) -> None:
+    if code := subprocess.call([environment(requirements) / PYTHON, *arguments], cwd=ROOT):
         sys.exit(code)
 
 
 def install(requirements: str) -> None:
     sources = [ROOT / "setup.cfg", *sorted(ROOT.glob("requirements/*.txt"))]
     wanted = b"".join(path.read_bytes() for path in sources)
-    stamp = VENV / f"installed-{requirements}"
+    folder = environment(requirements)
+    stamp = folder / f"installed-{requirements}"
     if stamp.exists() and stamp.read_bytes() == wanted:
         return
-    print(f"Installing requirements/{requirements}.txt into .venv", flush=True)
-    if not PYTHON.exists():
-        venv.create(VENV, with_pip=True)
-    python("-m", "pip", "install", "--quiet", "-r", f"requirements/{requirements}.txt", "-e", ".")
+    print(f"Installing requirements/{requirements}.txt into {folder.name}", flush=True)
+    if not (folder / PYTHON).exists():
+        venv.create(folder, with_pip=True)
+    pinned = f"requirements/{requirements}.txt"
+    python(requirements, "-m", "pip", "install", "--quiet", "-r", pinned, "-e", ".")
     stamp.write_bytes(wanted)
 
 
@@ -57,7 +65,7 @@ def main() -> None:
     requirements, commands = TASKS[args.task]
     install(requirements)
     for command in commands:
-        python(*command, *args.arguments)
+        python(requirements, *command, *args.arguments)
 
 
 if __name__ == "__main__":

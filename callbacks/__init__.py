@@ -14,6 +14,7 @@ from .backends.wandb.callback import WandbCallback
 from .direct.build_writer import WriterInitArgs, build_writer
 from .direct.metric_writer import MetricWriter
 from .direct.stats import StatInitArgs, global_stats
+from .direct.summary.writer import SummaryWriter
 from .direct.writer_cache import SummaryWriterCache
 from .hooks.callback import Callback
 from .hooks.callback_list import CallbackList
@@ -60,6 +61,7 @@ if TYPE_CHECKING:
     from . import data as data
     from . import testing as testing
     from .hosts.lightning.callback import LightningCallback as LightningCallback
+    from .hosts.lightning.logger import LightningLogger as LightningLogger
 
 __version__ = "0.2.0"
 
@@ -108,6 +110,7 @@ __all__ = [
     "StepCounter",
     "StoredRun",
     "SummarySaver",
+    "SummaryWriter",
     "SummaryWriterCache",
     "SystemMonitor",
     "Table",
@@ -134,4 +137,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(f".{name}", __name__)
     if name == "LightningCallback":
         return importlib.import_module(".hosts.lightning.callback", __name__).LightningCallback
+    if name == "LightningLogger":
+        return importlib.import_module(".hosts.lightning.logger", __name__).LightningLogger
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

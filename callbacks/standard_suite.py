@@ -34,7 +34,8 @@ def standard(
 
     Args:
         project: The W&B project.
-        dir: The folder of all runs, or an fsspec URL. W&B keeps its own `wandb` folder.
+        dir: The folder of all runs, or an fsspec URL. W&B's `wandb` folder is made in it, unless it
+            is a URL or `WANDB_DIR` is set.
         mode: `"online"`, `"offline"` or `"disabled"`.
         **kwargs: `name`, and the keywords of every destination, go to each. The rest go to W&B.
 
@@ -43,7 +44,8 @@ def standard(
     """
     shared: Any = {key: kwargs.pop(key) for key in Options.__annotations__ if key in kwargs}
     shared["mode"], name = mode, kwargs.pop("name", None)
-    wandb = WandbCallback(project, name=name, **shared, **kwargs)
+    wandb_dir = None if is_url(dir) or os.environ.get("WANDB_DIR") else dir
+    wandb = WandbCallback(project, name=name, dir=wandb_dir, **shared, **kwargs)
     excluded = shared.get("exclude") or ()
     excluded = [excluded] if isinstance(excluded, str) else list(excluded)
     # A line for each step is more than anyone can read, so stdout keeps its own pace.

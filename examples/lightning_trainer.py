@@ -49,9 +49,8 @@ def main() -> None:
         max_epochs=5,
         devices=1,
         enable_checkpointing=False,
-        # Lightning's own logger and bar read tensors' values, which waits for the device.
-        logger=False,
-        enable_progress_bar=False,
+        logger=callbacks.LightningLogger(),
+        enable_progress_bar=False,  # StdoutCallback shows the progress.
     )
     module = Classifier()
     trainer.fit(module, train_loader, eval_loader)

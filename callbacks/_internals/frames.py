@@ -41,8 +41,23 @@ def all_host_variables(
             yield variables_of(frame)
 
 
+def nearest_marker(*markers: str) -> str | None:
+    """The one that the nearest calling function has a variable for."""
+    found = (name for f in _stack(None) for name in markers if name in f.f_code.co_varnames)
+    return next(found, None)
+
+
 def is_called_from(module: str) -> bool:
     return any(frame.f_globals.get("__name__") == module for frame in _stack(None))
+
+
+def frames() -> Iterator[FrameType]:
+    return _stack(None)
+
+
+def callers() -> Iterator[tuple[str, str]]:
+    """The module and the name of each, from the nearest."""
+    return ((f.f_globals.get("__name__", ""), f.f_code.co_name) for f in _stack(None))
 
 
 def _stack(thread: threading.Thread | None) -> Iterator[FrameType]:

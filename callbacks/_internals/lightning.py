@@ -1,11 +1,41 @@
 """What Lightning and Fabric have no public call for. `self.log` has a module of its own."""
 
+from collections.abc import Callable
 from typing import Any
+
+from .taps import Tap
 
 
 def logs_hyperparameters(owner: Any) -> bool:
     """What `save_hyperparameters(logger=...)` was told."""
     return bool(getattr(owner, "_log_hyperparams", False))
+
+
+def running_hook(module: Any) -> str | None:
+    return getattr(module, "_current_fx_name", None)
+
+
+def loggers_step(trainer: Any) -> int | None:
+    """The step that Lightning and its own callbacks give to loggers."""
+    return getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", None)
+
+
+def is_placeholder(optimizer: Any) -> bool:
+    """What Lightning has in place of an optimizer, for a module that configures none."""
+    return type(optimizer).__name__ == "_MockOptimizer"
+
+
+def keep_from_loggers(trainer: Any, is_ours: Callable[[Any], bool]) -> Tap | None:
+    """Lightning reads each tensor before it calls any logger. Ours has the values without that."""
+
+    def log_metrics(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        if not all(map(is_ours, trainer.loggers)):
+            original(*args, **kwargs)
+
+    connector = getattr(trainer, "_logger_connector", None)
+    return (
+        Tap.on(connector, "log_metrics", log_metrics) if hasattr(connector, "log_metrics") else None
+    )
 
 
 def fabric_callbacks(fabric: Any) -> list[Any]:

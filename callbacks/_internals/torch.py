@@ -4,6 +4,11 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
+from .._utils.modules import loaded
+from .frames import callers
+
+_MODULE_CALL = ("torch.nn.modules.module", "_call_impl")
+
 
 def _torch() -> Any:
     return sys.modules["torch"]
@@ -27,6 +32,19 @@ def flattened(tensors: Sequence[Any]) -> Any:
 
 def is_profiling() -> bool:
     return bool(_torch()._C._autograd._profiler_enabled())
+
+
+def is_recomputing() -> bool:
+    """Whether activation checkpointing runs a forward pass again, inside the backward pass."""
+    torch = loaded("torch")
+    if torch is None or torch._C._current_graph_task_id() == -1:
+        return False
+    for module, function in callers():
+        if module.startswith("torch.autograd") and function == "_engine_run_backward":
+            break  # Only a backward hook lies between.
+        if "checkpoint" in module or (module, function) == _MODULE_CALL:
+            return True
+    return False
 
 
 def default_store() -> Any:

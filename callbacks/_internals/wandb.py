@@ -119,3 +119,11 @@ def _clients_requests(run: Any) -> list[Any]:
     summary._set_update_callback(lambda record: interface.publish_summary(run, record))
     summary.update(_SUMMARY)
     return listener.requests
+
+
+def caption_of(image: Any) -> str | None:
+    return getattr(image, "_caption", None)
+
+
+def has_overlays(image: Any) -> bool:
+    return bool(getattr(image, "_masks", None) or getattr(image, "_boxes", None))

@@ -1,68 +1,121 @@
 """Hyperparameters, flattened once into plain values that every backend can hold."""
 
-import argparse
-import dataclasses
 import enum
+import itertools
+import math
 import os
-import types
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Sequence, Set
 from typing import Any
 
-import numpy as np
-
+from .config_objects import Fields, fields_of
 from .keys import encodable
+from .problems import warn
+from .secrets import hidden_if_secret
 
 Config = dict[str, Any]
 
-_MAX_DEPTH = 16
-_MAX_TEXT = 10_000
-_MAX_ITEMS = 1_000
+MAX_DEPTH = 16
+MAX_TEXT = 10_000
+MAX_ITEMS = 1_000  # Of one list.
+MAX_VALUES_A_KEY = 10_000
+MAX_VALUES = 100_000
+_CUT = "..."
 
 
 def flatten_config(config: object) -> Config:
     """Returns `{"a/b": value}`, where a value is None, a bool, a number, text or a list of them."""
-    fields = _fields(config)
+    fields = fields_of(config)
     if fields is None:
         raise TypeError(
-            f"Hyperparameters must be a mapping, a dataclass or an argparse.Namespace, not a "
-            f'{type(config).__name__}. Give each one a name, as in {{"lr": 0.1}}.'
+            "Hyperparameters must be a mapping, a dataclass or a config object such as an "
+            f"argparse.Namespace, not a {type(config).__name__}. Give each one a name, as in "
+            '{"lr": 0.1}.'
         )
-    flat: Config = {}
-    _flatten(fields, "", flat, (id(config),))
-    return flat
+    flattening = _Flattening()
+    flattening.add(fields, "", (config,))
+    if cut := list(flattening.cut):
+        warn(
+            f"The hyperparameter {cut[0]!r}{f' and {len(cut) - 1:,} more' if cut[1:] else ''} "
+            f"was cut short: it holds itself, or is past a limit ({MAX_ITEMS:,} items in a list, "
+            f"{MAX_VALUES_A_KEY:,} values under a name, {MAX_VALUES:,} in all, {MAX_DEPTH} levels)."
+            " Leave it out of the config, and log data as a callbacks.Table or Array."
+        )
+    return flattening.flat
 
 
-def _fields(value: object) -> Mapping[Any, Any] | None:
-    if isinstance(value, Mapping):
-        return value
-    if isinstance(value, argparse.Namespace | types.SimpleNamespace):
-        return vars(value)
-    if isinstance(value, type):
-        return None
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "model_dump"):  # pydantic
-        return dict(value.model_dump())  # type: ignore[attr-defined]
-    return None
+class _Flattening:
+    """`parents` are the objects around a value, by which a cycle shows."""
+
+    def __init__(self) -> None:
+        self.flat: Config = {}
+        self.cut: dict[str, None] = {}
+        self._left = MAX_VALUES
+        self._key, self._left_at_its_end = "", 0
+
+    def add(self, fields: Fields, prefix: str, parents: tuple[Any, ...]) -> bool:
+        """Returns whether there were any."""
+        has_any = False
+        for name in fields.names:
+            key, has_any = encodable(f"{prefix}{name}"), True
+            if self._left <= 0:
+                self.cut[key] = None
+                break
+            self._key, self._left_at_its_end = key, max(self._left - MAX_VALUES_A_KEY, 0)
+            try:
+                value = fields.read(name)
+                nested = fields_of(value) if _is_new(value, parents) else None
+                if not (nested and self.add(nested, f"{key}/", (*parents, value))):
+                    self.flat[key] = self._plain(key, value, parents)
+            except Exception as error:  # Lazy configs and __str__ run the user's code.
+                self.flat[key] = f"<unreadable: {type(error).__name__}>"
+        return has_any
+
+    def _plain(self, name: str, value: Any, parents: tuple[Any, ...], in_text: bool = False) -> Any:
+        self._left -= 1
+        if hasattr(value, "tolist") and hasattr(value, "shape") and not isinstance(value, type):
+            if math.prod(value.shape) > MAX_ITEMS:
+                return f"{type(value).__name__} of shape {tuple(value.shape)}"
+            value = value.tolist()
+        if not isinstance(value, str | bytes | int | float | enum.Enum):
+            fields = fields_of(value)
+            if fields is not None or isinstance(value, Sequence | Set):
+                if not _is_new(value, parents):
+                    return self._cut()
+                return self._parts(name, value, fields, (*parents, value), in_text)
+        return hidden_if_secret(name, _leaf(value))
+
+    def _parts(
+        self, name: str, value: Any, fields: Fields | None, parents: tuple[Any, ...], in_text: bool
+    ) -> Any:
+        """A list stays one. Fields inside a list become text, since not every backend nests."""
+        if fields is None:
+            items = itertools.islice(value, MAX_ITEMS + 1)
+            pairs: Any = (
+                (name, item)
+                for item in (sorted(items, key=str) if isinstance(value, Set) else items)
+            )
+        else:
+            pairs = ((str(field), fields.read(field)) for field in fields.names)
+        parts: list[tuple[str, Any]] = []
+        for own_name, part in pairs:
+            if len(parts) == MAX_ITEMS or self._left <= self._left_at_its_end:
+                parts.append((own_name, self._cut()))
+                break
+            parts.append((own_name, self._plain(own_name, part, parents, in_text or bool(fields))))
+        if fields is None:
+            return [part for _, part in parts]
+        return dict(parts) if in_text else _leaf(dict(parts))
+
+    def _cut(self) -> str:
+        self.cut[self._key] = None
+        return _CUT
 
 
-def _flatten(
-    fields: Mapping[Any, Any], prefix: str, flat: Config, parents: tuple[int, ...]
-) -> None:
-    for name in fields:
-        key = encodable(f"{prefix}{name}")
-        try:
-            value = fields[name]
-            nested = _fields(value)
-            if nested and id(value) not in parents and len(parents) < _MAX_DEPTH:
-                _flatten(nested, f"{key}/", flat, (*parents, id(value)))
-            else:
-                flat[key] = _plain(value, len(parents))
-        except Exception as error:  # Lazy configs and __str__ run the user's code.
-            flat[key] = f"<unreadable: {type(error).__name__}>"
+def _is_new(value: Any, parents: tuple[Any, ...]) -> bool:
+    return len(parents) < MAX_DEPTH and all(value is not parent for parent in parents)
 
 
-def _plain(value: Any, depth: int) -> Any:
+def _leaf(value: Any) -> Any:
     if isinstance(value, enum.Enum):
         return value.name
     if value is None or isinstance(value, bool):
@@ -71,23 +124,10 @@ def _plain(value: Any, depth: int) -> Any:
         return int(value) if abs(value) < 2**63 else str(value)
     if isinstance(value, float):
         return float(value)
-    if depth < _MAX_DEPTH:
-        if hasattr(value, "tolist") and hasattr(value, "shape") and not isinstance(value, type):
-            if np.prod(value.shape) > _MAX_ITEMS:
-                return f"{type(value).__name__} of shape {tuple(value.shape)}"
-            return _plain(value.tolist(), depth + 1)
-        if isinstance(value, Sequence | Set) and not isinstance(value, str | bytes):
-            items = sorted(value, key=str) if isinstance(value, Set) else value
-            if len(items) <= _MAX_ITEMS:
-                return [_plain(item, depth + 1) for item in items]
-    return _text(value)
-
-
-def _text(value: Any) -> str:
     if isinstance(value, os.PathLike):
         text = os.fsdecode(value)
     elif callable(value) and hasattr(value, "__qualname__"):
         text = value.__qualname__  # Its repr holds an address, which differs in every run.
     else:
-        text = str(value)
-    return encodable(text if len(text) <= _MAX_TEXT else f"{text[:_MAX_TEXT]}...")
+        text = str(value[: MAX_TEXT + 1] if isinstance(value, bytes) else value)
+    return encodable(text if len(text) <= MAX_TEXT else f"{text[:MAX_TEXT]}{_CUT}")

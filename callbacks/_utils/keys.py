@@ -7,8 +7,12 @@ from typing import NamedTuple
 
 REDUCTIONS = ("mean", "sum", "min", "max", "last")
 BATCH_SIZE = "batch_size"
-# In place of the epoch, for a point whose step is the number of an episode.
-ON_EPISODE_CLOCK = -1
+# In place of the epoch, for a point whose step the loop has not counted: the number of an episode,
+# that of an evaluation batch, or one that the caller chose.
+ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, AT_GIVEN_STEP = -1, -2, -3
+# Those that have an x axis of their own, with its name.
+OWN_AXES = {ON_EPISODE_CLOCK: "episode", ON_EVAL_BATCH_CLOCK: "eval_batch"}
+LOSS = "train/loss"
 # Keys that a monitor logs for its own background side. No destination gets them.
 PRIVATE = "_monitor/"
 LOWEST, HIGHEST = "min/", "max/"
@@ -24,6 +28,10 @@ class Scope(NamedTuple):
     whole_epoch: bool = False
     # Outside a fit loop, a name is its own key.
     as_given: bool = False
+
+    @property
+    def label(self) -> str:
+        return self.phase if self.dataset is None else f"{self.phase}/{self.dataset}"
 
 
 def split_phase(name: str) -> tuple[str | None, str]:
@@ -92,6 +100,10 @@ class KeyFilter:
     ) -> None:
         self._include = None if include is None else as_patterns("include", include)
         self._exclude = () if exclude is None else as_patterns("exclude", exclude)
+
+    @property
+    def included(self) -> tuple[str, ...]:
+        return self._include or ()
 
     @property
     def passes_all(self) -> bool:

@@ -44,7 +44,7 @@ def run(args: argparse.Namespace) -> None:
     names = [stored.name for stored in runs]
     for title in ["", *(names if len(set(names)) == len(names) else args.run)]:
         table.add_column(plain(title), overflow="fold")
-    table.add_row("status", *(stored.status for stored in runs))
+    table.add_row("status", *(stored.status_text for stored in runs))
     configs = [{key: repr(value) for key, value in stored.config.items()} for stored in runs]
     for key in dict.fromkeys(key for config in configs for key in config):
         if len(set(cells := [config.get(key, "-") for config in configs])) > 1:

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _page(stored: StoredRun, keys: list[str] | None, console: Console) -> Group:
-    status = stored.status  # First, so that "finished" never stands over half of the values.
+    status = stored.status_text  # First, so that "finished" never stands over half of the values.
     curves, ascii_only = curves_of(stored, keys), console.options.ascii_only
     headline = f"Run {stored.name}: {'still training, or killed' if status == 'open' else status}"
     if curves:

@@ -63,6 +63,9 @@ class DirectRun:
     def locations(self) -> list[Location]:
         return [] if (pipeline := self._opened()) is None else list(pipeline.locations)
 
+    def open(self) -> None:
+        self._opened()
+
     def snapshot(self, values: Mapping[str, Any], reduce: str = "mean") -> list[Part]:
         check_log_arguments(values, reduce)
         if (pipeline := self._opened()) is None:
@@ -123,7 +126,7 @@ class DirectRun:
         handles = [one for one in self._handles if one.mode_under(self._mode) != "disabled"]
         if handles and may_be_rank_zero():
             progress = Progress(training=self._is_new, has_epochs=self._has_epochs)
-            self._pipeline = MetricsPipeline(handles, progress, default_every=1, mode=self._mode)
+            self._pipeline = MetricsPipeline(handles, progress, mode=self._mode)
             shutdown.close_at_exit(self.close)
             self._pipeline.start({})
         self._pid = os.getpid()

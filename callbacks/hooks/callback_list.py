@@ -67,9 +67,13 @@ class CallbackList:
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
         self._hooks.on_train_batch_begin(step, logs)
 
-    def on_gradients(self) -> None:
-        """Call it after unscaling the gradients and before clipping them."""
-        self._hooks.on_gradients()
+    def on_gradients(self, optimizer: Any = None) -> None:
+        """Call it after unscaling the gradients and before clipping them.
+
+        Args:
+            optimizer: Of several, the one that steps next.
+        """
+        self._hooks.on_gradients(optimizer)
 
     def on_update(self) -> None:
         """Not needed: `on_train_batch_end` counts the update, and calls `on_update` hooks once."""

@@ -5,11 +5,14 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from .._internals.torch import is_recomputing
 from .._utils import shutdown
 from .._utils.config import Config, flatten_config
+from .._utils.keys import AT_GIVEN_STEP
 from .._utils.preemption import Guard, Preempted
 from .._utils.problems import Reporter
 from ..pipeline.aggregation.observer import Observer
+from ..pipeline.export.planning import Subject
 from ..pipeline.metrics_pipeline import MetricsPipeline
 from ..pipeline.progress import Progress
 from ..pipeline.ranks.transport import Transport, open_transport
@@ -21,6 +24,7 @@ from .callback import Callback
 from .evaluation import Evaluations
 from .gate import has_own
 from .learning_rates import LearningRates
+from .misspelt_hooks import misspelt_hooks
 from .runner import HookRunner
 from .saved_state import saved_state
 from .timeline import CALLBACKS, Timeline
@@ -31,6 +35,10 @@ class AbandonedFitError(RuntimeError):
     """What a fit's run ends with when its loop has died without a word."""
 
 
+class RetriedFitError(RuntimeError):
+    """What `on_failure` gets when the loop starts the fit over by itself."""
+
+
 class Fit:
     """One fit, or one evaluation outside any, from its beginning to its end.
 
@@ -38,6 +46,7 @@ class Fit:
 
     Attributes:
         pipeline, recorder: None while nothing would look at the values.
+        next_optimizer: In `on_gradients`, the one that steps next, where the loop has said.
         is_idle: Whether no callback has any work, so that a step is only counted.
     """
 
@@ -52,6 +61,7 @@ class Fit:
         self.pipeline: MetricsPipeline | None = None
         self.recorder: Recorder | None = None
         self.rates: LearningRates | None = None
+        self.next_optimizer: Any = None
         self.logged_config: Config = {}
         self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = False
@@ -74,7 +84,7 @@ class Fit:
         """Where the run's files are, if a destination in this process keeps any."""
         return None if self.pipeline is None else self.pipeline.files_folder
 
-    def open(self) -> None:
+    def open(self, is_retry: bool = False) -> None:
         runner, progress, is_first_rank = self.runner, self.progress, self.rank == 0
         config = {} if self.host.config is None else flatten_config(self.host.config)
         self.is_idle = not (runner.active or any(runner.listeners.values()))
@@ -89,7 +99,7 @@ class Fit:
             monitor.begin_observing()
         observers = [monitor for monitor in monitors if monitor.observes_rows]
         if observers or (runner.backends and (is_first_rank or self._transport is not None)):
-            self._open_pipeline(observers)
+            self._open_pipeline(observers, is_retry)
         shutdown.close_at_exit(self._close_at_exit)
         if self.pipeline is not None:
             self.pipeline.start(config)
@@ -101,7 +111,7 @@ class Fit:
     ) -> None:
         if self.evaluations.stack:
             values = self.evaluations.stack[-1].without_metrics(values)
-        if (recorder := self.recorder) is None:
+        if (recorder := self.recorder) is None or is_recomputing():
             return
         if (
             self.timeline.is_on
@@ -126,10 +136,22 @@ class Fit:
         if self.recorder is not None:
             self.recorder.log_later(names, reduce, compute)
 
+    def log_row(self, values: Mapping[str, Any], step: int | None = None) -> None:
+        """On rank 0, with names as keys, at the step under way or at one of the caller's own."""
+        if (recorder := self.recorder) is not None:
+            if step is None:
+                now = self.progress.step if self.evaluations.stack else recorder.open_step
+                recorder.post(values, now, self.progress.epoch)
+            else:
+                recorder.post(values, step, AT_GIVEN_STEP)
+
     def log_config(self, config: Config) -> None:
         self.logged_config |= config
         if self.pipeline is not None and config:
             self.pipeline.log_config(config)
+
+    def expect_step_of(self, optimizer: Any) -> None:
+        self.next_optimizer = optimizer
 
     def has_reached_multiple(self, every: int) -> bool:
         """In `on_update`: whether the step has reached a multiple. A host may skip steps."""
@@ -181,6 +203,13 @@ class Fit:
         finally:
             self.close(error)
 
+    def give_way(self, cause: str) -> None:
+        """To a retry. The callbacks hear of the failure, but the run has not failed."""
+        try:
+            self.runner.call(self.runner.listeners["on_failure"], [RetriedFitError(cause)])
+        finally:
+            self.close()
+
     def abandon(self, error: BaseException) -> None:
         """For a fit whose loop will call no more."""
         self.is_abandoned = isinstance(error, AbandonedFitError)
@@ -211,12 +240,12 @@ class Fit:
                 self.pipeline.close(outcome, finished)
         self.reporter.end(may_raise=error is None)
 
-    def _open_pipeline(self, observers: Sequence[Observer]) -> None:
+    def _open_pipeline(self, observers: Sequence[Observer], is_retry: bool) -> None:
         host, progress = self.host, self.progress
         self.pipeline = pipeline = MetricsPipeline(
             self.runner.backends,
             progress,
-            host.model,
+            Subject(host.model, host.run_name, is_retry),
             observers=observers,
             transport=self._transport,
             is_first_rank=self.rank == 0,
@@ -246,6 +275,9 @@ class Fit:
         self.close() if error is None else self.abandon(error)
 
     def _report_unserved_callbacks(self) -> None:
+        for callback in self.runner.callbacks:
+            for problem in misspelt_hooks(callback, self.host):
+                self.warn_once(problem, problem)
         for hook, why in self.host.lacks.items():
             for name in (type(one).__name__ for one in self.runner.active if has_own(one, hook)):
                 self.warn_once(

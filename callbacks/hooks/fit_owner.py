@@ -6,6 +6,7 @@ from typing import Any
 
 from .._utils.problems import warn
 from ..pipeline.aggregation.observer import Observer
+from ..pipeline.export.handle import BackendHandle
 from ..pipeline.export.planning import last_epoch_end
 from ..pipeline.progress import Progress
 from . import current_fit
@@ -41,6 +42,7 @@ class FitOwner:
         self._runner = HookRunner(())
         self._listeners = self._runner.listeners
         self._was_cut_off = False
+        self._retried: list[BackendHandle] = []
 
     @property
     def is_in_hook(self) -> bool:
@@ -89,6 +91,14 @@ class FitOwner:
         for callback in self.callbacks:
             binding_of(callback).attach(self)
 
+    def retry(self, failed: "FitOwner", cause: str) -> None:
+        """Makes the next fit take the place of a running one, in its run, from where it began."""
+        if failed.fit is not None:
+            self._retried = list(failed.fit.runner.backends)
+            for handle in self._retried:
+                handle.hold()
+            failed.fit.give_way(cause)
+
     def open(self, *, training: bool = False) -> Fit:
         """Begins a fit, or a run for several evaluations. The first hook does so by itself."""
         if (outer := self._end_or_find_other_fits(training)) is not None:
@@ -101,8 +111,11 @@ class FitOwner:
         fit.call_at_close(self._let_go)
         for callback in self.callbacks:
             binding_of(callback).begin_fit(self, training)
+        retried, self._retried = self._retried, []
+        for handle in retried:
+            handle.let_go()
         try:
-            fit.open()
+            fit.open(is_retry=bool(retried))
         except BaseException as error:
             fit.close(error)
             raise

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple
 
 from .._internals.frames import frame_at
 from .binding import binding_of
+from .forwarding import Forwarding, forwarding_in
 from .training_loop import HandWritten
 
 _OTHER_HOST_HOOKS = ("setup", "teardown", "set_model", "set_params")
@@ -120,7 +121,29 @@ def _pass_to_host(
     host = _host_that_passes(type(args[0])) if args else None  # type: ignore[arg-type]
     if host := host or _host_in_module(caller.f_globals.get("__name__"), True):
         host.receive(callback, name, caller, args, kwargs)
-    return host is not None
+        return True
+    attached = binding_of(callback).attached
+    if attached and attached[0].is_in_hook:
+        return False
+    for known in _callers:
+        if known.passes_first is None and (found := _forwarding(known, caller)):
+            return bool(
+                _imported(known.host).receive_forwarded(callback, name, found, args, kwargs)
+            )
+    return False
+
+
+def forwarding_to(host: type, caller: FrameType) -> Forwarding | None:
+    """None unless a callback of the host's own kind makes this call."""
+    own = (
+        known for known in _callers if isinstance(known.host, str) and _loaded(known.host) is host
+    )
+    return next(filter(None, (_forwarding(known, caller) for known in own)), None)
+
+
+def _forwarding(known: Caller, caller: FrameType) -> Forwarding | None:
+    base = _loaded(known.base)
+    return None if base is None else forwarding_in(caller, known.modules, base)
 
 
 @functools.lru_cache(maxsize=1024)

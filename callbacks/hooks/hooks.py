@@ -52,8 +52,8 @@ class Hooks(FitOwner):
 
     def on_epoch_end(
         self, epoch: int, logs: Logs = None, *, shown: Logs = None, more_follows: bool = False
-    ) -> None:
-        """With `more_follows`, call `finish_epoch` before the next hook."""
+    ) -> Logs:
+        """With `more_follows`, it returns what it has recorded, and `finish_epoch` must follow."""
         fit = self._training()
         fit.progress.move_to(fit.progress.step, _epoch_number(epoch))
         if fit.recorder is not None:
@@ -67,12 +67,14 @@ class Hooks(FitOwner):
             fit.recorder.end_epoch(logs)
         fit.actions.run_at(fit.progress.step, is_epoch_end=True)
         fit.reporter.raise_pending()
+        return logs if more_follows else None
 
-    def finish_epoch(self, logs: Logs = None) -> None:
-        """Takes the last of an epoch's values."""
+    def finish_epoch(self, logs: Logs = None, *, more_follows: bool = False) -> None:
+        """Takes the last of an epoch's values, or with `more_follows` some more of them."""
         if self.fit is not None and (pipeline := self.fit.pipeline) is not None:
             pipeline.recorder.end_epoch(logs)
-            pipeline.end_epoch()
+            if not more_follows:
+                pipeline.end_epoch()
 
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
         fit = self.fit
@@ -83,8 +85,9 @@ class Hooks(FitOwner):
         if self._listeners["on_train_batch_begin"]:
             self._tell(fit, "on_train_batch_begin", step, logs=_mapping(fit, logs))
 
-    def on_gradients(self) -> None:
-        self._call(self._training(), "on_gradients")
+    def on_gradients(self, optimizer: Any = None) -> None:
+        (fit := self._training()).expect_step_of(optimizer)
+        self._call(fit, "on_gradients")
 
     def on_update(self) -> None:
         """`on_train_batch_end` counts the update and tells the callbacks. This would repeat it."""
@@ -150,6 +153,8 @@ class Hooks(FitOwner):
         evaluation.add_batch({**logs, **shown} if shown else logs)
         if fit.recorder is not None:
             fit.recorder.end_eval_batch(logs)
+        if fit.pipeline is not None:
+            fit.pipeline.count_eval_batch(evaluation.scope)
         fit.reporter.raise_pending()
 
     def on_eval_end(
@@ -176,18 +181,22 @@ class Hooks(FitOwner):
         """Logs in the host's name, which is `source` in warnings.
 
         Args:
-            gives_way: Whether a value that the user logs under the same key wins, in silence.
+            gives_way: Whether any other value of the same key and step wins, in silence.
             to: `"batch"`; `"last batch"`, which has ended; or `"result"`, for this rank's share of
-                the result of the evaluation under way, or else of the epoch.
+                the result of the evaluation under way, or else of the epoch. An evaluation's last
+                batch has the keys `<name>_step`, on an axis that counts such batches.
         """
-        if (fit := self.fit) is None or fit.recorder is None:
+        if (fit := self.fit) is None or (pipeline := fit.pipeline) is None:
             return
+        origin = Source(source, (), gives_way)
         if to == "batch":
-            fit.record(values, reduce, weight, Source(source, (), gives_way))
+            fit.record(values, reduce, weight, origin)
+        elif to == "last batch" and fit.evaluations.stack:
+            pipeline.log_eval_batch(values, fit.evaluations.stack[-1].scope)
         elif to == "last batch":
-            fit.recorder.log_after_batch(values, Source(source, (), gives_way), reduce)
+            pipeline.recorder.log_after_batch(values, origin, reduce, weight)
         elif to == "result":
-            fit.recorder.log_result(values, reduce, weight)
+            pipeline.recorder.log_result(values, origin, reduce, weight)
         else:
             raise ValueError(f'to={to!r} is not "batch", "last batch" or "result".')
 

@@ -8,12 +8,16 @@ from .._utils.tensors.scalars import is_tensor
 
 
 class LearningRates:
-    """The first parameter group is `lr`. The others are `lr_<their name>`, or `lr_1`, `lr_2`..."""
+    """The first parameter group is `lr`. The others are `lr_<their name>`, or `lr_1`, `lr_2`...
+
+    A group with no name is left out until its rate first differs from its optimizer's first.
+    """
 
     def __init__(self, optimizers: Sequence[Any]) -> None:
         self.optimizers = optimizers
         self._used: dict[int, list[Any]] = {}
         self._handles = []
+        self._differing: set[int] = set()
         for index, optimizer in enumerate(optimizers):
             while hasattr(optimizer, "optimizer"):  # Accelerate and Fabric wrap torch's.
                 optimizer = optimizer.optimizer
@@ -25,12 +29,16 @@ class LearningRates:
 
     def take(self) -> dict[str, Any]:
         rates: dict[str, Any] = {}
+        count = 0
         for index, optimizer in enumerate(self.optimizers):
             groups = getattr(optimizer, "param_groups", ())
             used = self._used.pop(index, None) or [group.get("lr") for group in groups]
-            for group, rate in zip(groups, used, strict=False):
-                name = f"lr_{group.get('name', len(rates))}" if rates else "lr"
-                rates[f"{name}_{len(rates)}" if name in rates else name] = rate
+            for at, (group, rate) in enumerate(zip(groups, used, strict=False)):
+                if count in self._differing or not at or "name" in group or _differ(rate, used[0]):
+                    self._differing.add(count)
+                    name = f"lr_{group.get('name', count)}" if count else "lr"
+                    rates[f"{name}_{count}" if name in rates else name] = rate
+                count += 1
         return rates
 
     def close(self) -> None:
@@ -43,3 +51,8 @@ class LearningRates:
         self._used[index] = [
             r.clone() if type(r) is not float and is_tensor(r) else r for r in rates
         ]
+
+
+def _differ(rate: Any, other: Any) -> bool:
+    """Comparing tensors would wait for the device."""
+    return is_tensor(rate) or is_tensor(other) or rate != other

@@ -15,6 +15,7 @@ class TrainingLoop:
         model, optimizers: What callbacks see in `self.loop`. Optimizers give `train/lr`.
         total_steps: The step at which the fit will end, where that is known.
         config: The loop's own hyperparameters, in any form that `log_config` takes.
+        run_name: The loop's own name for a new run. A destination's `name=` wins.
     """
 
     # What messages call it.
@@ -30,6 +31,7 @@ class TrainingLoop:
     optimizers: Sequence[Any] = ()
     total_steps: int | None = None
     config: object = None
+    run_name: str | None = None
 
     def describe(
         self, *, model: Any = None, optimizer: Any = None, total_steps: int | None = None
@@ -46,6 +48,10 @@ class TrainingLoop:
     def ranks(self) -> tuple[int, int]:
         """This process's global rank, and the number of processes."""
         return current_rank()
+
+    def calls(self, name: str) -> bool:
+        """Whether it calls a callback's method of this name, which is none of our hooks."""
+        return False
 
     def is_alive(self) -> bool:
         """False once its fit has died without a word."""

@@ -22,7 +22,12 @@ gate.register(
     Caller(("paddle.hapi.",), f"{__name__}.paddle:PaddleHost", "paddle.hapi.callbacks:Callback"),
     Caller(
         ("transformers.trainer_callback",),
-        f"{__name__}.transformers:TransformersHost",
+        f"{__name__}.transformers.host:TransformersHost",
         "transformers.trainer_callback:TrainerCallback",
+    ),
+    Caller(  # For a call that another callback forwards.
+        (),
+        f"{__name__}.transformers.host:TransformersHost",
+        passes_first="transformers.training_args:TrainingArguments",
     ),
 )

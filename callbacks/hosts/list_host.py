@@ -1,18 +1,22 @@
 """`ListHost`."""
 
+import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
-from .._internals.frames import variables_of
+from .._internals.frames import frames, variables_of
+from .._utils.problems import warn
 from ..hooks import gate
-from ..hooks.binding import binding_of
+from ..hooks.binding import binding_of, fit_of
 from ..hooks.callback import HOOKS, Callback, allow_shortcut
+from ..hooks.forwarding import Forwarding
 from ..hooks.runner import as_callbacks
 from .host import Host
 
 _Self = TypeVar("_Self", bound="ListHost")
+_Handlers = Mapping[str, Callable[..., None]]
 
 
 class ListHost(Host):
@@ -31,6 +35,8 @@ class ListHost(Host):
     # The loop's hooks that always begin something new, and those that do when nothing is running.
     begins: ClassVar[tuple[str, ...]] = ("on_train_begin",)
     may_begin: ClassVar[tuple[str, ...]] = ()
+    # Those that a callback must pass on, if it stands between the loop and ours.
+    needs: ClassVar[tuple[str, ...]] = ()
     # All of its other hooks. A test holds the sets against the loop's base class.
     ignores: ClassVar[tuple[str, ...]] = ()
 
@@ -65,6 +71,25 @@ class ListHost(Host):
             host.handle(name, *args, **kwargs)
 
     @classmethod
+    def receive_forwarded(
+        cls,
+        callback: Callback,
+        name: str,
+        forwarding: Forwarding,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> bool:
+        """False if the call is left to count as a hand-written loop's."""
+        if not forwarding.lacks(cls.needs):
+            is_the_loops = hasattr(forwarding.base, name)
+            if is_the_loops:
+                cls.receive(callback, name, forwarding.dispatch, args, kwargs)
+            return is_the_loops
+        if name in HOOKS and fit_of(callback) is None:
+            cls._warn_of_gaps(forwarding)
+        return name not in HOOKS
+
+    @classmethod
     def serving(cls: type[_Self], callback: Callback, name: str, dispatcher: Any) -> _Self | None:
         """None if another of the list's callbacks stands for this call, or it means nothing."""
         if name not in cls.begins:
@@ -73,8 +98,28 @@ class ListHost(Host):
                     return host if host.leader(name) is callback else None
             if name not in cls.may_begin:
                 return None
-        ours = cls.ours_in(dispatcher) or [callback]
-        return cls(dispatcher, ours) if first_to_hear(ours, name) is callback else None
+        ours, forwarding = cls.ours_in(dispatcher), None
+        if not any(one is callback for one in ours):
+            forwarding = next(filter(None, (gate.forwarding_to(cls, f) for f in frames())), None)
+            held = (
+                [one for one in forwarding.held() if isinstance(one, Callback)]
+                if forwarding
+                else []
+            )
+            ours = as_callbacks([*held, callback])
+        if first_to_hear(ours, name) is not callback:
+            return None
+        if forwarding is not None and forwarding.lacks(cls.needs):
+            cls._warn_of_gaps(forwarding)
+        return cls(dispatcher, ours)
+
+    @classmethod
+    def _warn_of_gaps(cls, forwarding: Forwarding) -> None:
+        warn(
+            f"{type(forwarding.wrapper).__name__} passes {cls.label}'s hooks on to our callbacks, "
+            f"but not {', '.join(forwarding.lacks(cls.needs))}. So values may be missing, at wrong "
+            "steps, or running means. Put our callbacks into the list themselves."
+        )
 
     @classmethod
     def ours_in(cls, dispatcher: Any) -> list[Callback]:
@@ -83,6 +128,9 @@ class ListHost(Host):
             [one for one in listed if isinstance(one, Callback) or hasattr(one, "fit_callbacks")]
         )
 
+    def calls(self, name: str) -> bool:
+        return hasattr(self, name) or name in (*self.begins, *self.may_begin, *self.ignores)
+
     def leader(self, name: str) -> Callback | None:
         if name not in self._leaders:
             self._leaders[name] = first_to_hear(self.hooks.callbacks, name)
@@ -90,9 +138,27 @@ class ListHost(Host):
 
     def handle(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         """An exception fails the fit, since few loops have a hook that would tell us."""
+        if (handler := getattr(self, name, None)) is not None:
+            self._run(handler, *args, **kwargs)
+
+    def surround_the_list(
+        self, kind: type, first: _Handlers, last: _Handlers
+    ) -> Callable[[], None]:
+        """Gets some hooks before all other callbacks, and some after. Returns what undoes that.
+
+        Args:
+            kind: A class of the loop's own callbacks, which does nothing.
+        """
+        ends, listed = (kind(), kind()), self.dispatcher.callbacks
+        for callback, handlers in zip(ends, (first, last), strict=True):
+            for name, handler in handlers.items():
+                setattr(callback, name, functools.partial(self._run, handler))
+        self.dispatcher.callbacks = [ends[0], *listed, ends[1]]
+        return functools.partial(setattr, self.dispatcher, "callbacks", listed)
+
+    def _run(self, handler: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
         try:
-            if (handler := getattr(self, name, None)) is not None:
-                handler(*args, **kwargs)
+            handler(*args, **kwargs)
         except BaseException as error:
             self.hooks.on_failure(error)
             raise
@@ -105,6 +171,8 @@ class ListHost(Host):
     def add_shortcuts(self, handlers: Mapping[str, Callable[..., None] | None]) -> None:
         """For hooks of every batch, in a loop that skips one that is None: the leader gives the
         handler at once, and the other callbacks None."""
+        if not {*map(id, self.ours_in(self.dispatcher))} >= {*map(id, self.hooks.callbacks)}:
+            return  # A callback that forwards its hooks would call the None.
         for name in handlers:
             allow_shortcut(name)
         for callback in self.hooks.callbacks:

@@ -24,6 +24,11 @@ class PaddleHost(ListHost):
     label = "Paddle"
     lacks: Mapping[str, str] = {"on_gradients": "it has no hook before an update"}
     may_begin = ("on_eval_begin",)
+    needs = (
+        *("set_model", "set_params", "on_train_begin", "on_train_end", "on_epoch_begin"),
+        *("on_epoch_end", "on_train_batch_begin", "on_train_batch_end"),
+        *("on_eval_begin", "on_eval_batch_end", "on_eval_end"),
+    )
     ignores = (
         *("set_model", "set_params", "on_eval_batch_begin"),
         *("on_predict_begin", "on_predict_end", "on_predict_batch_begin", "on_predict_batch_end"),
@@ -40,6 +45,7 @@ class PaddleHost(ListHost):
         self._accuracies: dict[str, tuple[float, int]] = {}
         self._first_epoch = self._length = 0
         self._rate = None
+        self._running: dict[str, Any] = {}
         self._in_batch = self._stopped = False
 
     @classmethod
@@ -61,12 +67,6 @@ class PaddleHost(ListHost):
 
     def is_alive(self) -> bool:
         return bool(self._variables()) or not self._shows_its_loop
-
-    def catch_up(self) -> None:
-        """A callback before ours in the list may evaluate at the end of a batch."""
-        for call in all_host_variables("func") if self._in_batch else ():
-            if call.get("self") is self.dispatcher and call.get("name") == "on_train_batch_end":
-                self.on_train_batch_end(*call["args"])
 
     def request_stop(self) -> None:
         self._stopped = self._model.stop_training = True
@@ -98,6 +98,10 @@ class PaddleHost(ListHost):
             "optimizer": {"name": type(optimizer).__name__, "lr": optimizer.get_lr()},
         }
         self.hooks.on_train_begin()
+        if (fit := self.hooks.fit) is not None:
+            # Any other callback may evaluate, which writes over the logs.
+            first = {"on_train_batch_end": self.on_train_batch_end}
+            fit.call_at_close(self.surround_the_list(paddle.callbacks.Callback, first, {}))
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         self._end_epoch()
@@ -109,9 +113,9 @@ class PaddleHost(ListHost):
         self.hooks.on_train_batch_begin(step)
 
     def on_train_batch_end(self, step: int, logs: Any = None) -> None:
-        if not self._in_batch:  # `catch_up` has ended it.
+        if not self._in_batch:  # It has ended before the list's first callback.
             return
-        self._in_batch = False
+        self._in_batch, self._running = False, self._metrics(logs)
         updated = (step + 1) % internals.batches_an_update(
             self._model
         ) == 0 or step + 1 == self._length
@@ -123,7 +127,7 @@ class PaddleHost(ListHost):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         """Paddle evaluates after this hook, and our epoch ends after its evaluation."""
-        self._epoch_end = (self._first_epoch + epoch, self._metrics(logs))
+        self._epoch_end = (self._first_epoch + epoch, self._running)
         every = self._fit["eval_freq"]
         if not internals.evaluates(self._model) or not every or epoch % every:
             self._end_epoch()

@@ -8,8 +8,9 @@ from typing import Any
 from .._internals.frames import all_frames
 from .._utils import clock
 from .._utils.arguments import checked_amount, checked_flag, checked_steps
-from .._utils.keys import KeyFilter, with_their_keys
+from .._utils.keys import LOSS, KeyFilter, with_their_keys
 from .._utils.problems import warn
+from .._utils.spelling import misspelt_patterns
 from .._utils.triggers import TimeTrigger, Trigger
 from ..backends.destination import Patterns
 from ..hooks.callback import Logs
@@ -95,6 +96,7 @@ class Alerts(Monitor):
         spikes = alert_rules.Spikes(*self._spike)
         self._rules = (spikes, alert_rules.Plateaus(*self._plateau, self._best))
         self._evaluated_batches = 0
+        self._seen_keys: set[str] = set()
         self._raised: dict[str, float] = {}
         self._moved: tuple[object, float | None] = (None, None)
 
@@ -115,12 +117,21 @@ class Alerts(Monitor):
         self._raise(self._stalls(where))
 
     def observe_rows(self, rows: Rows) -> None:
+        self._seen_keys.update(rows.keys)
         for rule in self._rules or ():
             self._raise(rule.find(rows))
 
     def end_observing(self) -> None:
-        if (wanted := self._plateau_keys) and self.running_fit.progress.training and not self._best:
-            warn(f"Alerts saw no finite value for plateau={wanted!r}. Check the key.")
+        if not self.running_fit.progress.training:
+            return
+        spikes = self._spike[0].included
+        for problem in misspelt_patterns("spike", spikes, self._seen_keys):
+            if spikes != (LOSS,):  # Nobody has misspelt the default.
+                warn(f"Alerts' {problem}")
+        if (wanted := self._plateau_keys) and not self._best:
+            misspelt = misspelt_patterns("plateau", self._plateau[0].included, self._seen_keys)
+            advice = next(misspelt, "Check the key.")
+            warn(f"Alerts saw no finite value for plateau={wanted!r}. {advice}")
 
     def _stalls(self, where: str) -> list[Finding]:
         progress, now, limit = self.running_fit.progress, clock.now(), self._stall

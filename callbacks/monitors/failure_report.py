@@ -13,6 +13,7 @@ from .._utils.modules import loaded
 from .._utils.preemption import Preempted
 from .._utils.problems import describe, warn
 from .._utils.storage import replace_file
+from ..hooks.fit import RetriedFitError
 from ..values.notices import RunFile
 from ..values.scalars.rows import Rows
 from .alert_rules import Finding, non_finite
@@ -57,7 +58,7 @@ class FailureReport(Monitor):
             self._recent.popleft()
 
     def on_failure(self, error: BaseException) -> None:
-        is_asked_for = isinstance(error, KeyboardInterrupt | Preempted) or (
+        is_asked_for = isinstance(error, KeyboardInterrupt | Preempted | RetriedFitError) or (
             isinstance(error, SystemExit) and not error.code
         )
         if hasattr(self, "running_fit") and not is_asked_for:

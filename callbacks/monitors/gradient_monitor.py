@@ -1,7 +1,7 @@
 """`GradientMonitor`."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._internals import torch as internals
 from .._utils.arguments import checked_flag, checked_steps
@@ -20,12 +20,18 @@ from .parameters import (
 _ELEMENTS_AT_ONCE = 2**24
 
 
+class _Gradients(NamedTuple):
+    names: list[str]
+    squares: Any
+    non_finite: Any
+
+
 class GradientMonitor(NormMonitor):
     """Logs the true gradients of an update: accumulated, unscaled and not yet clipped.
 
     | Key | Meaning |
     |---|---|
-    | `grad/norm` | The L2 norm of all gradients |
+    | `grad/norm` | The L2 norm of all gradients, each as its own optimizer gets it |
     | `grad_norm/<layer>` | That of one module's own parameters |
     | `grad/non_finite` | How many of their values are NaN or inf |
     | `grad/update_ratio` | The norm of the weights' change, over the norm of the weights |
@@ -37,18 +43,20 @@ class GradientMonitor(NormMonitor):
     """
 
     _prefixes = ("grad/", "grad_norm/")
-    not_copied = ("_before", "_layers")
+    not_copied = ("_before", "_gradients", "_layers")
 
     def __init__(self, every: int = 10, *, per_layer: bool = True, update_ratio: bool = True):
         self._every = checked_steps("every", every)
         self._per_layer = checked_flag("per_layer", per_layer)
         self._update_ratio = checked_flag("update_ratio", update_ratio)
-        self._before: tuple[list[Any], list[Any], list[float] | None] | None = None
+        self._before: dict[str, tuple[Any, Any]] = {}  # Each parameter, and its copy.
+        self._gradients: list[_Gradients] = []  # One for each optimizer of the update.
+        self._is_sharded = False
         self._layers: tuple[list[str], list[str], Any] | None = None
         self._measured: int | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._before = self._layers = self._measured = None
+        self._before, self._gradients, self._layers, self._measured = {}, [], None, None
         if self.loop.model is None:
             self.warn_once(NO_MODEL)
 
@@ -56,41 +64,62 @@ class GradientMonitor(NormMonitor):
         loop = self.loop
         if (loop.step + 1) % self._every:
             return
-        import torch
-
         self._measured = loop.step + 1
-        named = {n: p for n, p in torch_parameters(loop.model).items() if p.grad is not None}
-        if not named:
+        if not (named := self._parameters_of_the_update()):
             return
         given = [parameter.grad for parameter in named.values()]
         shares = shares_of(given, loop.model, loop.world_size)
         grads = list(map(local_part, given))
-        squares = squares_of(grads, shares)
-        names, sums = ["grad/norm"], squares.sum()[None]
-        if self._per_layer:
-            layers, indices = self._layers_of(list(named), squares.device)
-            by_layer = squares.new_zeros(len(layers)).index_add_(0, indices, squares)
-            names, sums = [*names, *layers], torch.cat([sums, by_layer])
-        log_roots(self.running_fit, names, sums, shares is not None)
-        count = {"grad/non_finite": _non_finite(grads, shares)}
-        self.running_fit.log(count, "max" if shares is None else "sum")
-        if self._update_ratio and self._before is None:
-            parameters = list(named.values())
-            copies = internals.products(list(map(local_part, parameters)), 1)
-            self._before = (parameters, copies, shares)
+        found = _Gradients(list(named), squares_of(grads, shares), _non_finite(grads, shares))
+        self._gradients = [*(g for g in self._gradients if not named.keys() >= {*g.names}), found]
+        self._is_sharded = shares is not None
+        if self._update_ratio and (new := [n for n in named if n not in self._before]):
+            copies = internals.products([local_part(named[name]) for name in new], 1)
+            self._before |= {n: (named[n], copy) for n, copy in zip(new, copies, strict=True)}
 
     def on_update(self) -> None:
-        loop, before, self._before = self.loop, self._before, None
-        if before is not None:
-            parameters, copies, shares = before
-            weights = squares_of(copies, shares).sum()[None]
-            internals.subtract_in_place(copies, list(map(local_part, parameters)))
-            change = squares_of(copies, shares).sum()[None]
-            log_roots(self.running_fit, ["grad/update_ratio"], change, shares is not None, weights)
-        elif self._measured is None and loop.step % self._every == 0:
+        loop, gradients, before = self.loop, self._gradients, self._before
+        self._gradients, self._before = [], {}
+        if gradients:
+            self._log_norms(gradients)
+        if before:
+            self._log_update_ratio(*zip(*before.values(), strict=True))
+        if self._measured is None and loop.step % self._every == 0:
             self._measured = loop.step
             if not self.running_fit.host.lacks:  # The fit has said why.
                 self.warn_once("sees no gradients. Call hooks.on_gradients() before each update.")
+
+    def _parameters_of_the_update(self) -> dict[str, Any]:
+        """With several optimizers, the others' gradients may be stale, or a by-product."""
+        named = {n: p for n, p in torch_parameters(self.loop.model).items() if p.grad is not None}
+        groups = getattr(self.running_fit.next_optimizer, "param_groups", ())
+        own = {id(parameter) for group in groups for parameter in group["params"]}
+        # A sharding optimizer holds other tensors than the model does.
+        return {name: p for name, p in named.items() if id(p) in own} or named
+
+    def _log_norms(self, gradients: Sequence[_Gradients]) -> None:
+        import torch
+
+        parameters, squares, count = gradients[0]
+        if len(gradients) > 1:
+            latest = {n: s for g in gradients for n, s in zip(g.names, g.squares, strict=True)}
+            parameters = list(latest)
+            squares = torch.stack([square.to(squares.device) for square in latest.values()])
+            count = sum(one.non_finite.to(squares.device) for one in gradients)
+        names, sums = ["grad/norm"], squares.sum()[None]
+        if self._per_layer:
+            layers, indices = self._layers_of(parameters, squares.device)
+            by_layer = squares.new_zeros(len(layers)).index_add_(0, indices, squares)
+            names, sums = [*names, *layers], torch.cat([sums, by_layer])
+        log_roots(self.running_fit, names, sums, self._is_sharded)
+        self.running_fit.log({"grad/non_finite": count}, "sum" if self._is_sharded else "max")
+
+    def _log_update_ratio(self, parameters: Sequence[Any], copies: Sequence[Any]) -> None:
+        shares = shares_of(parameters, self.loop.model, self.loop.world_size)
+        weights = squares_of(copies, shares).sum()[None]
+        internals.subtract_in_place(copies, list(map(local_part, parameters)))
+        change = squares_of(copies, shares).sum()[None]
+        log_roots(self.running_fit, ["grad/update_ratio"], change, shares is not None, weights)
 
     def _layers_of(self, names: list[str], device: Any) -> tuple[list[str], Any]:
         if self._layers is None or self._layers[0] != names:

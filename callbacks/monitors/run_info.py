@@ -6,17 +6,17 @@ import json
 import math
 import os
 import platform
-import re
 import shlex
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 from .._internals.torch import uncompiled_module
 from .._utils.modules import loaded
 from .._utils.problems import describe
+from .._utils.secrets import without_secrets
 from ..direct.structure import leaves
 from ..hooks.callback import Logs
 from ..values.notices import RunFile
@@ -27,14 +27,6 @@ _PACKAGES = (
     *("fit-callbacks", "torch", "numpy", "lightning", "pytorch-lightning", "keras", "jax"),
     *("paddlepaddle", "transformers", "accelerate", "wandb", "tensorboard"),
 )
-_SECRET_NAME = re.compile(
-    r"(?i)(token|secret|passw(or)?d|passphrase|pwd|credentials?|auth|key)(?![a-z])"
-)
-# A URL's login or query, and keys that are known by their form.
-_SECRET_VALUE = re.compile(
-    r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S*|\b(hf_|sk-|ghp_|AKIA|wandb_v1_)[\w-]{12,}|\b[0-9a-f]{40}\b"
-)
-_HIDDEN = "***"
 _COLUMNS = ["name", "shape", "dtype", "count"]
 
 
@@ -143,21 +135,6 @@ class _InputsHook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _InputsHook, ()
-
-
-def without_secrets(arguments: Sequence[str]) -> list[str]:
-    shown, hides_next = [], False
-    for argument in arguments:
-        name, equals, _ = argument.partition("=")
-        is_secret = bool(_SECRET_NAME.search(name)) and "://" not in name
-        if hides_next and not argument.startswith("--"):
-            shown.append(_HIDDEN)
-        elif (is_secret and equals) or (argument[:1] in "{[" and _SECRET_NAME.search(argument)):
-            shown.append(f"{name}={_HIDDEN}" if name[:1] not in "{[" else _HIDDEN)
-        else:
-            shown.append(_SECRET_VALUE.sub(_HIDDEN, argument))
-        hides_next = is_secret and not equals and argument.startswith("-")
-    return shown
 
 
 def _git() -> dict[str, Any]:

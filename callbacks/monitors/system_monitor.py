@@ -43,7 +43,9 @@ class SystemMonitor(Monitor):
         if self.loop.rank == 0:
             self._ended = threading.Event()
             self._thread = threading.Thread(
-                target=self._sample, args=(self._ended, self.running_fit), daemon=True
+                target=self._sample,
+                args=(self._ended, self.running_fit, self.loop.step),
+                daemon=True,
             )
             self._thread.start()
 
@@ -56,11 +58,12 @@ class SystemMonitor(Monitor):
     def on_failure(self, error: BaseException) -> None:
         self.on_train_end()
 
-    def _sample(self, ended: threading.Event, fit: Fit) -> None:
+    def _sample(self, ended: threading.Event, fit: Fit, sampled: int) -> None:
+        """One sample for a step. An earlier attempt may have taken that of the first."""
         try:
             import psutil
 
-            process, gpus, sampled = psutil.Process(), _gpus(), None
+            process, gpus = psutil.Process(), _gpus()
             psutil.cpu_percent(), process.cpu_percent()  # Each gives the use since its last call.
             is_last = False
             while not is_last and fit.is_open:

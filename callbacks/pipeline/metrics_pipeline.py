@@ -3,13 +3,16 @@
 import contextlib
 import functools
 import time
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .._utils.config import Config
+from .._utils.keys import ON_EVAL_BATCH_CLOCK, Scope, curve_key
 from .._utils.problems import Reporter, warn
 from .aggregation.aggregator import Aggregator
 from .aggregation.backend_stream import BackendStream
+from .aggregation.curve_ends import CurveEnds
 from .aggregation.observer import Observer, Observers
 from .export import planning
 from .export.handle import BackendHandle, save_record
@@ -22,13 +25,14 @@ from .recording.recorder import Recorder
 _DEFAULT_TIMEOUT = 60.0
 # What a healthy backend needs to write a second's values. The rest goes into the checkpoint.
 _SECONDS_AT_A_CHECKPOINT = 0.5
+_EPOCHS_FOR_EVERY_KEY = 2
 
 
 class MetricsPipeline:
     """Off rank 0 it opens no run, and sends its values through `transport`.
 
     Args:
-        default_every: With None, each backend chooses the windows that the user has not.
+        subject: None where no loop counts the steps. Then each is written, as the caller gives it.
         mode: A limit on the destinations' own modes.
     """
 
@@ -36,12 +40,11 @@ class MetricsPipeline:
         self,
         handles: Sequence[BackendHandle],
         progress: Progress,
-        model: Any = None,
+        subject: planning.Subject | None = None,
         *,
         observers: Sequence[Observer] = (),
         transport: Transport | None = None,
         is_first_rank: bool = True,
-        default_every: int | None = None,
         mode: str | None = None,
     ) -> None:
         self._began = time.monotonic()
@@ -51,13 +54,25 @@ class MetricsPipeline:
         self._progress = progress
         self._saving: dict[BackendHandle, PendingMetrics] | None = None
         handles = handles if is_first_rank else ()
-        opened = planning.open_runs(handles, progress, self.shared, model, mode)
+        opened = planning.open_runs(
+            handles, progress, self.shared, subject or planning.Subject(), mode
+        )
         self._streams = {
-            h: BackendStream(
-                w, h.options.keys, h.options.every or default_every, progress.step, held
+            handle: BackendStream(
+                worker,
+                handle.options.keys,
+                handle.options.every or (1 if subject is None else None),
+                progress.step,
+                held,
+                None if subject is None else CurveEnds(worker.context.run.curve_ends, reporter),
             )
-            for h, (w, held) in zip(handles, opened, strict=True)
+            for handle, (worker, held) in zip(handles, opened, strict=True)
         }
+        self._eval_batches: Counter[str] = Counter()
+        for worker, _ in opened:
+            self._eval_batches |= Counter(worker.context.run.eval_batches)
+        self._has_eval_batch_axis = bool(self._eval_batches)
+        self._epochs = 0
         self._workers = {handle: stream.worker for handle, stream in self._streams.items()}
         self._sources = {handle: functools.partial(self._pending, handle) for handle in handles}
         for handle, source in self._sources.items():
@@ -103,8 +118,21 @@ class MetricsPipeline:
         folders = filter(None, (worker.writer.files_folder for worker in self._workers.values()))
         return min(folders, key=lambda folder: not folder.endswith("artifacts"), default=None)
 
+    def count_eval_batch(self, scope: Scope) -> None:
+        self._eval_batches[scope.label] += 1
+
+    def log_eval_batch(self, values: Mapping[str, Any], scope: Scope) -> None:
+        """For the batch that was counted last, on an axis of such batches. Rank 0's are written."""
+        if self._workers:
+            self._has_eval_batch_axis = True
+            named = {f"{curve_key(name, scope)}_step": value for name, value in values.items()}
+            self.recorder.post(named, self._eval_batches[scope.label], ON_EVAL_BATCH_CLOCK)
+
     def end_epoch(self) -> None:
         self.recorder.mark_epoch_end()
+        self._epochs += 1
+        if self._epochs == _EPOCHS_FOR_EVERY_KEY:
+            self._aggregator.after_next_pass(self._report_misspelt_patterns)
         for handle, worker in self._workers.items():
             if isinstance(handle.options.continue_run, str):
                 worker.context.run.end_epoch(self._progress.step, self._progress.epoch)
@@ -121,6 +149,9 @@ class MetricsPipeline:
             yield self._saving
             return
         self.settle()
+        for worker in self._workers.values() if self._has_eval_batch_axis else ():
+            worker.context.run.note_eval_batches(self._eval_batches)
+            worker.save_record()
         step, deadline = self._progress.step, time.monotonic() + _SECONDS_AT_A_CHECKPOINT
         self._saving = {h: stream.pending(step, deadline) for h, stream in self._streams.items()}
         try:
@@ -144,6 +175,12 @@ class MetricsPipeline:
                 "have no step and were not written. End the fit on a batch that makes an update."
             )
         error = self._aggregate_the_rest(error)
+        for stream in self._streams.values():
+            stream.note_curve_ends()
+            if self._has_eval_batch_axis:
+                stream.worker.context.run.note_eval_batches(self._eval_batches)
+        if finished:
+            self._report_misspelt_patterns()
         training = progress.training
         progress.end()
         first = [handle for handle in self._workers if not handle.backend.closes_last]
@@ -161,6 +198,10 @@ class MetricsPipeline:
             self._release(last, error, max(started, time.monotonic() + 1 - self._timeout))
             for worker in self._workers.values():
                 save_record(worker, started)
+
+    def _report_misspelt_patterns(self) -> None:
+        for stream in self._streams.values():
+            stream.report_misspelt_patterns()
 
     def _aggregate_the_rest(self, error: BaseException | None) -> BaseException | None:
         """Returns what the run ends with, which may be another rank's error."""

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._utils.keys import ON_EPISODE_CLOCK
 from .._utils.triggers import Trigger
 from ..values.scalars.points import (
     KEEPS_OWN_STEP,
@@ -90,7 +89,7 @@ def widen(points: Points, limit: int) -> Points:
 
 
 def _are_results(points: Points) -> NDArray[np.bool_]:
-    return np.asarray(KEEPS_OWN_STEP[points["key"]] | (points["epoch"] == ON_EPISODE_CLOCK))
+    return np.asarray(KEEPS_OWN_STEP[points["key"]] | (points["epoch"] < 0))
 
 
 def _widen(points: Points, limit: int) -> Points:

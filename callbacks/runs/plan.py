@@ -8,11 +8,16 @@ from .run import Run
 
 
 class Start(NamedTuple):
-    """What begins: a fit, or else an evaluation."""
+    """What begins: a fit, or else an evaluation.
+
+    Attributes:
+        is_retry: Whether the loop starts its last fit over, as after running out of memory.
+    """
 
     training: bool
     step: int = 0
     epoch: int = 0
+    is_retry: bool = False
 
 
 class Unavailable(NamedTuple):
@@ -66,7 +71,7 @@ class Plan(NamedTuple):
 
 def run_in_question(start: Start, history: History) -> Run | None:
     """The earlier run that `start` may belong to, as far as can be said without its record."""
-    if history.is_open and (history.is_shared or not start.training):
+    if start.is_retry or (history.is_open and (history.is_shared or not start.training)):
         return history.last
     goes_on = start.step > 0 or not start.training
     if history.continue_run is not False and history.saved is not None and goes_on:
@@ -74,6 +79,8 @@ def run_in_question(start: Start, history: History) -> Run | None:
     if history.continue_run is False and start.training:
         return None
     if history.last is not None and goes_on and (start.training or history.has_same_model):
+        return history.last
+    if _holds_a_baseline(history):
         return history.last
     return None if history.named is None else Run.named(history.named)
 
@@ -96,7 +103,7 @@ def plan_run(start: Start, histories: Sequence[History], fresh: Run) -> Plan:
 
     runs = [run or _opened_ahead(h) for h, run in zip(histories, earlier, strict=True)]
     like = next(filter(None, runs), fresh)
-    if like.trained and any(history.continue_run is False for history in histories):
+    if like.trained and not start.is_retry and any(h.continue_run is False for h in histories):
         like = fresh
     planned = [
         run or Run(like.id, history.name or history.named or like.name)
@@ -176,13 +183,19 @@ def _for_an_evaluation(
     latest = max(reopened, key=lambda run: run.step, default=None)
     if latest is None or latest.step < start.step:
         return earlier, start
-    if follows_its_fit or not start.step:
+    if not start.step:
         return earlier, Start(False, latest.step, latest.epoch)
-    if is_named or latest.step == start.step:
+    if follows_its_fit or is_named or latest.step == start.step:
         return earlier, start
-    # TensorBoard would hide the run's later points behind those of an earlier checkpoint.
+    # Other callbacks than the fit's: the run may be another job's, which is not ours to add to.
     lasts = (history.last for history in histories)
     return [r if r and not r.trained and r.step <= start.step else None for r in lasts], start
+
+
+def _holds_a_baseline(history: History) -> bool:
+    """Whether its last run is no more than an evaluation of this model before any training."""
+    run = history.last
+    return run is not None and history.has_same_model and not (run.trained or run.step)
 
 
 def _opened_ahead(history: History) -> Run | None:

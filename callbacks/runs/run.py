@@ -1,21 +1,33 @@
 """A run: its identity, how far it came, and how it ended."""
 
 import hashlib
+import math
 import re
 import secrets
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._utils.config import Config
+from .._utils.keys import LOSS
 from .._utils.preemption import Preempted
 
 RECORD_VERSION = 1
+NON_FINITE_LOSS = "non-finite loss"
 
 _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
 _STARTS_KEPT = 100
 # A record has these at its top, and the other fields among its notes.
 _AT_THE_TOP = ("id", "name", "step", "epoch", "trained", "finished", "failed", "config")
+_AMONG_THE_NOTES = ("attempt", "starts", "preempted", "next_epoch", "eval_batches")
+
+
+class CurveEnd(NamedTuple):
+    """A key's last point."""
+
+    step: int
+    value: float
 
 
 @dataclass
@@ -29,6 +41,9 @@ class Run:
         starts: The attempt and the first step of each recent fit.
         ended_at: The step at which a fit wrote its last, partial windows, if they still stand.
         next_epoch: The step and the epoch after the last whole epoch.
+        curve_ends: Each key's last point, as of the end of its last fit or evaluation.
+        eval_batches: For each evaluation set, where the axis of its batches goes on.
+        non_finite_loss: The training loss with which its last fit ended, if that is NaN or inf.
         notes: What the backend needs to reopen the run, as JSON values.
     """
 
@@ -46,12 +61,25 @@ class Run:
     starts: tuple[tuple[int, int], ...] = ()
     ended_at: int | None = None
     next_epoch: tuple[int, int] | None = None
+    curve_ends: Mapping[str, CurveEnd] = field(default_factory=dict)
+    eval_batches: Mapping[str, int] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def non_finite_loss(self) -> float | None:
+        end = self.curve_ends.get(LOSS)
+        return None if end is None or math.isfinite(end.value) else end.value
+
+    @property
+    def loss_remark(self) -> str:
+        """What follows its status, wherever that is shown."""
+        loss = self.non_finite_loss
+        return "" if loss is None else f" with a {NON_FINITE_LOSS} ({loss})"
+
     @classmethod
-    def new(cls) -> "Run":
+    def new(cls, name: str | None = None) -> "Run":
         run_id = secrets.token_hex(4)  # Not `random`: users seed that.
-        return cls(run_id, f"{time.strftime('%Y%m%d-%H%M%S')}-{run_id}")
+        return cls(run_id, name or f"{time.strftime('%Y%m%d-%H%M%S')}-{run_id}")
 
     @classmethod
     def named(cls, name: str) -> "Run":
@@ -77,9 +105,16 @@ class Run:
             self.attempt = self.attempt + (not self.finished) or 1
             self.starts = (*self.starts[-_STARTS_KEPT:], (self.attempt, step))
             self.ended_at = self.ended_at if self.ended_at == step else None
+            self.curve_ends = {k: end for k, end in self.curve_ends.items() if end.step <= step}
         if training or not self.trained:
             self.finished &= not training
             self.trained, self.failed, self.preempted = training, False, False
+
+    def note_curve_ends(self, ends: Mapping[str, CurveEnd]) -> None:
+        self.curve_ends = dict(ends)
+
+    def note_eval_batches(self, counts: Mapping[str, int]) -> None:
+        self.eval_batches = dict(counts)
 
     def end_epoch(self, step: int, epoch: int) -> None:
         self.next_epoch = (step, epoch + 1)
@@ -96,7 +131,11 @@ class Run:
         self.finished |= finished
 
     def to_record(self) -> dict[str, Any]:
-        ours = {n: getattr(self, n) for n in ("attempt", "starts", "preempted", "next_epoch")}
+        ours = {name: getattr(self, name) for name in _AMONG_THE_NOTES}
+        # As text, since JSON has no NaN.
+        ours["curve_ends"] = {
+            k: f"{step} {value!r}" for k, (step, value) in self.curve_ends.items()
+        }
         notes = {**self.notes, **{name: value for name, value in ours.items() if value}}
         if self.trained and self.ended_at != self.step:
             notes["ended_at"] = self.ended_at
@@ -116,5 +155,11 @@ class Run:
             starts=tuple(map(tuple, notes.pop("starts", ()))),
             ended_at=notes.pop("ended_at", record["step"] if record["trained"] else None),
             next_epoch=next_epoch and tuple(next_epoch),
+            curve_ends={k: _curve_end(*v.split()) for k, v in notes.pop("curve_ends", {}).items()},
+            eval_batches=notes.pop("eval_batches", {}),
             notes=notes,
         )
+
+
+def _curve_end(step: str, value: str) -> CurveEnd:
+    return CurveEnd(int(step), float(value))

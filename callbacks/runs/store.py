@@ -13,6 +13,7 @@ from .run import Run
 
 # Event files and datatables may share a folder, and each has a record of its own.
 RECORD_FILES = RUN_RECORD, TABLES_RECORD = "run.json", "tables.json"
+_WRONG_CONTENT = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class DamagedRecordError(Exception):
@@ -25,7 +26,7 @@ def read_record(path: Path) -> Run | None:
         return Run.from_record(json.loads(path.read_text("utf-8")))
     except (FileNotFoundError, NotADirectoryError):
         return None
-    except (ValueError, LookupError, TypeError, IsADirectoryError, PermissionError) as error:
+    except (*_WRONG_CONTENT, IsADirectoryError, PermissionError) as error:
         if not path.exists():
             raise
         raise DamagedRecordError(describe(error)) from error

@@ -44,6 +44,11 @@ class StoredRun:
             return "preempted"
         return "failed" if record.failed else "finished" if record.notes.get("closed") else "open"
 
+    @property
+    def status_text(self) -> str:
+        """The status for a reader, which also says if the last loss was NaN or inf."""
+        return self.status + self._record().loss_remark
+
     def scalars(self, *, integers: bool = False) -> Any:
         """An Arrow table with the columns `step`, `epoch`, `time`, `key` and `value`.
 

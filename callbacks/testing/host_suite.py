@@ -120,17 +120,17 @@ class HostSuite(ABC):
     def test_an_evaluation_inside_any_hook_leaves_training_as_it_was(self) -> None:
         def evaluate(hook: str, loop: Loop) -> None:
             log({hook: 1})
-            expected.append((loop.step, self.evaluate([memory])))
+            expected.setdefault(loop.step, self.evaluate([memory]))  # A step has one point.
             log({f"{hook}_after": 2})
 
         memory, reference = _memory(), _memory()
-        expected: list[tuple[int, float]] = []
+        expected: dict[int, float] = {}
         only_logs = _calling(lambda hook, _: log({hook: 1, f"{hook}_after": 2}), *_TRAINING_HOOKS)
         self.fit([reference, only_logs], 1)
         losses = self.fit([memory, _calling(evaluate, *_TRAINING_HOOKS)], 1)
         curves = memory.curves
         check_curve("train/loss", curves.get("train/loss"), list(enumerate(losses, 1)))
-        check_curve("eval/loss", curves.get("eval/loss"), expected)
+        check_curve("eval/loss", curves.get("eval/loss"), list(expected.items()))
         for key in (key for key in reference.curves if key.startswith("train/on_")):
             check_curve(key, curves.get(key), reference.curves[key])
         check_equal("The runs and their error", (len(memory.runs), memory.error), (1, None))
@@ -139,15 +139,15 @@ class HostSuite(ABC):
         def evaluate(hook: str, loop: Loop) -> None:
             if not is_inside:
                 is_inside.append(True)
-                expected.append((0, self.evaluate([memory])))
+                self.evaluate([memory])
                 is_inside.clear()
 
         memory = _memory()
-        expected: list[tuple[int, float]] = []
         is_inside: list[bool] = []
-        expected.append((0, self.evaluate([memory, _calling(evaluate, *_EVALUATION_HOOKS)])))
-        found = sorted(memory.curves["eval/loss"])
-        check_curve("eval/loss", found, sorted(expected))
+        loss = self.evaluate([memory, _calling(evaluate, *_EVALUATION_HOOKS)])
+        # All gave the same result. One that differed would have a numbered key.
+        check_curve("eval/loss", memory.curves["eval/loss"], [(0, loss)])
+        check_equal("A second result", memory.curves.get("eval/loss_2"), None)
 
     def test_callbacks_can_be_copied_in_the_middle_of_a_fit(self) -> None:
         def take_copies(hook: str, loop: Loop) -> None:

@@ -3,6 +3,7 @@
 import inspect
 import io
 import math
+import os
 import re
 import shlex
 import threading
@@ -202,3 +203,27 @@ def test_the_end_of_the_file_is_waited_for_and_its_lack_is_reported(comes_late, 
         hooks.on_train_batch_end(0, {"loss": 1})
     said = warned()
     assert ["does not hold the last" in one for one in said] == ([] if comes_late else [True]), said
+
+
+@pytest.mark.parametrize("dir", [None, "logs"])
+def test_each_run_is_in_the_working_directory_that_its_callback_was_made_in(dir, tmp_path):
+    for folder in ("first", "second"):
+        (tmp_path / folder).mkdir()
+        os.chdir(tmp_path / folder)
+        suite = [callbacks.WandbCallback(mode="offline", dir=dir, name=folder)]
+        os.chdir(tmp_path)
+        fit_with_losses([1], suite)
+    for folder in ("first", "second"):
+        assert wandb_run(tmp_path / folder / (dir or "")).name == folder
+
+
+def test_standard_keeps_all_under_its_folder_and_continues_a_run_from_before_that():
+    fit_with_losses([1], callbacks.standard(dir="new", mode="offline"))
+    assert (os.listdir(), len(wandb_runs("new"))) == (["new"], 1)
+
+    fit_with_losses([1], [callbacks.WandbCallback(mode="offline", name="old")])
+    fit_with_losses([2], callbacks.standard(dir="out", mode="offline", continue_run="old"), step=1)
+    assert (wandb_run("out").id, wandb_run("out").curves["train/loss"]) == (
+        wandb_run().id,
+        [(2, 2)],
+    )

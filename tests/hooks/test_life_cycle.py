@@ -88,7 +88,8 @@ class LifeCycle(RuleBasedStateMachine):
         saved, self.loaded = self.loaded, None
         self.step, self.window = saved.step if saved else 0, []
         if not self.step or (saved.run.finished and self.step < saved.run.step):
-            self.run = self.new_run()
+            is_baseline = not self.step and self.last and self.last.ended_at is None
+            self.run = self.last if is_baseline and not self.last.step else self.new_run()
             return
         self.run = run = saved.run
         self.window = [] if run.ended_at == self.step else list(saved.window)
@@ -123,9 +124,8 @@ class LifeCycle(RuleBasedStateMachine):
         if twice:
             ERRANDS["on_eval_batch_end"] = lambda: self.evaluate(run, step, not another_list)
         hooks = callbacks.CallbackList(list(self.hooks)) if another_list else self.hooks
-        values = [self.number(), self.number()]
-        evaluate(hooks, [{"x": value} for value in values])
-        run.evaluations.append((step, sum(values) / 2))
+        evaluate(hooks, [{"x": step}, {"x": step + 1}])  # The same weights give the same result.
+        run.evaluations = sorted({*run.evaluations, (step, step + 0.5)})
 
     @precondition(training)
     @rule(another_list=st.booleans(), twice=st.booleans())

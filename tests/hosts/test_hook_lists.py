@@ -15,7 +15,7 @@ BASES = {
     "pytorch_lightning": ("lightning.host", "pytorch_lightning", "Callback"),
     "keras": ("keras.host", "keras.callbacks", "Callback"),
     "paddle": ("paddle", "paddle.callbacks", "Callback"),
-    "transformers": ("transformers", "transformers", "TrainerCallback"),
+    "transformers": ("transformers.host", "transformers", "TrainerCallback"),
 }
 # A function in the host's own module, from which a later version could call a new hook.
 CALLERS = {

@@ -272,18 +272,13 @@ def test_progress_bar_keys_add_no_read():
 
 
 def test_changed_internals_fall_back_on_the_public_route(monkeypatch, warned):
-    class Renamed:
-        def __getattr__(self, name):
-            raise AttributeError(name)
-
     class Logs(Validates):
         def training_step(self, batch, batch_idx):
             if batch_idx != 1:
                 self.log("x", self.loss(batch), on_epoch=True)
             return self.loss(batch)
 
-    route = lightning_logged._PrivateRoute
-    monkeypatch.setattr(route, "_trainer", property(lambda _: Renamed(), lambda *_: None), False)
+    monkeypatch.setattr(lightning_logged.Logged, "_connector", property(), raising=False)
     curves = curves_of(Logs(), given(1, 2, 3), given(7), max_epochs=2)
     assert curves["train/x"] == [(1, 1), (3, 3), (4, 1), (6, 3)]
     assert curves["train/x_epoch"] == [(3, 2), (6, 2)]

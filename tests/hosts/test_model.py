@@ -141,7 +141,8 @@ def test_a_net_left_in_eval_mode_is_trained_in_training_mode():
         (lambda: prepared().fit(DATA, batch_size=0.5), ValueError, "batch_size"),
         (lambda: prepared().fit([]), ValueError, "empty"),
         (lambda: prepared().fit((INPUTS, TARGETS)), TypeError, "TensorDataset"),
-        (lambda: prepared().fit([{"x": INPUTS[0]}]), TypeError, r"\(inputs, targets\)"),
+        (lambda: prepared().fit([{"x": INPUTS[0]}]), ValueError, "target="),
+        (lambda: prepared().fit([INPUTS[0]]), TypeError, r"\(inputs, targets\)"),
         (lambda: prepared().fit(DATA, callbacks=[print]), TypeError, "not a callback"),
         (lambda: prepared().evaluate(DATA, phase="val"), ValueError, "phase"),
     ],
@@ -164,3 +165,58 @@ def test_max_steps_takes_as_many_epochs_as_it_needs_and_numpy_metrics_count():
     assert model.evaluate(data, callbacks=[])["metric"] == 2
     with pytest.raises(ValueError, match="used up after one epoch"):
         model.fit(iter(data), epochs=2)
+
+
+def test_whatever_torchmetrics_offers_is_logged():
+    kinds, classes = torchmetrics.classification, {"num_classes": 3}
+    metrics = [
+        torchmetrics.MetricCollection({"f1": kinds.MulticlassF1Score(3)}, prefix="macro_"),
+        {
+            "recall": kinds.MulticlassRecall(3, average=None),
+            "named": torchmetrics.ClasswiseWrapper(
+                kinds.MulticlassRecall(3, average=None), ["a", "b", "c"], "r_"
+            ),
+            "confusion": kinds.MulticlassConfusionMatrix(3),
+            "roc": kinds.MulticlassROC(**classes),
+            "error": 1 - kinds.MulticlassAccuracy(3, average="micro"),
+            "extremes": torchmetrics.MinMaxMetric(kinds.MulticlassAccuracy(3)),
+            "spread": torchmetrics.BootStrapper(
+                kinds.MulticlassAccuracy(3), 3, sampling_strategy="multinomial"
+            ),
+        },
+    ]
+    torch.manual_seed(0)
+    inputs, labels, net = torch.randn(12, 2), torch.arange(12) % 3, torch.nn.Linear(2, 3)
+    model, data, memory = callbacks.Model(net), list(zip(inputs, labels, strict=True)), Memory()
+    model.prepare(torch.optim.SGD(net.parameters(), 0.1), torch.nn.CrossEntropyLoss(), metrics)
+    model.fit(data, data, batch_size=6, callbacks=memory, accelerator="cpu")
+    results = model.evaluate(data, batch_size=5, callbacks=[], accelerator="cpu")
+
+    confusion = kinds.MulticlassConfusionMatrix(3)(net(inputs), labels)
+    for name in ("recall/1", "named/r_b"):
+        assert results[name] == pytest.approx(confusion[1, 1].item() / 4)
+    assert results["error"] == pytest.approx(1 - confusion.trace().item() / 12)
+    for name in ("macro_f1", "recall/2", "named/r_c", "error", "extremes/max", "spread/std"):
+        key = name if "/" in name else f"train/{name}"
+        assert {f"eval/{name}", key, f"{key}_epoch"} <= memory.curves.keys()
+    arrays = {item.key: item.value.data for item in memory.items}
+    assert arrays["eval/confusion"].tolist() == confusion.tolist()
+    assert {"eval/roc/0/2", "train/confusion_epoch"} <= arrays.keys()
+
+
+@pytest.mark.parametrize(
+    ("forward", "example", "target"),
+    [
+        (lambda self, x: self.layer(x), {"features": 0, "label": 1}, None),
+        (lambda self, a, b: self.layer(a + 0 * b), {"b": 0, "a": 0, "id": 1, "y": 1}, None),
+        (lambda self, batch: self.layer(batch["a"]), {"a": 0, "b": 0, "price": 1}, "price"),
+    ],
+)
+def test_batches_may_be_dicts(forward, example, target):
+    net = type("Net", (torch.nn.Module,), {"forward": forward})()
+    net.layer, columns = torch.nn.Linear(2, 1), (torch.randn(5, 2), torch.randn(5, 1))
+    model = callbacks.Model(net)
+    model.prepare(loss=torch.nn.MSELoss(), target=target)
+    data = [{name: columns[at][row] for name, at in example.items()} for row in range(5)]
+    loss = torch.nn.functional.mse_loss(net.layer(columns[0]), columns[1]).item()
+    assert model.evaluate(data, 2, [], accelerator="cpu") == {"loss": pytest.approx(loss)}

@@ -58,7 +58,7 @@ def test_a_keras_or_paddle_callback_evaluates_the_same_model(name, hook, steps, 
     assert_training_is_as_it_was(memory, host, steps)
 
 
-def test_kerass_losses_survive_an_evaluation_that_lacks_our_callbacks(warned):
+def test_kerass_losses_survive_an_evaluation_that_lacks_our_callbacks():
     class Ours(callbacks.Callback):
         def on_update(self):
             if self.loop.step == 3:
@@ -72,8 +72,7 @@ def test_kerass_losses_survive_an_evaluation_that_lacks_our_callbacks(warned):
     whole = [(1, 1), (2, 4), (3, 9), (4, 16)]
     for before, after in ([], [Ours()]), ([], [theirs]), ([theirs], []):
         fit_on(model := constant_model(), [1, 4, 9, 16], [*before, memory := Memory(), *after])
-        assert memory.curves["train/loss"] == [p for p in whole if not (before and p[0] == 3)]
-        assert ["has reset the metrics first" in said for said in warned()] == [True] * len(before)
+        assert memory.curves["train/loss"] == whole
 
 
 @comes_first

@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import callbacks
-from callbacks.hosts import transformers as adapter
+from callbacks.hosts.transformers import host as adapter
 from callbacks.testing import FakeClock
 from tests.support.loops import Memory
 from tests.support.other_hosts import Transformers
@@ -63,7 +63,7 @@ def test_every_step_is_what_the_trainer_reports_with_logging_steps_1(variant):
     assert len(memory.curves["train/loss"]) == 6
     for ours, theirs in {"loss": "loss", "grad_norm": "grad_norm", "lr": "learning_rate"}.items():
         assert memory.curves[f"train/{ours}"] == reported(reference, theirs)
-    assert memory.curves.keys() == {"train/loss", "train/grad_norm", "train/lr", "train/lr_1"}
+    assert memory.curves.keys() - {*Transformers.extra_keys} == {"train/loss", "train/lr"}
     assert (memory.config["num_train_epochs"], memory.config["model/n_embd"]) == (2, 8)
     assert "secret" not in str(memory.config)
 

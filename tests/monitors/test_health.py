@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import callbacks
-from callbacks.monitors.run_info import without_secrets
+from callbacks._utils.secrets import without_secrets
 from callbacks.testing import FakeClock
 from tests.support.loops import Memory, evaluate, eventually, fit_with_losses, run_script
 from tests.support.tensorboard_files import read_tensors

@@ -166,5 +166,5 @@ def test_state_and_records_of_format_version_1_keep_opening():
 
     resume([callbacks.TensorBoardCallback()], [2])
     assert read_scalars("runs/old") == {"train/loss": [(8, 2)]}
-    record["notes"] |= {"attempt": 1, "starts": [[1, 7]]}
+    record["notes"] |= {"attempt": 1, "starts": [[1, 7]], "curve_ends": {"train/loss": "8 2.0"}}
     assert json.loads(Path("runs/old/run.json").read_text()) == {**record, "step": 8}

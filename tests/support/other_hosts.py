@@ -128,7 +128,8 @@ class Transformers(Host):
     accumulates_streams = not is_older("transformers", "5.27")
     extra_keys = (
         *("train/grad_norm", "eval/runtime", "eval/samples_per_second", "eval/steps_per_second"),
-        *("eval/model_preparation_time", "train/lr_1"),
+        *("eval/model_preparation_time", "train/mean_loss", "train/total_flos", "train/runtime"),
+        *("train/samples_per_second", "train/steps_per_second"),
     )
 
     def __init__(self):

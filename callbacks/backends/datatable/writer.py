@@ -10,7 +10,8 @@ from ...runs.tables.format import ARTIFACTS, SCALARS
 from ...runs.tables.reading import batches_of
 from ...runs.tables.writing import TableFiles
 from ...values.item import Item
-from ...values.notices import Upload
+from ...values.kinds import KINDS
+from ...values.notices import RunFile
 from ...values.scalars.rows import Rows
 from ..shared.paths import short_path
 
@@ -42,7 +43,7 @@ class DatatableWriter(Writer):
         self._files.add_rows(rows)
 
     def takes(self, kind: str) -> bool:
-        return kind != Upload.kind
+        return kind in (*KINDS, RunFile.kind)
 
     def write_item(self, item: Item) -> None:
         self._files.add_item(item)

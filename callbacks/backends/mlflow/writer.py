@@ -14,7 +14,9 @@ from ..._utils.problems import describe
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
+from ...runs.run import NON_FINITE_LOSS
 from ...values.item import Item
+from ...values.kinds import KINDS
 from ...values.notices import RunFile, Upload
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name, with_hash
@@ -54,6 +56,7 @@ class MLflowWriter(Writer):
             if run.info.status != "RUNNING":
                 client.update_run(run.info.run_id, "RUNNING")
         self._run_id, self._params = run.info.run_id, dict(run.data.params)
+        self._was_non_finite = NON_FINITE_LOSS in run.data.tags
         self._uri = uri = str(client.tracking_uri)
         if uri.startswith("http"):
             page = f"#/experiments/{run.info.experiment_id}/runs/{self._run_id}"
@@ -102,7 +105,7 @@ class MLflowWriter(Writer):
             del unsent[:_METRICS_A_BATCH]
 
     def takes(self, kind: str) -> bool:
-        return True
+        return kind in (*KINDS, RunFile.kind, Upload.kind)
 
     def write_item(self, item: Item) -> None:
         from ..shared.files import files_of
@@ -123,6 +126,12 @@ class MLflowWriter(Writer):
         self._stems.use(item.key, item.step)
 
     def close(self, error: BaseException | None) -> None:
+        loss = self.context.run.non_finite_loss
+        if loss is not None:
+            self._client.set_tag(self._run_id, NON_FINITE_LOSS, str(loss))
+        elif self._was_non_finite:
+            self._client.delete_tag(self._run_id, NON_FINITE_LOSS)
+            self._was_non_finite = False
         if self._found.open_run_id is None:
             failure = "KILLED" if isinstance(error, KeyboardInterrupt | Preempted) else "FAILED"
             status = failure if self.context.run.failed else "FINISHED"

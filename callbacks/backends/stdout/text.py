@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable
 
 from ..._utils.config import Config
-from ..._utils.keys import HIGHEST, LOWEST, ON_EPISODE_CLOCK, is_evaluation_key, is_extreme
+from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES, is_evaluation_key, is_extreme
 from ...pipeline.progress import Location, Progress
 from ...values.item import Item
 from ...values.scalars.rows import Row
@@ -38,8 +38,8 @@ def duration(seconds: float) -> str:
 
 
 def position(step: int, epoch: int, progress: Progress) -> str:
-    if epoch == ON_EPISODE_CLOCK:
-        return f"episode {step}"
+    if epoch < 0:
+        return f"{OWN_AXES.get(epoch, 'step')} {step}"
     text = f"step {step}/{progress.total_steps}" if progress.total_steps else f"step {step}"
     return f"{text}  epoch {epoch}" if progress.has_epochs else text
 

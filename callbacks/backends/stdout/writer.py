@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from ..._utils.config import Config
-from ..._utils.keys import ON_EPISODE_CLOCK, is_evaluation_key, keeps_own_step
+from ..._utils.keys import ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
 from ..._utils.problems import describe
 from ..._utils.triggers import TimeTrigger, Trigger
 from ...pipeline.export.backend import Writer
@@ -119,7 +119,7 @@ class StdoutWriter(Writer):
         headline = (
             f"Run {next(iter(shared.locations.values()), run.name)} {verb} at step {run.step}"
         )
-        headline += f" after {text.duration(time.monotonic() - self._opened)}"
+        headline += f" after {text.duration(time.monotonic() - self._opened)}{run.loss_remark}"
         if verb == "failed" and error is not None:
             headline += f" ({describe(error).splitlines()[0][:200]})"
         lines = [text.printable(headline)]
@@ -139,14 +139,15 @@ class StdoutWriter(Writer):
 
     def _lines(self, rows: Rows) -> list[str]:
         progress, lines = self.context.progress, []
-        for row in rows:
+        # A line for each evaluation batch would bury the results.
+        for row in (row for row in rows if row.epoch != ON_EVAL_BATCH_CLOCK):
             if self._screen.is_live:
                 self._view.add(row)
                 results = {key: v for key, v in row.values.items() if is_evaluation_key(key)}
                 if results:
                     lines.append(text.row_line(row._replace(values=results), progress))
             else:
-                is_result = row.epoch == ON_EPISODE_CLOCK or all(map(keeps_own_step, row.values))
+                is_result = row.epoch < 0 or all(map(keeps_own_step, row.values))
                 pace = "" if is_result else self._pace(row.time, row.step)
                 lines.append(text.row_line(row, progress, pace))
         return lines

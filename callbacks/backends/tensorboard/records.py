@@ -30,8 +30,10 @@ def scalar_records(rows: Rows) -> bytes:
         values = rows.values.astype("<f4")
     alike = _alike(rows)
     records = [b""] * len(rows)
-    for shape, members in alike.items():
-        filled = _fill(_template(*shape), rows, values, np.asarray(members))
+    for (keys, step_size), members in alike.items():
+        tags, at = tuple(KEYS.names[k] for k in np.frombuffer(keys, np.int32)), np.asarray(members)
+        own = values[rows.starts[at, None] + np.arange(len(tags))]
+        filled = filled_records(template_of(tags, step_size), rows.times[at], rows.steps[at], own)
         if len(alike) == 1:
             return filled.tobytes()
         for row, data in zip(members, filled, strict=True):
@@ -39,17 +41,21 @@ def scalar_records(rows: Rows) -> bytes:
     return b"".join(records)
 
 
+def step_sizes(steps: NDArray[np.int64]) -> NDArray[np.intp]:
+    return np.searchsorted(_VARINT_LIMITS, steps, side="right") + 1
+
+
 def _alike(rows: Rows) -> dict[tuple[bytes, int], Any]:
     """The rows for each list of keys and size of the step."""
     keys, starts = rows.key_ids.astype(np.int32).tobytes(), rows.starts * 4
-    step_sizes = np.searchsorted(_VARINT_LIMITS, rows.steps, side="right") + 1
+    sizes = step_sizes(rows.steps)
     first = keys[: starts[1]]
-    is_even = (np.diff(starts) == starts[1]).all() and (step_sizes == step_sizes[0]).all()
+    is_even = (np.diff(starts) == starts[1]).all() and (sizes == sizes[0]).all()
     if is_even and keys == first * len(rows):
-        return {(first, int(step_sizes[0])): np.arange(len(rows))}
+        return {(first, int(sizes[0])): np.arange(len(rows))}
     alike: dict[tuple[bytes, int], list[int]] = {}
     bounds = starts.tolist()
-    for row, step_size in enumerate(step_sizes.tolist()):
+    for row, step_size in enumerate(sizes.tolist()):
         alike.setdefault((keys[bounds[row] : bounds[row + 1]], step_size), []).append(row)
     return alike
 
@@ -63,10 +69,9 @@ class _Template(NamedTuple):
     values_at: NDArray[np.intp]
 
 
-@functools.lru_cache(maxsize=256)
-def _template(keys: bytes, step_size: int) -> _Template:
+@functools.lru_cache(maxsize=1024)
+def template_of(tags: tuple[str, ...], step_size: int) -> _Template:
     """Lets TensorBoard's own proto lay the Event out, twice, with numbers unlike in every byte."""
-    tags = [KEYS.names[key] for key in np.frombuffer(keys, np.int32)]
 
     def sample(byte: int) -> NDArray[np.uint8]:
         wall_time, value = struct.unpack("<df", bytes([byte] * 12))
@@ -81,20 +86,19 @@ def _template(keys: bytes, step_size: int) -> _Template:
     return _Template(one, time_at, step_at, numbers[8 + step_size :])
 
 
-def _fill(
-    template: _Template, rows: Rows, values: NDArray[np.float32], members: NDArray[np.intp]
+def filled_records(
+    template: _Template, times: NDArray[Any], steps: NDArray[np.int64], values: NDArray[np.float32]
 ) -> NDArray[np.uint8]:
-    count, size = len(members), len(template.record)
+    count, size = len(steps), len(template.record)
     records = np.tile(template.record, (count, 1))
-    records[:, template.time_at] = _bytes_of(rows.times[members].astype("<f8"), count)
+    records[:, template.time_at] = _bytes_of(times.astype("<f8"), count)
 
     shifts = 7 * np.arange(template.step_at.stop - template.step_at.start)
-    varints = rows.steps[members, None] >> shifts & 0x7F
+    varints = steps[:, None] >> shifts & 0x7F
     varints[:, :-1] |= 0x80
     records[:, template.step_at] = varints
 
-    places = rows.starts[members, None] + np.arange(len(template.values_at) // 4)
-    records[:, template.values_at] = _bytes_of(values[places], count)
+    records[:, template.values_at] = _bytes_of(values, count)
 
     data, length = records.tobytes(), size - _HEADER_SIZE - _FOOTER_SIZE
     crc = google_crc32c.value

@@ -8,7 +8,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
 from ..._utils.config import Config
-from ..._utils.keys import ON_EPISODE_CLOCK, series_of
+from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, series_of
 from ..._utils.storage import replace_file
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
@@ -16,7 +16,9 @@ from ...pipeline.progress import Location
 from ...runs.tables.format import ARTIFACTS
 from ...values.embedding import Embedding
 from ...values.item import Item
-from ...values.notices import RunFile, Upload
+from ...values.kinds import KINDS
+from ...values.native import TensorBoardEvents
+from ...values.notices import RunFile
 from ...values.scalars.points import KEYS, PerKey
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name
@@ -26,7 +28,7 @@ from .hparams import hparams_records
 from .records import record, scalar_records
 
 _IS_SERIES = PerKey(lambda key: series_of(KEYS.names[key]) is not None, bool)
-_EPISODES = "episodes"
+_RUN_OF_AXIS = {ON_EPISODE_CLOCK: "episodes", ON_EVAL_BATCH_CLOCK: "eval_batches"}
 # TensorBoard keeps a run's first hyperparameter record and ignores later ones. So that record has
 # a file of its own, which sorts first and is replaced whenever the hyperparameters change.
 _HPARAMS_FILE = f"{PREFIX}0000000000.hparams"
@@ -74,7 +76,7 @@ class TensorBoardWriter(Writer):
         self._locate()
 
     def takes(self, kind: str) -> bool:
-        return kind != Upload.kind
+        return kind in (*KINDS, RunFile.kind, TensorBoardEvents.kind)
 
     def write_item(self, item: Item) -> None:
         # Here, since the plugins and the encoders take a while to import.
@@ -83,13 +85,17 @@ class TensorBoardWriter(Writer):
 
         if isinstance(item.value, RunFile):
             replace_file(self._folder / ARTIFACTS / item.key, item.value.text.encode())
+        elif isinstance(item.value, TensorBoardEvents):
+            for event in item.value.content:
+                event.wall_time, event.step = item.time, item.step
+            self._append(None, b"".join(map(record, item.value.content)))
         elif isinstance(item.value, Embedding):
             write_embedding(self._folder, self._stems.of(item.key, item.step), item.value)
             self._stems.use(item.key, item.step)
         else:
             summary = summary_of(item.key, item.value)
             event = Event(wall_time=item.time, step=item.step, summary=summary)
-            self._append(_EPISODES if item.epoch == ON_EPISODE_CLOCK else None, record(event))
+            self._append(_RUN_OF_AXIS.get(item.epoch), record(event))
             plugins = {entry.metadata.plugin_data.plugin_name for entry in summary.value}
             if not plugins <= self._plugins:
                 self._plugins |= plugins
@@ -98,18 +104,20 @@ class TensorBoardWriter(Writer):
     def close(self, error: BaseException | None) -> None:
         if not self._files.has_begun:
             self._append(None, b"")
-        self._write_hparams(failed=self.context.run.failed)
+        run = self.context.run
+        self._write_hparams(failed=run.failed or run.non_finite_loss is not None)
         self._files.close()
 
     def _by_run(self, rows: Rows) -> list[tuple[str | None, bytes]]:
-        """Lines share a chart only as runs of their own. Episodes are no steps, so they get one."""
+        """Lines share a chart only as runs of their own. Each axis that is no step gets one."""
         is_series = _IS_SERIES[rows.key_ids]
-        if not (is_series.any() or (rows.epochs == ON_EPISODE_CLOCK).any()):
+        if not (is_series.any() or (rows.epochs < 0).any()):
             return [(None, scalar_records(rows))]
-        is_episode = (rows.epochs == ON_EPISODE_CLOCK).repeat(np.diff(rows.starts)) & ~is_series
+        axes = rows.epochs.repeat(np.diff(rows.starts))
+        members = {name: axes == axis for axis, name in _RUN_OF_AXIS.items()}
         parts: dict[str | None, bytes] = {}
-        for name, chosen in ((None, ~is_series & ~is_episode), (_EPISODES, is_episode)):
-            if chosen.any():
+        for name, chosen in ((None, ~np.isin(axes, list(_RUN_OF_AXIS))), *members.items()):
+            if (chosen := chosen & ~is_series).any():
                 parts[name] = scalar_records(rows.where(chosen))
         for row in rows.where(is_series) if is_series.any() else ():
             for key, value in row.values.items():
@@ -130,7 +138,7 @@ class TensorBoardWriter(Writer):
     def _append(self, inner_run: str | None, data: bytes) -> None:
         if inner_run is not None:
             if inner_run not in self._inner_runs:
-                restart = None if inner_run == _EPISODES else self._restart_step
+                restart = None if inner_run in _RUN_OF_AXIS.values() else self._restart_step
                 self._inner_runs[inner_run] = EventFiles(self._folder / inner_run, restart)
             self._inner_runs[inner_run].append(data, keep_open=False)
             return

@@ -9,7 +9,7 @@ from urllib.parse import quote
 from ..._utils.modes import Mode
 from ...pipeline.export.backend import Backend, Writer
 from ...pipeline.export.context import RunContext
-from .arguments import check_init_arguments
+from .arguments import check_init_arguments, settings_of
 
 _MODE_OF_VARIABLE: dict[str, Mode] = {
     "offline": "offline",
@@ -26,6 +26,7 @@ class WandbBackend(Backend):
         # Only what the user chose: any keyword would beat W&B's own variables.
         self.arguments = {name: value for name, value in arguments.items() if value is not None}
         self.name = self.arguments.get("name")
+        self._working_directory = Path.cwd()
 
     def check_arguments(self, may_import: bool) -> None:
         check_init_arguments(self.arguments, may_import)
@@ -34,17 +35,24 @@ class WandbBackend(Backend):
         return _MODE_OF_VARIABLE.get(os.environ.get("WANDB_MODE", "").strip().lower(), "online")
 
     def folder_of(self, name: str, mode: Mode) -> Path:
-        root = self.arguments.get("dir") or os.environ.get("WANDB_DIR") or "."
         project = self.arguments.get("project") or os.environ.get("WANDB_PROJECT") or "default"
-        folder = (
-            Path(root).expanduser().absolute() / "wandb" / "fit-callbacks" / _folder_name(project)
-        )
-        return folder / _folder_name(name)
+        inside = Path("wandb", "fit-callbacks", _folder_name(project), _folder_name(name))
+        folder, earlier = self._root() / inside, self._working_directory / inside
+        # A run that began before `dir` was given goes on.
+        has_moved = folder != earlier and not folder.exists() and earlier.exists()
+        return earlier if has_moved else folder
 
     def writer(self, context: RunContext) -> Writer:
         from .writer import WandbWriter
 
-        return WandbWriter(context, self.arguments, self.x_axis)
+        return WandbWriter(context, self.arguments, self.x_axis, str(self._root()))
+
+    def _root(self) -> Path:
+        """W&B itself stays in the first working directory that it has seen."""
+        given = self.arguments.get("dir") or settings_of(self.arguments).get("root_dir")
+        return self._working_directory / os.path.expanduser(
+            given or os.environ.get("WANDB_DIR", "")
+        )
 
 
 class NoRun:

@@ -6,10 +6,11 @@ from collections.abc import Iterable
 from typing import Any
 
 from ..._internals.wandb import Bulk
+from ..._utils.keys import OWN_AXES
 
 # W&B's service holds a few hundred rows in memory, which go when it dies or its disk is full.
 _ROWS_KEPT = 1000
-_AXES = {"step", "epoch", "episode", "attempt", "_timestamp"}
+AXES = {"step", "epoch", "attempt", "_timestamp", *OWN_AXES.values()}
 
 
 class History:
@@ -18,7 +19,7 @@ class History:
     def __init__(self, x_axis: str) -> None:
         self.unsent: deque[dict[str, Any]] = deque()
         self.last_timestamp: float | None = None
-        self._x_axis = x_axis
+        self.x_axis = x_axis
         self._recent: deque[dict[str, Any]] = deque(maxlen=_ROWS_KEPT)
 
     @property
@@ -58,15 +59,16 @@ class History:
 
     def _declare(self, row: dict[str, Any]) -> None:
         if not self._declared.issuperset(row):
-            self._declare_axis(row.keys() - self._declared - _AXES, "step" in row)
+            self._declare_axis(row.keys() - self._declared - AXES, row)
             self._declared.update(row)
 
-    def _declare_axis(self, keys: Iterable[str], is_on_steps: bool) -> None:
-        if not is_on_steps:
+    def _declare_axis(self, keys: Iterable[str], row: dict[str, Any]) -> None:
+        if "step" not in row:
+            axis = next(name for name in OWN_AXES.values() if name in row)
             for key in keys:
-                self._run.define_metric(key.partition("*")[0], step_metric="episode")
+                self._run.define_metric(key.partition("*")[0], step_metric=axis)
             return
         # W&B's only glob is a trailing `*`.
         for pattern in {re.sub(r"(?s)(?:(/)|\*).*", r"\1*", key) for key in keys} - self._sections:
-            self._run.define_metric(pattern, step_metric=self._x_axis)
+            self._run.define_metric(pattern, step_metric=self.x_axis)
             self._sections.add(pattern)

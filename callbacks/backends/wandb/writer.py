@@ -13,16 +13,19 @@ from typing import Any
 
 from ..._internals.wandb import Bulk, is_finished
 from ..._utils.config import Config, flatten_config
-from ..._utils.keys import HIGHEST, LOWEST, ON_EPISODE_CLOCK, is_extreme
+from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES, is_extreme
 from ..._utils.preemption import Preempted
 from ..._utils.problems import COMMAND
+from ..._utils.spelling import nearest
 from ..._utils.storage import replace_file
 from ..._utils.triggers import Trigger
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
+from ...runs.run import NON_FINITE_LOSS
 from ...values.array import Array
 from ...values.item import Item
+from ...values.native import TensorBoardEvents, WandbObject
 from ...values.notices import Alert, RunFile, Upload
 from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
@@ -30,7 +33,7 @@ from ..shared.files import files_of
 from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
 from . import opening, run_folder
-from .history import History
+from .history import AXES, History
 from .media import media_row
 from .pace import GuidanceTrigger
 
@@ -44,12 +47,14 @@ class WandbWriter(Writer):
     wants_totals = True
     replay_target = "wandb"
 
-    def __init__(self, context: RunContext, arguments: dict[str, Any], x_axis: str) -> None:
+    def __init__(
+        self, context: RunContext, arguments: dict[str, Any], x_axis: str, root: str
+    ) -> None:
         super().__init__(context)
         self.wandb_run: Any = None
         self._arguments = {k: v for k, v in arguments.items() if k not in _CONFIG_FILTERS}
         self._config_filters = [arguments.get(name) for name in _CONFIG_FILTERS]
-        self._history = History(x_axis)
+        self._history, self._root = History(x_axis), root
         self._is_broken = False
         self._probed = 0.0
         self._adopted = False
@@ -102,7 +107,7 @@ class WandbWriter(Writer):
             self._write_summary()
 
     def takes(self, kind: str) -> bool:
-        return True
+        return kind != TensorBoardEvents.kind
 
     def write_item(self, item: Item) -> None:
         with self._watched():
@@ -180,12 +185,16 @@ class WandbWriter(Writer):
                 for ending, content in files_of(value).items():
                     self._save(stem + ending, content)
                 row = {name: f"{stem}.npy"}
+            elif isinstance(value, WandbObject):
+                row = {name: value.content}
             else:
                 row = media_row(name, value, Path(scratch))
             self._history.send_media(self._with_axes(step, epoch, time, row))
         self._stems.use(key, step)
 
     def close(self, error: BaseException | None) -> None:
+        if error is None and self.context.first_step is not None:
+            self._report_misspelt_axis()
         if self._adopted:
             with contextlib.suppress(Exception):  # The user may have finished the run already.
                 self._write_summary()
@@ -194,11 +203,22 @@ class WandbWriter(Writer):
         with self._watched():
             self._finish(error)
 
+    def _report_misspelt_axis(self) -> None:
+        axis, keys = self._history.x_axis, self.all_totals()
+        if keys and axis not in keys and axis not in AXES and not axis.startswith("_"):
+            self.context.warn_once(
+                "x_axis",
+                f"W&B's charts are empty, because x_axis={axis!r} is no key of this run. "
+                f"Did you mean {nearest(axis, [*keys, 'step', 'epoch'])!r}?",
+            )
+
     def _finish(self, error: BaseException | None) -> None:
         if is_finished(self.wandb_run):  # By the user.
             opening.forget(self.wandb_run)
             return
         self._write_summary()
+        if not self.wandb_run.disabled:
+            self._tag_non_finite_loss()
         code = _KILLED if isinstance(error, KeyboardInterrupt) else _FAILED
         if isinstance(error, Preempted):
             code = _PREEMPTED
@@ -221,10 +241,17 @@ class WandbWriter(Writer):
                 self._report_loss("its file does not hold the last ones")
         opening.forget(self.wandb_run)
 
+    def _tag_non_finite_loss(self) -> None:
+        tags = tuple(self.wandb_run.tags or ())
+        if (NON_FINITE_LOSS in tags) != (self.context.run.non_finite_loss is not None):
+            self.wandb_run.tags = tuple(sorted({*tags} ^ {NON_FINITE_LOSS}))
+
     def _start(self) -> None:
         with contextlib.suppress(OSError):  # W&B finds another folder; only our record is missing.
             self.context.claim_folder()
-        self.wandb_run, why_offline = opening.start_run(self.context, self._arguments)
+        self.wandb_run, why_offline = opening.start_run(
+            self.context, {**self._arguments, "dir": self._root}
+        )
         self.context.run.set_backend_id(self.wandb_run.id)
         with contextlib.suppress(OSError):
             self.context.save_record()
@@ -248,11 +275,11 @@ class WandbWriter(Writer):
     ) -> dict[str, Any]:
         # W&B cannot take rows back, so those that a resumed fit repeats are told apart by this.
         row = {**values, "attempt": self.context.run.attempt or 1, "_timestamp": time}
-        if epoch == ON_EPISODE_CLOCK:
-            row["episode"] = step
+        if epoch in OWN_AXES:
+            row[OWN_AXES[epoch]] = step
         else:
             row["step"] = step
-            if self.context.progress.has_epochs:
+            if self.context.progress.has_epochs and epoch >= 0:
                 row["epoch"] = epoch
         return row
 

@@ -7,7 +7,7 @@ So a batch ends, for us, at the next hook that comes from the training thread.
 import math
 import threading
 import weakref
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -22,15 +22,26 @@ from .values import BatchValues, Variables
 
 # Variables of Keras's `fit` and `evaluate`, whose `logs` holds the last batch's tensors.
 _FIT, _EVALUATE, _EITHER = "training_logs", "use_cached_eval_dataset", "epoch_iterator"
+_ADDED = "another callback"
 
 # The epoch that follows each model's last fit, and our step then.
 _ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+# The step and the epoch of the weights that `EarlyStopping` has put back at that fit's end.
+_restored: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+
+
+class _AsyncSafe(keras.callbacks.Callback):  # type: ignore[misc]
+    async_safe = True
 
 
 class KerasHost(ListHost):
     label = "Keras"
     lacks: Mapping[str, str] = {"on_gradients": "it makes the update inside its train step"}
     may_begin = ("on_test_begin",)
+    needs = (
+        *("on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end"),
+        *("on_train_batch_begin", "on_test_begin", "on_test_batch_begin", "on_test_end"),
+    )
     ignores = (
         *("set_model", "set_params", "on_batch_begin", "on_batch_end"),
         *("on_predict_begin", "on_predict_end", "on_predict_batch_begin", "on_predict_batch_end"),
@@ -57,6 +68,9 @@ class KerasHost(ListHost):
         self._logs_before: Any = None
         self._ended: dict[int, Any] = {}  # From the pool, for a fit that dies.
         self._rate: Any = None
+        self._raw_names: Container[str] = ()  # Those that the last step returned.
+        self._epoch_logs: tuple[Mapping[str, Any], set[str]] | None = None
+        self._steps_of_epochs: dict[int, int] = {}
         self._shows_its_loop = bool(self._variables_of(_EITHER))
 
     def ranks(self) -> tuple[int, int]:
@@ -103,6 +117,7 @@ class KerasHost(ListHost):
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         if not self.hooks.progress.training:
             self._begin_fit(epoch)
+        self._finish_epoch()
         self._values.reset()
         self.hooks.on_epoch_begin(epoch)
 
@@ -118,6 +133,13 @@ class KerasHost(ListHost):
         self._values.begin_batch()
 
     def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
+        self._end_train_batch(batch, logs)
+        if threading.current_thread() is self.thread and logs:
+            added = self._values.in_phase("train", _added(logs, self._raw_names))
+            if added:
+                self.hooks.report(added, _ADDED, to="last batch")
+
+    def _end_train_batch(self, batch: int, logs: Any = None) -> None:
         if threading.current_thread() is self.thread:  # Another callback wants them in order.
             self._end_pending(batch + 1 - self._group == self._last_index())
         elif batch + 1 - self._group == self._pending:
@@ -137,6 +159,8 @@ class KerasHost(ListHost):
             self._variables_of(_EVALUATE).get("epoch_iterator"), "num_batches", None
         ):
             begin["steps"] = steps
+        if self.hooks.fit is None and not self.other_hosts():
+            self.hooks.start_at(*_restored.get(self.model, (0, 0)))
         self.hooks.on_eval_begin(begin)
 
     def on_test_end(self, logs: Any = None) -> None:
@@ -149,11 +173,15 @@ class KerasHost(ListHost):
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
         self._end_pending(is_last=True)
-        self.hooks.on_epoch_end(epoch, self._values.in_phase("train", logs))
+        self._steps_of_epochs[epoch] = self.hooks.progress.step
+        self._epoch_logs = (logs or {}, set(logs or ()))
+        self.hooks.on_epoch_end(epoch, self._values.in_phase("train", logs), more_follows=True)
 
     def on_train_end(self, logs: Any = None) -> None:
         if not self.hooks.progress.training:  # There was no epoch left to train.
             self._begin_fit(self._params.get("epochs") or 0)
+        self._finish_epoch()
+        self._note_restored_weights()
         _ends[self.model] = (self.hooks.progress.epoch + 1, self.hooks.progress.step)
         self.hooks.on_train_end()
 
@@ -168,7 +196,31 @@ class KerasHost(ListHost):
             self.total_steps = step + left // self._accumulate
         self.optimizers = self._own_optimizers or (self.model.optimizer,)
         self.config = self._hyperparameters()
+        _restored.pop(self.model, None)
         hooks.on_train_begin()
+        if (fit := hooks.fit) is not None:
+            # Any other callback may evaluate, which resets the metrics that we have yet to read.
+            first = {
+                "on_train_batch_begin": lambda *_, **__: self._end_earlier_batch(_FIT),
+                "on_train_batch_end": self._end_train_batch,
+                "on_test_batch_end": self.on_test_batch_end,
+                "on_epoch_end": lambda *_, **__: self._end_pending(is_last=True),
+            }
+            last = {"on_train_batch_begin": lambda *_, **__: self._values.begin_batch()}
+            fit.call_at_close(self.surround_the_list(_AsyncSafe, first, last))
+
+    def _finish_epoch(self) -> None:
+        """Callbacks after ours add to the logs too, as `ReduceLROnPlateau` does."""
+        ended, self._epoch_logs = self._epoch_logs, None
+        if ended is not None:
+            self.hooks.finish_epoch(self._values.in_phase("train", _added(*ended)))
+
+    def _note_restored_weights(self) -> None:
+        for other in self.dispatcher.callbacks:
+            is_stopper = isinstance(other, keras.callbacks.EarlyStopping)
+            if is_stopper and other.restore_best_weights and other.best_weights is not None:
+                epoch = other.best_epoch
+                _restored[self.model] = (self._steps_of_epochs.get(epoch, 0), epoch)
 
     def _variables_of(self, marker: str) -> Mapping[str, Any]:
         found = all_host_variables(marker, self.thread)
@@ -182,12 +234,16 @@ class KerasHost(ListHost):
         return (self._batches or epoch * (self._params.get("steps") or 0)) // self._accumulate
 
     def _begin_batch(self, index: int, marker: str) -> None:
-        logs = self._variables_of(marker).get("logs")
+        self._end_earlier_batch(marker)
+        self._pending, self._ended = index, {}
+        self._logs_before = self._variables_of(marker).get("logs")
+
+    def _end_earlier_batch(self, marker: str) -> None:
         if self._pending is not None:
+            logs = self._variables_of(marker).get("logs")
             # JAX begins another batch before it finds that the data has run out.
             on_torch = keras.backend.backend() == "torch"
             self._end_batch(logs, self._group if on_torch else self._last_group())
-        self._pending, self._logs_before, self._ended = index, logs, {}
 
     def _end_pending(self, is_last: bool) -> None:
         if self._pending is None:
@@ -201,6 +257,7 @@ class KerasHost(ListHost):
     def _end_batch(self, raw_logs: Any, batches: int) -> None:
         index, self._pending, hooks = self._pending, None, self.hooks
         assert index is not None
+        self._raw_names = tuple(raw_logs or self._values.names())
         is_wanted = any(map(hooks.wants, (None, "on_train_batch_end", "on_eval_batch_end")))
         logs = self._values.take(raw_logs, self._evaluating) if is_wanted else {}
         if self._evaluating:
@@ -245,3 +302,7 @@ class KerasHost(ListHost):
         if batch_size := self._variables_of(_FIT).get("batch_size"):
             found["batch_size"] = batch_size
         return found
+
+
+def _added(logs: Mapping[str, Any], known: Container[str]) -> dict[str, Any]:
+    return {name: value for name, value in logs.items() if name not in known}

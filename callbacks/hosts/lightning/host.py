@@ -1,5 +1,6 @@
 """Translates the hooks of Lightning's `Trainer`, in both of its namespaces, into ours."""
 
+import contextlib
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -9,20 +10,27 @@ from typing import Any
 
 from ..._internals.frames import all_host_variables, host_variables
 from ..._internals.lightning import logs_hyperparameters
-from ..._internals.lightning_logged import ByReduction, Logged
 from ..._internals.torch import unscales_in_its_step
+from ..._utils.keys import BATCH_SIZE
 from ...hooks.callback import Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
 from ..list_host import ListHost
 from .outputs import batch_logs
+from .relay import Relay, relays_of
+from .self_log import SelfLog
+from .steps import Updates
 
-_SELF_LOG = "self.log"
 # Lightning calls these for every batch, and skips a hook that is None at no cost.
 _IDLE_HOOKS = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
 _BUSY_HOOKS = ("on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end")
 
-# Our step after each trainer's last fit. Lightning's own counts every optimizer's steps.
-_steps: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+_NO_SIZE = (
+    "The number of samples in a batch of the kind {} is not known, so all batches weigh the same "
+    'in a mean. Return it from the step, as in {{"loss": loss, "batch_size": n}}.'
+)
+
+# The step and the epoch of the checkpoint that each module has got since its last fit.
+_restored: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
 
 
 class LightningHost(ListHost):
@@ -34,8 +42,13 @@ class LightningHost(ListHost):
         *("on_load_checkpoint", "on_save_checkpoint"),
         *("on_train_start", "on_validation_start", "on_test_start"),
     )
+    needs = (
+        *("setup", "teardown", "on_train_start", "on_train_batch_start", "on_train_batch_end"),
+        *("on_train_epoch_end", "on_train_end", "on_validation_start", "on_validation_end"),
+        *("on_validation_batch_start", "on_validation_batch_end"),
+    )
     ignores = (
-        *("setup", "on_fit_start", "on_fit_end", "on_sanity_check_start", "on_sanity_check_end"),
+        *("on_fit_start", "on_fit_end", "on_sanity_check_start", "on_sanity_check_end"),
         *("on_validation_epoch_start", "on_test_epoch_start", *_IDLE_HOOKS),
         *("on_predict_start", "on_predict_end", "on_predict_epoch_start", "on_predict_epoch_end"),
         *("on_predict_batch_start", "on_predict_batch_end"),
@@ -45,9 +58,11 @@ class LightningHost(ListHost):
         super().__init__(dispatcher, callbacks)
         self.trainer, module = dispatcher, dispatcher.lightning_module
         self.model = getattr(module, "fit_callbacks_model", module)
-        self._logged = Logged(dispatcher)
-        self._global_step = 0
-        self._in_epoch = self._in_batch = self._batch_ended = self._epoch_ended = False
+        self._self_log: SelfLog
+        self._updates = Updates(dispatcher)
+        self._relays: list[Relay] = relays_of(dispatcher)
+        self._at_the_end = contextlib.ExitStack()
+        self.in_batch = self._in_epoch = False
         self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
         self._phase = "eval"
         self._loader: int | None = None
@@ -71,7 +86,7 @@ class LightningHost(ListHost):
 
     def catch_up(self) -> None:
         """A callback before ours in the list may evaluate at the end of a batch."""
-        for found in all_host_variables("batch_output") if self._in_batch else ():
+        for found in all_host_variables("batch_output") if self.in_batch else ():
             is_ours = getattr(found.get("self"), "trainer", None) is self.trainer
             if is_ours and found.get("batch_output") is not None:
                 self.on_train_batch_end(found["batch_output"], found["batch"], found["batch_idx"])
@@ -91,23 +106,31 @@ class LightningHost(ListHost):
             self._is_saving = False
         return True
 
+    def setup(self, stage: str) -> None:
+        for relay in self._relays:
+            self._at_the_end.enter_context(relay.connected(self))
+
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        trains = self.trainer.state.fn == "fit"
+        trains, hooks = self.trainer.state.fn == "fit", self.hooks
+        if hooks.fit is not None:
+            return  # A tuner puts back what it has just saved.
         if not trains and any(host.is_alive() for host in self.other_hosts()):
             return  # The callbacks' state is that of the fit around this evaluation.
         if CHECKPOINT_KEY in checkpoint:
-            self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
+            hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
             self._is_restored = True
         elif not trains:
-            self.hooks.start_at(checkpoint.get("global_step", 0), checkpoint.get("epoch", 0))
+            hooks.start_at(checkpoint.get("global_step", 0), checkpoint.get("epoch", 0))
+        if not trains:
+            _restored[self.trainer.lightning_module] = hooks.start
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         hooks = self.hooks
         for callback in hooks.callbacks:  # Saved under keys that mean nothing in the next process.
             checkpoint.get("callbacks", {}).pop(callback.state_key, None)
-        if not self._is_saving:  # One of our own saves comes before the module's end hooks.
-            self._take_late_values()
-        step = hooks.progress.step if hooks.progress.training else self._step()
+        if hooks.fit is not None and not self._is_saving:  # Ours come before the module's hooks.
+            self._self_log.take_all_so_far()
+        step = hooks.progress.step if hooks.progress.training else self._updates.before_the_fit()
         position = {"step": step, "epoch": self.trainer.current_epoch}
         checkpoint[CHECKPOINT_KEY] = {**hooks.state_dict(), **position}
         if hooks.fit is None and self.trainer.state.status != "running":
@@ -115,12 +138,15 @@ class LightningHost(ListHost):
 
     def on_train_start(self) -> None:
         trainer, hooks = self.trainer, self.hooks
-        self._global_step = trainer.global_step
-        step = hooks.start[0] if self._is_restored and self._global_step else self._step()
+        _restored.pop(trainer.lightning_module, None)
+        is_resumed = self._is_restored and trainer.global_step
+        step = hooks.start[0] if is_resumed else self._updates.before_the_fit()
+        self._at_the_end.enter_context(self._updates.counting(lambda: hooks.progress.step))
         hooks.start_at(step, trainer.current_epoch)
-        self.total_steps, self.optimizers = self._total_steps(), tuple(trainer.optimizers)
-        self.config = self._hyperparameters()
+        self.total_steps, self.optimizers = self._updates.total(), tuple(trainer.optimizers)
+        self._listen()
         hooks.on_train_begin()
+        self._deliver_held()
         busy = [
             n for n in _BUSY_HOOKS if n != "on_before_optimizer_step" or hooks.wants("on_gradients")
         ]
@@ -128,16 +154,16 @@ class LightningHost(ListHost):
         self.add_shortcuts({**dict.fromkeys(_IDLE_HOOKS + _BUSY_HOOKS), **handlers})
 
     def on_train_epoch_start(self) -> None:
-        self._take_late_values()
+        self._self_log.catch_up()
         self._in_epoch = True
         self.hooks.on_epoch_begin(self.trainer.current_epoch)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if not self._in_epoch:  # Lightning skips the epoch's start when it resumes inside one.
             self.on_train_epoch_start()
-        self._take_late_values()
-        self._in_batch = True
+        self.in_batch = True
         self.hooks.on_train_batch_begin(batch_idx)
+        self._deliver_held()
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         if self.hooks.wants("on_gradients"):
@@ -145,32 +171,28 @@ class LightningHost(ListHost):
             # Lightning leaves a fused optimizer to unscale inside its step, which is too late.
             if scaler is not None and unscales_in_its_step(optimizer):
                 _unscale(scaler, optimizer)
-            self.hooks.on_gradients()
+            self.hooks.on_gradients(optimizer)
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if self._is_caught_up:
             self._is_caught_up = False
             return
-        self._in_batch = False
+        self.in_batch = False
         trainer = self.trainer
-        logs = batch_logs(outputs, batch)
         accumulate = trainer.accumulate_grad_batches
+        logs, shown = self._logs_of(outputs, batch, training=True)
         if accumulate > 1 and isinstance(outputs, Mapping) and outputs.get("loss") is not None:
             logs["loss"] = outputs["loss"] * accumulate  # Lightning has divided it.
-        global_step, before = trainer.global_step, self._global_step
-        self._global_step, self._batch_ended = global_step, True
-        updated = global_step != before or not trainer.optimizers
-        recorded = self._record(self._logged.of_batch(training=True))
-        self.hooks.on_train_batch_end(batch_idx, logs, updated=updated, shown=recorded)
+        self.hooks.on_train_batch_end(batch_idx, logs, updated=self._updates.take(), shown=shown)
 
     def on_train_epoch_end(self) -> None:
-        self._take_late_values()
-        logs, recorded = self._with_shares(self._logged.of_epoch(), None)
-        self._in_epoch, self._epoch_ended = False, True
-        self.hooks.on_epoch_end(self.trainer.current_epoch, logs, shown=recorded, more_follows=True)
+        self._in_epoch = self.in_batch = False
+        epoch, shown = self.trainer.current_epoch, self._self_log.of_epoch()
+        replaced = self.hooks.on_epoch_end(epoch, shown=shown, more_follows=True)
+        self._self_log.end_epoch(replaced or ())
 
     def on_train_end(self) -> None:
-        self._take_late_values()
+        self._self_log.catch_up()
         self.hooks.on_train_end(more_follows=True)
 
     def on_validation_start(self) -> None:
@@ -191,9 +213,8 @@ class LightningHost(ListHost):
         self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
         if self._evaluating:
-            logs = batch_logs(outputs, batch)
-            recorded = self._record(self._logged.of_batch(training=False))
-            self.hooks.on_eval_batch_end(batch_idx, logs, shown=recorded)
+            logs, shown = self._logs_of(outputs, batch, training=False)
+            self.hooks.on_eval_batch_end(batch_idx, logs, shown=shown)
 
     def on_validation_epoch_end(self) -> None:
         # What the module logs next is about all of its datasets, not about the last one.
@@ -204,8 +225,8 @@ class LightningHost(ListHost):
     def on_validation_end(self) -> None:
         if self._evaluating:
             self._evaluating = False
-            logs, recorded = self._with_shares(self._logged.of_evaluation(None), None)
-            self.hooks.on_eval_end(logs, shown=recorded)
+            logs, shown = self._results_of(None)
+            self.hooks.on_eval_end(logs, shown=shown)
 
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
@@ -213,18 +234,49 @@ class LightningHost(ListHost):
     on_test_end = on_validation_end
 
     def on_exception(self, exception: BaseException) -> None:
-        self._remember_step()
-        self.hooks.on_failure(exception)
+        try:
+            self.hooks.on_failure(exception)
+        finally:
+            self._at_the_end.close()
 
     def teardown(self, stage: str) -> None:
         """The run ends here and not at `on_train_end`, so the module's last hooks can use it."""
-        self._remember_step()
-        self.hooks.close()
+        with self._at_the_end:
+            self.hooks.close()
+
+    def _listen(self) -> None:
+        self.config = self._hyperparameters()
+        self._self_log = SelfLog(self.trainer, self.hooks)
+        self._at_the_end.callback(self._self_log.close)
+
+    def _deliver_held(self) -> None:
+        for relay in self._relays:
+            relay.deliver()
+
+    def _logs_of(self, outputs: Any, batch: Any, training: bool) -> tuple[Any, Any]:
+        """What is yet to be recorded, and what `self.log` has had."""
+        logs = batch_logs(outputs, batch)
+        shown, given_size = self._self_log.end_batch(training, logs.get(BATCH_SIZE))
+        if BATCH_SIZE not in logs and given_size is not None:
+            logs[BATCH_SIZE] = given_size
+        elif BATCH_SIZE not in logs:
+            is_weighed = self.trainer.accumulate_grad_batches > 1 if training else bool(logs)
+            if is_weighed and (fit := self.hooks.fit) is not None and fit.writes:
+                fit.warn_once("batch size", _NO_SIZE.format(type(batch).__name__))
+        return logs, shown
+
+    def _results_of(self, loader: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        logs, shown = self._self_log.of_evaluation(loader)
+        # A plain `loss` would pass for one that the user has not asked for.
+        return {f"{self._phase}/loss" if n == "loss" else n: v for n, v in logs.items()}, shown
 
     def _start_evaluation(self, phase: str) -> None:
         if self.hooks.fit is None:
-            self.config = self._hyperparameters()
+            if not any(self.hooks.start):
+                self.hooks.start_at(*_restored.get(self.trainer.lightning_module, (0, 0)))
+            self._listen()
             self.hooks.open()
+            self._deliver_held()
         self._phase, self._evaluating = phase, True
         self._begin_set(None, announce=len(self._batch_counts()) == 1)
 
@@ -244,21 +296,8 @@ class LightningHost(ListHost):
         self.hooks.on_eval_begin(logs, announce=announce)
 
     def _end_set(self) -> None:
-        results = {} if self._loader is None else self._logged.of_evaluation(self._loader)
-        logs, recorded = self._with_shares(results, self._loader)
-        self.hooks.on_eval_end(logs, shown=recorded, more_follows=True)
-
-    def _with_shares(
-        self, results: dict[str, Any], loader: int | None
-    ) -> tuple[dict[str, Any], dict[str, Any]]:
-        """Records this rank's shares. Returns the other results, and those that it has recorded."""
-        if not self.hooks.wants() or self.trainer.world_size == 1:
-            return results, {}
-        shares = self._logged.shares(results, loader)
-        for name, (value, reduce, weight) in shares.items():
-            self.hooks.report({name: value}, _SELF_LOG, reduce=reduce, weight=weight, to="result")
-        others = {name: value for name, value in results.items() if name not in shares}
-        return others, {name: results[name] for name in shares}
+        logs, shown = ({}, {}) if self._loader is None else self._results_of(self._loader)
+        self.hooks.on_eval_end(logs, shown=shown, more_follows=True)
 
     def _batch_counts(self) -> list[float]:
         trainer = self.trainer
@@ -269,41 +308,6 @@ class LightningHost(ListHost):
         loaders = trainer.test_dataloaders if self._phase == "test" else trainer.val_dataloaders
         named = isinstance(loaders, Mapping) and len(loaders) == len(self._batch_counts())
         return str(list(loaders)[loader] if named else loader)
-
-    def _record(self, logged: ByReduction) -> dict[str, Any]:
-        recorded: dict[str, Any] = {}
-        for reduce, values in logged.items():
-            self.hooks.report(values, _SELF_LOG, reduce=reduce)
-            recorded |= values
-        return recorded
-
-    def _take_late_values(self) -> None:
-        """What the module logged in its own end hooks, which run after ours."""
-        if self._batch_ended and self.hooks.wants():
-            for reduce, values in self._logged.after_batch().items():
-                self.hooks.report(values, _SELF_LOG, reduce=reduce, to="last batch")
-        if self._epoch_ended and self.hooks.wants():
-            self.hooks.finish_epoch(self._logged.after_epoch())
-        self._batch_ended = self._epoch_ended = False
-
-    def _step(self) -> int:
-        trainer = self.trainer
-        global_step, step = _steps.get(trainer, (None, 0))
-        return int(step if global_step == trainer.global_step else trainer.global_step)
-
-    def _remember_step(self) -> None:
-        if self.hooks.progress.training and not self.hooks.is_nested:
-            _steps[self.trainer] = (self._global_step, self.hooks.progress.step)
-
-    def _total_steps(self) -> int | None:
-        trainer = self.trainer
-        limits = []
-        if trainer.max_steps >= 0 and trainer.lightning_module.automatic_optimization:
-            limits.append(trainer.max_steps)
-        if (trainer.max_epochs or 0) > 0 and math.isfinite(trainer.num_training_batches):
-            per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-            limits.append(per_epoch * trainer.max_epochs)
-        return min(limits, default=None)
 
     def _hyperparameters(self) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -2,7 +2,7 @@
 
 import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 
@@ -72,14 +72,8 @@ def check_evaluation_ends(loaders: Any, limit: str, options: dict[str, Any]) -> 
 def named_metrics(metrics: Any) -> dict[str, Any]:
     if metrics is None:
         return {}
-    if hasattr(metrics, "items"):  # A dict, or a torchmetrics MetricCollection.
-        pairs = [(str(name), metric) for name, metric in metrics.items()]
-    else:
-        pairs = [
-            (name_of(m), m) for m in (metrics if isinstance(metrics, list | tuple) else [metrics])
-        ]
     named: dict[str, Any] = {}
-    for name, metric in pairs:
+    for name, metric in _pairs(metrics):
         check_callable("A metric", metric)
         if name in (*named, "loss", "batch_size"):
             raise ValueError(
@@ -88,6 +82,23 @@ def named_metrics(metrics: Any) -> dict[str, Any]:
             )
         named[name] = metric
     return named
+
+
+def _pairs(metrics: Any) -> Iterator[tuple[str, Any]]:
+    """A collection's metrics have the names that it gives them."""
+    if isinstance(metrics, list | tuple):
+        yield from (pair for metric in metrics for pair in _pairs(metric))
+    elif not _is_collection(metrics):
+        yield name_of(metrics), metrics
+    else:
+        for name, metric in metrics.items():
+            inside = _pairs(metric) if _is_collection(metric) else [("", metric)]
+            yield from ((f"{name}/{own}" if own else str(name), one) for own, one in inside)
+
+
+def _is_collection(metrics: Any) -> bool:
+    """torchmetrics' `MultitaskWrapper` has items too, but is one metric."""
+    return hasattr(metrics, "items") and not hasattr(metrics, "task_metrics")
 
 
 def name_of(function: Any) -> str:

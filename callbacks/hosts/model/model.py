@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+from ..._utils.arguments import checked_text
 from ..._utils.ranks import current_rank
 from ...backends.stdout.callback import StdoutCallback
 from ...hooks.callback import is_from_lightning
@@ -29,7 +30,8 @@ class Model:
     """Gives a `torch.nn.Module` the `model.fit` of Keras and Paddle. Lightning runs the loop.
 
     Args:
-        net: The module to train. It is called with all but the last item of each batch.
+        net: The module to train. It is called with all but the last item of each batch, or with
+            the entries of a dict that its `forward` names.
 
     Example:
         model = Model(net)
@@ -46,9 +48,15 @@ class Model:
         self._optimizer: Any = None
         self._loss: Callable[..., Any] | None = None
         self._metrics: dict[str, Any] = {}
+        self._target: str | None = None
 
     def prepare(
-        self, optimizer: Any = None, loss: Callable[..., Any] | None = None, metrics: Any = None
+        self,
+        optimizer: Any = None,
+        loss: Callable[..., Any] | None = None,
+        metrics: Any = None,
+        *,
+        target: str | None = None,
     ) -> None:
         """Sets what `fit` and `evaluate` use.
 
@@ -57,6 +65,8 @@ class Model:
             loss: A function `(outputs, targets)` that returns the batch's mean loss.
             metrics: Functions `(outputs, targets)` or torchmetrics objects: one, a list, or a dict
                 that names them.
+            target: For batches that are dicts, the key of the targets. By default it is the one of
+                `labels`, `label`, `targets`, `target` and `y` that the batch has.
         """
         if optimizer is not None and not hasattr(optimizer, "param_groups"):
             raise TypeError(
@@ -65,6 +75,7 @@ class Model:
             )
         if loss is not None:
             check_callable("loss", loss)
+        self._target = checked_text("target", target)
         self._optimizer, self._loss, self._metrics = optimizer, loss, named_metrics(metrics)
 
     def fit(
@@ -207,7 +218,13 @@ class Model:
             "enable_checkpointing": has(lightning.callbacks.Checkpoint),
         }
         module = Supervised(
-            self.net, self._optimizer, self._loss, self._metrics, settings, bool(theirs)
+            self.net,
+            self._optimizer,
+            self._loss,
+            self._metrics,
+            settings,
+            bool(theirs),
+            self._target,
         )
         others = as_callbacks([callback for callback in given if not is_from_lightning(callback)])
         everyone: list[Any] = [*others, *ours, *theirs]

@@ -11,10 +11,13 @@ from torchmetrics import Metric
 
 from ..._utils.tensors.scalars import flattened
 from ...hooks.current_fit import log
+from ..batches import batch_size_of
+from .batch_splitter import BatchSplitter
+from .metric_results import Spread, spread
 
 
 class Supervised(LightningModule):
-    """Trains `net` on batches of `(*inputs, targets)`."""
+    """Trains `net` on batches of `(*inputs, targets)`, or on dicts."""
 
     def __init__(
         self,
@@ -24,11 +27,13 @@ class Supervised(LightningModule):
         metrics: Mapping[str, Any],
         hyperparameters: Mapping[str, Any],
         for_lightning_callbacks: bool,
+        target: str | None,
     ) -> None:
         super().__init__()
         self.net = net
         self.loss = loss
         self._optimizer = optimizer
+        self._split = BatchSplitter(net, target)
         self._for_lightning_callbacks = for_lightning_callbacks
         objects = {name: m for name, m in metrics.items() if isinstance(m, Metric)}
         self._functions = {name: m for name, m in metrics.items() if name not in objects}
@@ -51,13 +56,19 @@ class Supervised(LightningModule):
         outputs, targets, logs = self._forward(batch)
         with torch.no_grad():
             for name, metric in self._objects("train"):
-                logs[name] = _metric_value(name, metric(outputs, targets))
+                logs[name] = spread(metric(_predictions(outputs), targets), scalars_only=True)
         return logs
 
     def on_train_epoch_end(self) -> None:
         for name, metric in self._objects("train"):
-            if metric.update_called:
-                log({f"{key}_epoch": value for key, value in flattened({name: metric.compute()})})
+            # A sum of metrics, say, counts its updates only in its parts.
+            if any(getattr(part, "update_called", False) for part in metric.modules()):
+                log(
+                    {
+                        f"{key}_epoch": value
+                        for key, value in flattened({name: Spread(metric).compute()})
+                    }
+                )
                 metric.reset()
 
     def validation_step(
@@ -68,8 +79,9 @@ class Supervised(LightningModule):
         for metric in objects.values():
             if batch_idx == 0:
                 metric.reset()
-            metric.update(outputs, targets)
-        log(objects)  # Each is computed once, when this dataset's evaluation ends.
+            metric.update(_predictions(outputs), targets)
+        # Each is computed once, when this dataset's evaluation ends.
+        log({name: Spread(metric) for name, metric in objects.items()})
         if self._for_lightning_callbacks:  # EarlyStopping and ModelCheckpoint see only `self.log`.
             phase = "test" if self.trainer.testing else "eval"
             sets = (
@@ -79,14 +91,16 @@ class Supervised(LightningModule):
                 phase += f"/{list(sets)[dataloader_idx]}"
             named = {f"{phase}/{name}": v for name, v in flattened(logs) if v is not None}
             options: dict[str, Any] = {"logger": False, "sync_dist": True}
-            self.log_dict(named, batch_size=len(targets), add_dataloader_idx=False, **options)
+            self.log_dict(
+                named, batch_size=batch_size_of(batch) or 1, add_dataloader_idx=False, **options
+            )
         return logs
 
     def on_validation_epoch_end(self) -> None:
         if self._for_lightning_callbacks and len(self.trainer.num_val_batches) == 1:
             for name, metric in self._objects("eval"):
-                if isinstance(value := metric.compute(), torch.Tensor) and value.numel() == 1:
-                    self.log(f"eval/{name}", value, logger=False)
+                results = {f"eval/{name}": spread(metric.compute(), scalars_only=True)}
+                self.log_dict({k: v for k, v in flattened(results) if v is not None}, logger=False)
 
     test_step = validation_step
 
@@ -95,13 +109,8 @@ class Supervised(LightningModule):
         return list(zip(self._object_names, metrics, strict=True))
 
     def _forward(self, batch: Any) -> tuple[Any, Any, dict[str, Any]]:
-        if not isinstance(batch, list | tuple) or len(batch) < 2:
-            raise TypeError(
-                f"Model takes batches of (inputs, targets), and got a {type(batch).__name__}. "
-                "Have the dataset return a tuple whose last item is the target."
-            )
-        *inputs, targets = batch
-        outputs = self.net(*inputs)
+        inputs, keywords, targets = self._split(batch)
+        outputs = self.net(*inputs, **keywords)
         logs = {} if self.loss is None else {"loss": self.loss(outputs, targets)}
         if "loss" in logs and getattr(logs["loss"], "numel", lambda: 0)() != 1:
             raise ValueError(
@@ -126,6 +135,11 @@ def _metric_value(name: str, value: Any) -> Any:
         log({name: value})  # Written if it is a scalar of another kind, and warned of otherwise.
         return None
     return value
+
+
+def _predictions(outputs: Any) -> Any:
+    """A metric object cannot take the output of a transformers model as it is."""
+    return getattr(outputs, "logits", outputs)
 
 
 def _described(value: Any) -> str:

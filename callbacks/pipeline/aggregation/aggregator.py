@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,12 +11,10 @@ from ..._utils.problems import Reporter, describe
 from ...values.scalars.absent import without_absent
 from ...values.scalars.points import (
     FIRST_EVALUATION,
-    KEYS,
     NO_POINTS,
     Points,
     in_step_order,
     join,
-    select,
     split,
 )
 from ...values.scalars.reduction import merge_groups
@@ -40,6 +38,7 @@ class _Request(NamedTuple):
     done: threading.Event
     # For the last: the seconds to wait for other ranks, and whether the fit has failed.
     ending: tuple[float, bool] | None = None
+    then: Callable[[], None] | None = None
 
 
 class Aggregator:
@@ -60,7 +59,6 @@ class Aggregator:
         self._unfinished = NO_POINTS
         self._step_times = Ticks()
         self._last_tick = step
-        self._newest = NO_POINTS  # The training points of the last step that was handed on.
         self._group_of_key: dict[str, int] = {}
         self._lock = threading.Lock()
         self._requests: list[_Request] = []
@@ -80,6 +78,9 @@ class Aggregator:
         self._ask(_Request(True, threading.Event(), (timeout / 2, failed)))
         self._thread.join(timeout)
         return not self._thread.is_alive()
+
+    def after_next_pass(self, work: Callable[[], None]) -> None:
+        self._ask(_Request(False, threading.Event(), then=work))
 
     def typed_keys_of_other_ranks(self) -> dict[str, int]:
         others = self._ranks.typed_keys if isinstance(self._ranks, Receiver) else {}
@@ -104,6 +105,8 @@ class Aggregator:
             ending = requests[-1].ending if requests else None
             try:
                 self._pass(requests, ending)
+                for work in filter(None, (request.then for request in requests)):
+                    work()
             except Exception as error:
                 self._reporter.report(
                     "aggregator",
@@ -177,22 +180,7 @@ class Aggregator:
         if batch.open_groups:
             is_finished &= ~np.isin(groups, batch.open_groups)
         finished, self._unfinished = split(points, is_finished)
-        return in_step_order(self._without_second_points(finished)), through
-
-    def _without_second_points(self, points: Points) -> Points:
-        """A value may come after its step was handed on. `points` are in the order of groups."""
-        newest, groups = self._newest, points["group"]
-        if len(newest) and len(points) and groups[0] <= (step := int(newest["group"][0])):
-            is_second = (groups == step) & np.isin(points["key"], newest["key"])
-            for key in points["key"][is_second]:
-                self._report_twice(KEYS.names[key], step)
-            points = select(points, ~is_second)
-            groups = points["group"]
-        if end := int(np.searchsorted(groups, FIRST_EVALUATION)):
-            latest = points[np.searchsorted(groups, groups[end - 1]) : end].copy()
-            is_same_step = len(newest) and newest["group"][0] == latest["group"][0]
-            self._newest = join(newest, latest) if is_same_step else latest
-        return points
+        return in_step_order(finished), through
 
     def _report_twice(self, key: str, step: int) -> None:
         self._reporter.report(

@@ -2,12 +2,14 @@
 
 from ..._utils import clock
 from ..._utils.keys import KeyFilter
+from ..._utils.spelling import misspelt_patterns
 from ..._utils.triggers import StepTrigger, Trigger
 from ...values.scalars.points import KEYS, NO_POINTS, PerKey, Points, select
 from ..export.pending import PendingMetrics
 from ..export.worker import ExportWorker
 from ..recording.captures import QueuedItem
 from ..windows import Ticks, Windows
+from .curve_ends import CurveEnds
 
 
 class BackendStream:
@@ -20,8 +22,12 @@ class BackendStream:
         every: int | str | None,
         step: int,
         pending: PendingMetrics,
+        ends: CurveEnds | None,
     ) -> None:
+        """With no `ends`, steps are the caller's, and may repeat."""
         self.worker = worker
+        self._ends = ends
+        self._typed_keys: set[str] = set()
         self._keys = keys
         self._passes = (
             None if keys.passes_all else PerKey(lambda k: keys.passes(KEYS.names[k]), bool)
@@ -47,16 +53,32 @@ class BackendStream:
             step,
         )
 
+    def note_curve_ends(self) -> None:
+        if self._ends is not None:
+            self.worker.context.run.note_curve_ends(self._ends.ends)
+
+    def report_misspelt_patterns(self) -> None:
+        """Once every key has had its turn. A pattern like no key may be meant for a later test."""
+        if self._ends is None or not self._keys.included:
+            return
+        keys = {*self._ends.ends.copy(), *self._typed_keys.copy()}
+        patterns, has_any = self._keys.included, any(map(self._keys.passes, keys))
+        for problem in misspelt_patterns("include", patterns, keys, only_close=has_any):
+            self.worker.context.warn_once(problem, f"{self.worker.label}'s {problem}")
+
     def add_items(self, items: list[QueuedItem]) -> None:
         """Typed values keep their own step, whatever the windows."""
         takes = self.worker.writer.takes
         for item in items:
             capture = item.capture
+            self._typed_keys.add(capture.key)
             if takes(capture.kind) and (capture.is_notice or self._keys.passes(capture.key)):
                 self.worker.put_item(item)
 
     def add(self, points: Points, ticks: Ticks, last: bool) -> None:
         worker = self.worker
+        if self._ends is not None:
+            points = self._ends.without_second_points(points)
         if self._passes is not None:
             points = select(points, self._passes[points["key"]])
         if len(points) and worker.writer.wants_totals:

@@ -3,7 +3,7 @@
 import contextlib
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from ...runs.lock import RunLock
 from ...runs.lookup import Wanted, look_up
@@ -19,15 +19,26 @@ from .worker import ExportWorker
 OPEN_SECONDS = 9.5
 
 
+class Subject(NamedTuple):
+    """What the loop says of its run: the model, a name, and whether it starts its last fit over."""
+
+    model: Any = None
+    name: str | None = None
+    is_retry: bool = False
+
+
 def open_runs(
     handles: Sequence[BackendHandle],
     progress: Progress,
     shared: SharedFacts,
-    model: Any = None,
+    subject: Subject,
     limit: str | None = None,
 ) -> list[tuple[ExportWorker, PendingMetrics]]:
     """An evaluation's `progress` is moved to the step at which it is written."""
-    start = Start(progress.training, progress.step, progress.epoch)
+    start, model = (
+        Start(progress.training, progress.step, progress.epoch, subject.is_retry),
+        subject.model,
+    )
     modes, locks = [handle.mode_under(limit) for handle in handles], [RunLock() for _ in handles]
     known = [h.history(start.training, model, mode) for h, mode in zip(handles, modes, strict=True)]
     stores = map(BackendHandle.store, handles, modes)
@@ -35,7 +46,7 @@ def open_runs(
     stored = look_up(wanted, OPEN_SECONDS)
     known = [replace(history, stored=run) for history, run in zip(known, stored, strict=True)]
 
-    plan = plan_run(start, known, Run.new())
+    plan = plan_run(start, known, Run.new(subject.name))
     progress.move_to(plan.start.step, plan.start.epoch)
     opened = []
     with contextlib.ExitStack() as undo:  # If a backend cannot even make its writer.
@@ -59,7 +70,7 @@ def open_runs(
 def open_on_demand(handle: BackendHandle) -> ExportWorker:
     """Opens the last run again, or else the one that the next fit will write."""
     if (worker := handle.worker) is None:
-        ((worker, _),) = open_runs([handle], Progress(), SharedFacts())
+        ((worker, _),) = open_runs([handle], Progress(), SharedFacts(), Subject())
         worker.put_config(handle.options.config)
     return worker
 

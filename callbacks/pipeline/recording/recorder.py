@@ -103,6 +103,11 @@ class Recorder:
         self._threads_step = self._taken_step = -1
         self._post_lock = threading.Lock()
 
+    @property
+    def open_step(self) -> int:
+        """That of a training value which is logged now."""
+        return self._progress.step + bool(self._progress.batches_without_update or self._in_batch)
+
     def log(
         self, values: Mapping[Any, Any], source: Source, reduce: str = "mean", weight: Any = None
     ) -> None:
@@ -118,15 +123,15 @@ class Recorder:
             return
         self._keep(phase.unplaced, phase.scope, source, reduce, values, weight)
         if (self._between_batches and not phase.group) or len(phase.unplaced) > _MAX_UNPLACED:
-            self._place(phase, self._open_step(), 1.0)
+            self._place(phase, self.open_step, 1.0)
 
-    def log_result(self, values: Mapping[Any, Any], reduce: str, weight: Any) -> None:
+    def log_result(
+        self, values: Mapping[Any, Any], source: Source, reduce: str, weight: Any
+    ) -> None:
         """This rank's part of the result of the evaluation under way, or else of the epoch."""
         phase = self._phase
-        scope, source = (
-            (phase.scope, EVALUATION_LOGS) if phase.group else (_WHOLE_EPOCH, EPOCH_LOGS)
-        )
-        self._keep(phase.unplaced, scope, source, reduce, values, weight)
+        scope = phase.scope if phase.group else _WHOLE_EPOCH
+        self._keep(phase.unplaced, scope, source._replace(is_result=True), reduce, values, weight)
 
     def log_later(
         self, names: Sequence[str], reduce: str, compute: Callable[[], Sequence[float]]
@@ -135,15 +140,22 @@ class Recorder:
         lane = self._snapshotter(self._phase.scope, MONITOR, reduce).lane_for(tuple(names))
         self._phase.unplaced.append(([(lane, Deferred(compute))], 1.0))
 
-    def log_after_batch(self, values: Mapping[Any, Any], source: Source, reduce: str) -> None:
+    def log_after_batch(
+        self, values: Mapping[Any, Any], source: Source, reduce: str, weight: Any
+    ) -> None:
         """Adds to the training batch that ended last, also when the next one has begun."""
         parts, _ = self._snapshotter(_TRAINING, source, reduce).take(values)
         progress = self._progress
-        self._queue(None, progress.step + bool(progress.batches_without_update), parts, 1.0)
+        self._queue(
+            None,
+            progress.step + bool(progress.batches_without_update),
+            parts,
+            self._weight(weight, 1.0),
+        )
 
     def place(self) -> None:
         """Puts what was logged outside any batch at the current step."""
-        self._place(self._training, self._open_step(), 1.0)
+        self._place(self._training, self.open_step, 1.0)
         if self._from_threads:
             self._place_from_threads()
 
@@ -218,15 +230,14 @@ class Recorder:
                 self._cut_short.append(phase.group or 0)
             else:
                 self._evaluated_step = step
-                label = f"{phase.scope.phase}/{phase.scope.dataset}"
-                self._marks.append(Mark(step, label, phase.group))
+                self._marks.append(Mark(step, phase.scope.label, phase.group))
             self._evaluations.pop()
             self._phase = self._evaluations[-1] if self._evaluations else self._training
         self.wake.set()
 
     def finish(self) -> None:
         """No batch follows that could take what is held."""
-        self._place(self._training, self._open_step(), 1.0)
+        self._place(self._training, self.open_step, 1.0)
         self._place_from_threads(self._progress.step)
 
     def snapshot(self, values: Mapping[Any, Any], reduce: str) -> list[Part]:
@@ -274,9 +285,6 @@ class Recorder:
     def _repeats_evaluation(self, name: str) -> bool:
         key = curve_key(name, _WHOLE_EPOCH)
         return key in self._claims.evaluated
-
-    def _open_step(self) -> int:
-        return self._progress.step + bool(self._progress.batches_without_update or self._in_batch)
 
     def _is_part_of_an_evaluation(self) -> bool:
         """For another thread than the loop's. `DataParallel` runs its replicas on such threads."""
@@ -333,7 +341,7 @@ class Recorder:
         """They know nothing of steps, so what would be a key's second point waits for the next."""
         with self._lock:
             if step is None:
-                step = self._open_step()
+                step = self.open_step
                 if step <= min(self._taken_step, self._threads_step):
                     if len(self._from_threads) <= _MAX_UNPLACED:
                         return

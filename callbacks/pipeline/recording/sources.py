@@ -1,25 +1,28 @@
 """Who may write a key, when several sources give it."""
 
+from collections.abc import Hashable
 from typing import NamedTuple
 
 from ..._utils.keys import Scope, curve_key
 from ..._utils.problems import BadValueError, Reporter
-from ...values.scalars.points import KEYS
+from ...values.scalars.points import KEYS, UNASKED
 
 # A slot is a key's id and its source's priority, in one integer.
 PRIORITY_BITS = 3
 WEIGHT_SLOT = -1
 
-_UNASKED, _SECOND, _FIRST, _RESULT = 0, 1, 2, 4
+_GIVES_WAY, _UNASKED, _SECOND, _FIRST, _RESULT = 0, UNASKED, 2, 3, 4
 
 
 class Source(NamedTuple):
     """A way by which values arrive."""
 
     label: str
-    # Names that the user did not choose, such as the host's `loss`. They give way in silence.
+    # Names that the user did not choose, such as the host's `loss`. At a step at which the user
+    # logs their key, they give way in silence.
     unasked: tuple[str, ...] = ()
-    all_unasked: bool = False
+    # Whether all of its values give way in silence, to any other of their key and step.
+    gives_way: bool = False
     # The result of an evaluation or an epoch, which wins over the mean of its batches.
     is_result: bool = False
 
@@ -29,9 +32,17 @@ BATCH_LOGS = Source("the batch's logs", unasked=("loss",))
 MONITOR = Source("a monitor")
 DIRECT = Source("a direct write")
 FIT_LOGS = Source("the fit's logs")
-LEARNING_RATE = Source("the optimizer", all_unasked=True)
+LEARNING_RATE = Source("the optimizer", gives_way=True)
 EVALUATION_LOGS = Source("the evaluation's logs", unasked=("loss",), is_result=True)
 EPOCH_LOGS = Source("the epoch's logs", unasked=("loss",), is_result=True)
+
+
+def gives_way(priority: int) -> bool:
+    return priority % _RESULT == _GIVES_WAY
+
+
+def is_unasked(priority: int) -> bool:
+    return priority % _RESULT == _UNASKED
 
 
 class Claims:
@@ -41,7 +52,7 @@ class Claims:
         self.takes_typed = takes_typed
         self._passed_over = 0
         self._reporter = reporter
-        self._owners: dict[tuple[str, Source | None], tuple[Source, str]] = {}
+        self._owners: dict[Hashable, tuple[Source, str]] = {}
         self._reductions: dict[str, str] = {}
         self._unasked: set[str] = set()
         self._kinds: dict[str, str] = {}
@@ -68,7 +79,7 @@ class Claims:
         return key
 
     def slot(self, name: str, scope: Scope, source: Source, reduce: str) -> int | None:
-        """Returns None for a value that gives way to the user's own."""
+        """Returns None for a name whose key holds typed values."""
         key = curve_key(name, scope)
         if (kind := self._kinds.get(key, "scalar")) != "scalar":
             self._reporter.report(
@@ -79,12 +90,12 @@ class Claims:
             return None
         if scope.phase != "train":
             self.evaluated.add(key)
-        contest = (key, source if source.is_result else None)
-        if source.all_unasked or name in source.unasked:
-            if contest in self._owners:
-                return None
+        # Results and rows of their own meet the batches' values only in the background.
+        contest = (key, scope.as_given, source.is_result, source.is_result and scope.whole_epoch)
+        if source.gives_way or name in source.unasked:
             self._unasked.add(key)
-            priority, reduce = _UNASKED, self._reductions.get(key, reduce)
+            priority = _GIVES_WAY if source.gives_way else _UNASKED
+            reduce = self._reductions.get(key, reduce)
         else:
             priority = self._claim(key, contest, source, name)
             reduce = self._reduction(key, source, reduce)
@@ -92,9 +103,7 @@ class Claims:
             priority += _RESULT
         return KEYS.id_of(key, reduce) << PRIORITY_BITS | priority
 
-    def _claim(
-        self, key: str, contest: tuple[str, Source | None], source: Source, name: str
-    ) -> int:
+    def _claim(self, key: str, contest: Hashable, source: Source, name: str) -> int:
         if contest not in self._owners and key in self._unasked:
             self.revision += 1
         first_source, first_name = self._owners.setdefault(contest, (source, name))

@@ -8,7 +8,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ..._utils.keys import ON_EPISODE_CLOCK
+from ..._utils.keys import OWN_AXES
 from ..._utils.problems import describe, warn
 from ..._utils.storage import is_remote
 from . import format
@@ -36,8 +36,8 @@ def _opened(path: Path) -> Any:
 
 def _before(batch: Any, limit: float) -> Any:
     is_kept = pc.less(batch["step"], limit)
-    if "epoch" in batch.schema.names:  # An episode's number is no step.
-        is_kept = pc.or_(is_kept, pc.equal(batch["epoch"], ON_EPISODE_CLOCK))
+    if "epoch" in batch.schema.names:  # The number of an episode or of a batch is no step.
+        is_kept = pc.or_(is_kept, pc.is_in(batch["epoch"], pa.array(list(OWN_AXES))))
     return batch.filter(is_kept)
 
 

@@ -37,6 +37,8 @@ NO_POINTS: Points = np.empty(0, POINT)
 # Each evaluation is a group of its own, numbered from here, above every step.
 FIRST_EVALUATION = 1 << 38
 KEY_BITS = 24
+# The highest priority of a batch's value that the user has not asked for, such as the host's loss.
+UNASKED = 1
 new_group = itertools.count(FIRST_EVALUATION).__next__
 
 

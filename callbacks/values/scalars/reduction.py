@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..._utils.keys import REDUCTIONS
-from .points import KEY_BITS, REDUCTION, Integers, Points, run_starts, select
+from .points import KEY_BITS, REDUCTION, UNASKED, Integers, Points, run_starts, select
 
 MEAN, SUM, MIN, MAX, LAST = map(REDUCTIONS.index, ("mean", "sum", "min", "max", "last"))
 
@@ -17,7 +17,7 @@ def merge_groups(points: Points) -> Points:
     priority = points["priority"]
     best = np.repeat(np.maximum.reduceat(priority, starts), np.diff(starts, append=len(points)))
     wins = priority == best
-    merged = _reduce(select(points, wins), run_starts(labels[wins]))
+    merged = _reduce(select(points, wins), run_starts(labels[wins]), of_one_step=True)
     merged["low"] = merged["high"] = merged["value"]
     return merged
 
@@ -43,10 +43,12 @@ def _sorted(points: Points, buckets: Integers) -> tuple[Points, Integers, Intege
     return points, labels, run_starts(labels)
 
 
-def _reduce(points: Points, starts: Integers) -> Points:
+def _reduce(points: Points, starts: Integers, of_one_step: bool = False) -> Points:
     sizes = np.diff(starts, append=len(points))
     merged = points.take(starts + sizes - 1)
     how = np.where(sizes > 1, REDUCTION[merged["key"]], LAST)
+    if of_one_step:  # The host's loss is a mean, however the user reduces one of the same name.
+        how[(merged["priority"] <= UNASKED) & (how != LAST)] = MEAN
     values = points["value"].copy()
     all_integers = np.logical_and.reduceat(points["is_integer"], starts)
     merged["weight"] = np.add.reduceat(points["weight"], starts)

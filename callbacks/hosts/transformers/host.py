@@ -7,29 +7,34 @@ very tensor that the Trainer reports, whatever computes it.
 import contextlib
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from .._internals import transformers as internals
-from .._internals.frames import all_host_variables, host_variables, variables_of
-from .._utils.keys import BATCH_SIZE, split_phase
-from .._utils.problems import warn
-from .._utils.tensors.scalars import is_tensor
-from ..hooks import current_fit
-from ..hooks.callback import Callback
-from ..hooks.saved_state import STATE_FILE, read_state_file, write_state_file
-from .batches import batch_size_of
-from .list_host import ListHost, first_to_hear
+from ..._internals import transformers as internals
+from ..._internals.frames import all_host_variables, host_variables, nearest_marker, variables_of
+from ..._utils.keys import BATCH_SIZE, split_phase
+from ..._utils.problems import warn
+from ..._utils.tensors.scalars import is_tensor
+from ...hooks import current_fit
+from ...hooks.callback import Callback
+from ...hooks.saved_state import STATE_FILE, read_state_file, write_state_file
+from ..afterwards import reopened
+from ..batches import batch_size_of
+from ..list_host import ListHost, first_to_hear
+from . import logs as sort
+from .description import hyperparameters, run_name
 
 # Variables of the Trainer's functions: for a whole fit, for a step, and for an evaluation.
 _FIT, _STEP, _EVALUATION = "num_train_samples", "tr_loss_step", "observed_num_examples"
 _TRAINER, _TRAINER_LOGS = "the Trainer", "the Trainer's logs"
+# Variables of those that log every `logging_steps`, that evaluate and that retry.
+_PERIODIC = "tr_loss_scalar"
+_EVALUATE, _TRAIN = "eval_dataset_name", "inner_training_loop"
+_EVALUATING = ("metric_key_prefix", "skip_scheduler")
 _GIVEN_EACH_STEP = ("loss", "grad_norm")
 _AFTER_AN_EVALUATION = ("on_log", "on_evaluate", "on_predict")
-_NO_CURVES = ("epoch", "learning_rate", "step")
-_SECRETS = ("hub_token", "push_to_hub_token")
 
 
 @dataclass
@@ -37,11 +42,16 @@ class _Evaluation:
     prefix: str
     level: int  # Inside how many others it runs.
     batches: int = 0
+    logged: dict[str, Any] = field(default_factory=dict)  # A subclass's `log` may add results.
 
 
 class TransformersHost(ListHost):
     label = "transformers"
-    may_begin = ("on_prediction_step",)
+    may_begin = ("on_prediction_step", "on_log", "on_predict")
+    needs = (
+        *("on_train_begin", "on_train_end", "on_step_begin", "on_substep_end", "on_step_end"),
+        *("on_prediction_step", "on_evaluate", "on_log"),
+    )
     ignores = ("on_init_end", "on_optimizer_step", "on_push_begin")
     # The arguments of the hook under way.
     _args: Any
@@ -52,6 +62,7 @@ class TransformersHost(ListHost):
         super().__init__(dispatcher, callbacks)
         self.model = dispatcher.model
         self._trainer: Any = None
+        self._call_of_train: Any = None
         self._index = 0
         self._evaluations: list[_Evaluation] = []
         self._epoch: int | None = None
@@ -67,15 +78,25 @@ class TransformersHost(ListHost):
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
     ) -> None:
-        host = cls.serving(callback, name, variables_of(caller).get("self"))
+        dispatcher = variables_of(caller).get("self")
+        if not hasattr(dispatcher, "call_event"):  # Another callback forwards the call.
+            dispatcher = host_variables("event").get("self")
+        host = cls.serving(callback, name, dispatcher)
         if host is not None and hasattr(host, name):
             host.handle_with(
                 args, name, *(kwargs[key] for key in ("logs", "metrics") if key in kwargs)
             )
 
+    @classmethod
+    def receive_forwarded(cls, *call: Any) -> bool:
+        """A call that lacks the Trainer's arguments is a hand-written one."""
+        return False
+
     def handle_with(self, arguments: Sequence[Any], name: str, *given: Any) -> None:
         self._args, self._state, self._control = arguments
         self.handle(name, *given)
+        if self.hooks.fit is None:
+            self.hooks.close()  # It was made for this call alone.
         if self._control.should_save and (fit := self.hooks.fit) is not None:
             fit.timeline.note_save()  # No hook comes before the save.
 
@@ -129,6 +150,10 @@ class TransformersHost(ListHost):
                 "on_gradients": "it clips the gradients before any hook. Their norm before that "
                 "is written as train/grad_norm; max_grad_norm=0 turns the clipping off"
             }
+        self._call_of_train = host_variables(_TRAIN).get(_TRAIN)
+        for other in self.other_hosts():
+            if self._call_of_train is getattr(other, "_call_of_train", ()) is not None:
+                self.hooks.retry(other.hooks, "the Trainer starts over with a smaller batch")
         self._describe()
         self.total_steps, self.optimizers = state.max_steps or None, (self.dispatcher.optimizer,)
         self.hooks.on_train_begin()
@@ -141,7 +166,8 @@ class TransformersHost(ListHost):
         self.hooks.on_epoch_begin(self._epoch)
 
     def on_step_begin(self) -> None:
-        self._in_step, self._evaluations = True, []
+        self._cancel_evaluations(above=-1)
+        self._in_step = True
         self._index = host_variables(_STEP).get("step", self._index)
         self.hooks.on_train_batch_begin(self._index)
 
@@ -183,30 +209,29 @@ class TransformersHost(ListHost):
 
     def on_evaluate(self, metrics: Mapping[str, Any]) -> None:
         self._cancel_evaluations(above=self._level())
-        if not self._evaluations:  # An empty dataset.
-            return
-        results = {
-            name.removeprefix(f"{self._evaluations[-1].prefix}_"): value
-            for name, value in metrics.items()
-            if name not in ("epoch", "num_input_tokens_seen")
-        }
-        more_follows = _has_more_sets()
-        try:
-            self.hooks.on_eval_end(results, more_follows=more_follows)
-        finally:
-            self._evaluations.pop()
-        if not (more_follows or self._evaluations or self.hooks.is_in_hook):
-            self._end_epoch()
+        if self._evaluations:  # Otherwise `on_log` has had the results.
+            self._end_evaluation(metrics)
 
-    on_predict = on_evaluate
+    def on_predict(self, metrics: Mapping[str, Any]) -> None:
+        self._cancel_evaluations(above=self._level())
+        if self._evaluations:
+            self._end_evaluation(metrics)
+        else:
+            self._log_between_steps(sort.own_values(metrics))
 
     def on_log(self, logs: Mapping[str, Any]) -> None:
-        """What `trainer.log` is given beyond the values that we have at every step."""
-        if self._evaluations or ("train_runtime" in logs and "train_loss" in logs):
-            return  # An evaluation's results come again, and the whole run's are no curves.
-        dropped = (*_NO_CURVES, *(_GIVEN_EACH_STEP if self._sees_losses else ()))
-        for name in (name for name in logs if name not in dropped):
-            self.hooks.report({name: logs[name]}, _TRAINER_LOGS, gives_way=name in _GIVEN_EACH_STEP)
+        origin = nearest_marker(_EVALUATION, *_EVALUATING, _PERIODIC, _STEP)
+        if origin == _EVALUATION:
+            self.begin_evaluation(host_variables(_EVALUATION), inside_log=True)
+            return self.hooks.report(sort.of_an_eval_batch(logs), _TRAINER_LOGS)
+        self._cancel_evaluations(above=self._level())
+        if self._evaluations and origin not in _EVALUATING:
+            self._cancel_evaluations(above=-1)  # A subclass's own loop has left it open.
+        if not self._evaluations:
+            return self._log_between_steps(self._of_training(logs, origin == _PERIODIC))
+        self._evaluations[-1].logged |= logs
+        if not host_variables(_EVALUATE):  # A subclass's own `evaluate` may call no other hook.
+            self._end_evaluation({})
 
     def on_save(self) -> None:
         root = self._args.output_dir
@@ -217,10 +242,10 @@ class TransformersHost(ListHost):
             write_state_file(Path(folder, STATE_FILE), self.hooks.state_dict())
 
     def begin_evaluation(
-        self, variables: Mapping[str, Any], is_first_batch: bool = False
+        self, variables: Mapping[str, Any], is_first_batch: bool = False, inside_log: bool = False
     ) -> _Evaluation:
         """Returns the one under way, if it has begun already."""
-        level, stack = self._level(), self._evaluations
+        level, stack = self._level() - inside_log, self._evaluations
         self._cancel_evaluations(above=level)
         if stack and stack[-1].level == level:
             if not (is_first_batch and stack[-1].batches):
@@ -240,6 +265,42 @@ class TransformersHost(ListHost):
         self.hooks.on_eval_begin(logs)
         return evaluation
 
+    def _of_training(self, logs: Mapping[str, Any], is_periodic: bool) -> dict[str, Any]:
+        """Without the values that we have at every step."""
+        if "train_runtime" in logs and "train_loss" in logs:
+            return sort.of_the_whole_fit(sort.own_values(logs))
+        if not is_periodic or self._events()[1:]:  # Or a callback logs, as in `on_save`.
+            return sort.own_values(logs)
+        known = ("epoch", "learning_rate", *(_GIVEN_EACH_STEP if self._sees_losses else ()))
+        return {name: value for name, value in logs.items() if name not in known}
+
+    def _log_between_steps(self, values: Mapping[str, Any]) -> None:
+        """Or inside a step, or with no fit running."""
+        is_running = self.hooks.fit is not None
+        if not (values and (is_running or self._args.process_index == 0)):
+            return
+        name = run_name(self._args, self._state)
+        run = contextlib.nullcontext(self.hooks)
+        with run if is_running else reopened(self.hooks.callbacks, self.model, name) as hooks:
+            timings, others = sort.split_timings(values)
+            if self._in_step:
+                hooks.report(values, _TRAINER_LOGS)
+            else:
+                hooks.report(others, _TRAINER_LOGS)
+                hooks.report(timings, _TRAINER_LOGS, gives_way=True, reduce="last")
+
+    def _end_evaluation(self, metrics: Mapping[str, Any]) -> None:
+        evaluation, more_follows = self._evaluations[-1], _has_more_sets()
+        results = sort.without_prefix({**metrics, **evaluation.logged}, evaluation.prefix)
+        timings, results = sort.split_timings(results)
+        try:
+            self.hooks.report(timings, _TRAINER, gives_way=True, to="result")
+            self.hooks.on_eval_end(results, shown=timings, more_follows=more_follows)
+        finally:
+            self._evaluations.pop()
+        if not (more_follows or self._evaluations or self.hooks.is_in_hook):
+            self._end_epoch()
+
     def _events(self) -> list[str]:
         """The Trainer's hooks that are running."""
         calls = all_host_variables("event")
@@ -257,8 +318,12 @@ class TransformersHost(ListHost):
             self.hooks.cancel_evaluation()
 
     def _describe(self) -> None:
-        self.config = _hyperparameters(self._args, self.model)
-        self.hooks.start_at(self._state.global_step, int(self._state.epoch or 0))
+        args, state = self._args, self._state
+        self.config, self.run_name = hyperparameters(args, state, self.model), run_name(args, state)
+        step = state.global_step
+        if args.load_best_model_at_end and not getattr(self._trainer, "is_in_train", True):
+            step = getattr(state, "best_global_step", None) or step  # The model has those weights.
+        self.hooks.start_at(step, int(state.epoch or 0))
 
     def _end_batch(self, updated: bool) -> None:
         variables, logs, recorded = host_variables(_STEP), {}, {}
@@ -293,11 +358,9 @@ class TransformersHost(ListHost):
 
 
 def _has_more_sets() -> bool:
-    found = (one for one in all_host_variables("eval_dataset_name") if "eval_dataset_name" in one)
+    found = (one for one in all_host_variables(_EVALUATE) if _EVALUATE in one)
     variables = next(found, None)
-    return variables is not None and (
-        variables["eval_dataset_name"] != list(variables["eval_dataset"])[-1]
-    )
+    return variables is not None and (variables[_EVALUATE] != list(variables["eval_dataset"])[-1])
 
 
 def _notice_evaluation() -> None:
@@ -314,13 +377,6 @@ def _notice_evaluation() -> None:
         host.handle_with(
             (trainer.args, trainer.state, trainer.control), "begin_evaluation", variables
         )
-
-
-def _hyperparameters(args: Any, model: Any) -> dict[str, Any]:
-    found = {name: value for name, value in args.to_dict().items() if name not in _SECRETS}
-    if hasattr(config := getattr(model, "config", None), "to_diff_dict"):
-        found["model"] = config.to_diff_dict()  # type: ignore[union-attr]
-    return found
 
 
 @contextlib.contextmanager

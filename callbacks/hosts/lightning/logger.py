@@ -1,0 +1,163 @@
+"""`LightningLogger`."""
+
+import contextlib
+import os
+import sys
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from lightning.fabric.loggers.logger import rank_zero_experiment
+from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch.loggers import TensorBoardLogger
+from lightning.pytorch.utilities import rank_zero_only
+
+from ..._internals.frames import all_host_variables, is_called_from
+from ..._utils.config import flatten_config
+from ..._utils.modes import effective_mode
+from ..._utils.problems import Reporter, describe
+from .experiment import Experiment
+from .relay import Relay
+from .wandb_media import as_images, as_table, as_wandb_media
+
+_NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
+
+
+class LightningLogger(TensorBoardLogger):
+    """Hands the trainer's callbacks what code sends to `self.logger` and `trainer.logger`.
+
+    It writes nothing itself. It has the methods of `TensorBoardLogger` and of `WandbLogger`, and
+    its `experiment` has those of a `SummaryWriter` and of a W&B run.
+
+    Args:
+        save_dir, name, version: Lightning keeps checkpoints and its own files in
+            `<save_dir>/<name>/<version>`. By default that is where its default logger has them:
+            `lightning_logs/version_<the next free number>`, in the trainer's `default_root_dir`.
+
+    Example:
+        Trainer(callbacks=callbacks.standard("digits"), logger=callbacks.LightningLogger())
+    """
+
+    def __init__(
+        self,
+        save_dir: str | os.PathLike[str] | None = None,
+        name: str | None = "lightning_logs",
+        version: int | str | None = None,
+    ) -> None:
+        super().__init__(os.fspath(save_dir or "."), name, version)
+        self.relay = Relay()
+        self.relay.root = None if save_dir is None else os.fspath(save_dir)
+        self.relay.on_connect = self._make_folder
+        self._stand_in: Experiment | None = None
+        self._reporter = Reporter()
+        if other := sys.modules.get("pytorch_lightning.loggers"):
+            # Its trainer asks only its own kind of logger for a `log_dir`.
+            other.TensorBoardLogger.register(LightningLogger)
+
+    @property
+    def save_dir(self) -> str:
+        if self.relay.root is None:  # The trainer asks before it calls any callback.
+            callers = (variables.get("self") for variables in all_host_variables("self"))
+            trainer = next((one for one in callers if hasattr(type(one), "default_root_dir")), None)
+            self.relay.root = os.getcwd() if trainer is None else trainer.default_root_dir
+        return self.relay.root
+
+    @property
+    def root_dir(self) -> str:
+        return os.path.join(self.save_dir, self.name)
+
+    @property
+    @rank_zero_experiment
+    def experiment(self) -> Any:
+        if self._stand_in is None:
+            self._stand_in = Experiment(self.relay, lambda: self.log_dir)
+        return self._stand_in
+
+    @rank_zero_only
+    def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
+        """With no step, or with the trainer's current one, the values join the step under way."""
+        # The callbacks have `self.log`'s values already.
+        if not _is_from("trainer.connectors.logger_connector.logger_connector"):
+            self.relay.log(metrics, step)
+
+    @rank_zero_only
+    def log_hyperparams(
+        self, params: Any, metrics: Any = None, step: int | None = None, **_: Any
+    ) -> None:
+        if _is_from("loggers.utilities"):  # The callbacks read the module's themselves.
+            return
+        self.relay.log_config(config := flatten_config(params))
+        self.hparams.update(config)
+        if metrics is not None:
+            self.relay.log(
+                metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}, step
+            )
+
+    @rank_zero_only
+    def log_image(self, key: str, images: list[Any], step: int | None = None, **each: Any) -> None:
+        """Each keyword, such as `caption`, is a list with an entry for each image."""
+        with self._warning_of_errors(key):
+            self.relay.log(as_images(key, images, each), step)
+
+    @rank_zero_only
+    def log_table(
+        self,
+        key: str,
+        columns: list[str] | None = None,
+        data: Any = None,
+        dataframe: Any = None,
+        step: int | None = None,
+    ) -> None:
+        with self._warning_of_errors(key):
+            self.relay.log({key: as_table(columns, data, dataframe)}, step)
+
+    log_text = log_table
+
+    @rank_zero_only
+    def log_audio(self, key: str, audios: list[Any], step: int | None = None, **each: Any) -> None:
+        with self._warning_of_errors(key):
+            self.relay.log({key: as_wandb_media("Audio", audios, each)}, step)
+
+    @rank_zero_only
+    def log_video(self, key: str, videos: list[Any], step: int | None = None, **each: Any) -> None:
+        with self._warning_of_errors(key):
+            self.relay.log({key: as_wandb_media("Video", videos, each)}, step)
+
+    def watch(self, model: Any, log: Any = "gradients", log_freq: int = 100, **more: Any) -> None:
+        self.experiment.watch(model, log=log, log_freq=log_freq, **more)
+
+    @rank_zero_only
+    def log_graph(self, model: Any, input_array: Any = None) -> None:
+        if _is_from("loggers.utilities"):  # Lightning asks each logger, at the start of each fit.
+            self.relay.check_connected()
+        else:
+            inputs = model.example_input_array if input_array is None else input_array
+            self.experiment.add_graph(model, inputs)
+
+    def save(self) -> None:
+        """The callbacks write by themselves."""
+
+    @rank_zero_only
+    def finalize(self, status: str) -> None:
+        self.relay.check_connected()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**super().__getstate__(), "_stand_in": None}
+
+    @rank_zero_only
+    def _make_folder(self) -> None:
+        """So that the next job takes another version, and code can save its own files there."""
+        if effective_mode(None) != "disabled":
+            get_filesystem(self.log_dir).makedirs(self.log_dir, exist_ok=True)
+
+    @contextlib.contextmanager
+    def _warning_of_errors(self, key: str) -> Iterator[None]:
+        try:
+            yield
+        except (TypeError, ValueError, LookupError, AttributeError, OSError) as error:
+            self._reporter.report(
+                key, f"{key!r} was not logged ({describe(error)}). Check the call's arguments."
+            )
+
+
+def _is_from(module: str) -> bool:
+    return any(is_called_from(f"{namespace}.{module}") for namespace in _NAMESPACES)

@@ -1,0 +1,222 @@
+"""The way from a `LightningLogger` to the callbacks of the trainer that it is in."""
+
+import contextlib
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from ..._internals.lightning import keep_from_loggers, loggers_step, running_hook
+from ..._utils import shutdown
+from ..._utils.config import Config
+from ..._utils.keys import Scope, curve_key
+from ..._utils.problems import Reporter
+from ..._utils.tensors.scalars import flattened, is_tensor
+from ...backends.tensorboard.callback import TensorBoardCallback
+from ...backends.wandb.backend import NoRun
+from ...backends.wandb.callback import WandbCallback
+from ...backends.wandb.objects import from_wandb
+from ...hooks.hooks import Hooks
+from ...values.kinds import as_typed
+from ...values.native import Native, TensorBoardEvents, WandbObject
+from ...values.scalars.points import FIRST_EVALUATION
+from ..afterwards import reopened
+
+MAX_HELD = 10_000
+_SOURCE = "the logger"
+_DESTINATION_OF = {TensorBoardEvents.kind: TensorBoardCallback, WandbObject.kind: WandbCallback}
+_NO_CALLBACKS = (
+    "What LightningLogger was given is not written: it only hands values to the callbacks of its "
+    "trainer. Pass both, as in Trainer(callbacks=callbacks.standard(), logger=LightningLogger())."
+)
+
+_Work = Callable[[Hooks], None]
+
+
+class Relay:
+    """Holds what comes before the run is open, and reopens the run for what comes after the fit.
+
+    Attributes:
+        root: The `default_root_dir` of its trainer, once that is known.
+        on_connect: Is called at the start of each of that trainer's calls.
+    """
+
+    def __init__(self) -> None:
+        self.root: str | None = None
+        self.on_connect: Callable[[], None] = lambda: None
+        self._host: Any = None
+        self._is_connected = False
+        self._held: list[_Work] = []
+        self._own_steps: set[str] = set()  # The keys whose steps are not the trainer's.
+        self._reporter = Reporter()
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A spawned process takes over what is held."""
+        shutdown.forget(self._report_held)
+        return {"root": self.root, "_held": self._held, "on_connect": self.on_connect}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        Relay.__init__(self)
+        vars(self).update(state)
+
+    @contextlib.contextmanager
+    def connected(self, host: Any) -> Iterator[None]:
+        outer = self._host if self._is_connected else None  # It may evaluate inside its fit.
+        self._host, self._is_connected = host, True
+        self.root = self.root or host.trainer.default_root_dir
+        self.on_connect()
+        tap = keep_from_loggers(host.trainer, _has_relay)
+        try:
+            yield
+        finally:
+            if tap is not None:
+                tap.remove()
+            self._host, self._is_connected = outer or host, outer is not None
+            self.deliver()
+
+    def check_connected(self) -> None:
+        if self._host is None:
+            self._reporter.report("no callbacks", _NO_CALLBACKS)
+
+    def log(self, values: Mapping[str, Any], step: Any) -> None:
+        given = {name: from_wandb(value) for name, value in flattened(values)}
+        scope, step = self._scope(), self._checked(step, given)
+        keys = {name: curve_key(name, scope) for name in given}
+        if step is not None and not self._is_now(step):
+            self._own_steps.update(keys.values())
+        for name, value in given.items():
+            at = step if keys[name] in self._own_steps else None
+            is_in_batch = at is None and as_typed(value) is None and self._is_in_batch()
+            value = value if self._is_ready() else _copy_of(value)
+            if is_in_batch:
+                self._send(functools.partial(_add_to_batch, name, value))
+            else:
+                self._send(functools.partial(_add_row, keys[name], value, at))
+
+    def log_config(self, config: Config) -> None:
+        self._send(functools.partial(_add_config, config))
+
+    def call_wandb(self, method: str, *args: Any, **kwargs: Any) -> Any:
+        """A call from before the run is open is made later, and so has no result."""
+        if self._host is not None and (self._is_ready() or not self._is_connected):
+            return _call_wandb(method, args, kwargs, self._host.hooks)
+        self._send(functools.partial(_call_wandb, method, args, kwargs))
+        return NoRun()
+
+    def wandb_run(self) -> Any:
+        return None if self._host is None else _wandb_run(self._host.hooks)
+
+    def deliver(self) -> None:
+        if not self._held or self._host is None or (self._is_connected and not self._is_ready()):
+            return
+        held, self._held, host = self._held, [], self._host
+        shutdown.forget(self._report_held)
+        running = contextlib.nullcontext(host.hooks)
+        with running if self._is_connected else reopened(host.hooks.callbacks, host.model) as hooks:
+            for work in held:
+                work(hooks)
+
+    def _send(self, work: _Work) -> None:
+        if self._is_ready():
+            return work(self._host.hooks)
+        if len(self._held) >= MAX_HELD:
+            return self._reporter.report(
+                "held",
+                f"LightningLogger holds only {MAX_HELD:,} values until its run is open, and drops "
+                "the rest. Log them after the fit has begun.",
+            )
+        self._held.append(work)
+        shutdown.close_at_exit(self._report_held)
+        self.deliver()
+
+    def _is_ready(self) -> bool:
+        """A callback before ours in the list may log at the start of a batch."""
+        host = self._host
+        if not self._is_connected or host.hooks.fit is None:
+            return False
+        return host.in_batch or self._hook() != "on_train_batch_start"
+
+    def _hook(self) -> str:
+        return running_hook(self._host.trainer.lightning_module) or ""
+
+    def _is_in_batch(self) -> bool:
+        if not self._is_connected or self._host.hooks.fit is None:
+            return False
+        hook = self._hook()
+        return self._host.in_batch or hook.endswith(("_step", "_batch_start", "_batch_end"))
+
+    def _is_now(self, step: int) -> bool:
+        trainer = self._host and self._host.trainer
+        return bool(trainer) and step in (trainer.global_step, loggers_step(trainer))
+
+    def _scope(self) -> Scope:
+        if not self._is_connected:
+            return Scope()
+        trainer, fit = self._host.trainer, self._host.hooks.fit
+        if fit is not None and fit.evaluations.stack:
+            return fit.evaluations.stack[-1].scope  # type: ignore[no-any-return]
+        is_validating = trainer.validating or trainer.sanity_checking
+        return Scope("test" if trainer.testing else "eval" if is_validating else "train")
+
+    def _checked(self, step: Any, values: Mapping[str, Any]) -> int | None:
+        with contextlib.suppress(TypeError, ValueError, OverflowError):
+            if step is None or 0 <= (step := int(step)) < FIRST_EVALUATION:
+                return step  # type: ignore[no-any-return]
+        for name in values:
+            self._reporter.report(
+                ("step", name),
+                f"{name!r} is written at the current step, since step={step!r} is no whole number "
+                "from 0 up.",
+            )
+        return None
+
+    def _report_held(self, error: BaseException | None) -> None:
+        if self._held and error is None:
+            self.check_connected()
+
+
+def relays_of(trainer: Any) -> list[Relay]:
+    return [logger.relay for logger in trainer.loggers if _has_relay(logger)]
+
+
+def _has_relay(logger: Any) -> bool:
+    return isinstance(vars(logger).get("relay"), Relay)
+
+
+def _copy_of(value: Any) -> Any:
+    if isinstance(value, Native):
+        return value
+    return value.detach().clone() if is_tensor(value) else copy.deepcopy(value)
+
+
+def _add_to_batch(name: str, value: Any, hooks: Hooks) -> None:
+    hooks.report({name: value}, _SOURCE)
+
+
+def _add_row(key: str, value: Any, step: int | None, hooks: Hooks) -> None:
+    if (fit := hooks.fit) is None:
+        return
+    needed = _DESTINATION_OF.get(value.kind) if isinstance(value, Native) else None
+    if needed is not None and not any(isinstance(one, needed) for one in hooks.callbacks):
+        fit.warn_once(
+            ("value", key),
+            f"{key!r} was not logged: only {value.kind} can show it. Add a {needed.__name__}.",
+        )
+    fit.log_row({key: value}, step)
+
+
+def _add_config(config: Config, hooks: Hooks) -> None:
+    if hooks.fit is not None:
+        hooks.fit.log_config(config)
+
+
+def _wandb_run(hooks: Hooks) -> Any:
+    return next((one.run for one in hooks.callbacks if isinstance(one, WandbCallback)), None)
+
+
+def _call_wandb(method: str, args: Any, kwargs: Any, hooks: Hooks) -> Any:
+    if (run := _wandb_run(hooks)) is not None:
+        return getattr(run, method)(*args, **kwargs)
+    reporter = hooks.fit.reporter if hooks.fit is not None else Reporter()
+    reporter.report(method, f"W&B's {method}() was called, and does nothing. Add a WandbCallback.")
+    return NoRun()

@@ -1,0 +1,224 @@
+import copy
+import importlib
+import pickle
+from pathlib import Path
+
+import lightning.pytorch as pl
+import numpy as np
+import PIL.Image
+import pytest
+import torch
+import wandb
+from lightning.pytorch.cli import LightningCLI
+from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+
+import callbacks
+from tests.direct.test_summary_writer import CALLS
+from tests.hosts.test_lightning import Given, Validates, given
+from tests.hosts.test_lightning_habits import trainer_with
+from tests.support.loops import Memory
+from tests.support.reads import counting_reads
+from tests.support.tensorboard_files import run_folders
+from tests.support.wandb_files import wandb_run
+
+
+def logging_in(hook, log, *suite, **options):
+    """A fit of 2 epochs of 2 steps, whose module calls `log(self)` in one hook."""
+
+    def method(self, *args, **kwargs):
+        log(self)
+        return getattr(Validates, hook)(self, *args, **kwargs)
+
+    trainer = trainer_with(memory := Memory(), *suite, **{"max_epochs": 2, **options})
+    trainer.fit(type("Logs", (Validates,), {hook: method})(), given(1, 2), given(5, 7))
+    return memory
+
+
+@pytest.mark.parametrize(
+    ("hook", "key", "steps"),
+    [
+        ("setup", "train/x", [0]),
+        ("on_train_start", "train/x", [0]),
+        ("on_train_batch_start", "train/x", [1, 2, 3, 4]),
+        ("training_step", "train/x", [1, 2, 3, 4]),
+        ("on_train_batch_end", "train/x", [1, 2, 3, 4]),
+        ("validation_step", "eval/x", [0, 2, 4]),
+        ("on_validation_epoch_end", "eval/x", [0, 2, 4]),
+        ("on_train_epoch_end", "train/x", [2, 4]),
+        ("on_fit_end", "train/x", [4]),
+        ("teardown", "train/x", [4]),
+    ],
+)
+@pytest.mark.parametrize("names_the_step", [True, False])
+def test_a_value_joins_the_step_under_way(hook, key, steps, names_the_step):
+    def log(module):
+        module.logger.log_metrics(
+            {"x": torch.ones(())}, module.global_step if names_the_step else None
+        )
+
+    memory = logging_in(hook, log)
+    assert memory.curves[key] == [(step, 1) for step in steps]
+    assert len({run.id for run in memory.runs}) == 1
+
+
+def test_steps_of_the_callers_own_stay_as_they_are_whatever_the_windows():
+    def log(module):
+        module.logger.experiment.add_scalar(
+            "by/epoch", 5 + module.current_epoch, module.current_epoch
+        )
+        for step in (100, 101) if module.current_epoch else ():
+            module.logger.experiment.log({"curve/y": step}, step=step)
+
+    logging_in("on_train_epoch_end", log, wide := Memory(every=50))
+    assert wide.curves["by/epoch"] == [(0, 5), (1, 6)]
+    assert wide.curves["curve/y"] == [(100, 100), (101, 101)]
+
+
+def test_what_comes_before_and_after_the_fit_is_in_its_run():
+    class Configured(Given):
+        def __init__(self, lr=1, width=1):
+            super().__init__()
+            self.save_hyperparameters()
+
+    suite = [memory := Memory(config={"width": 2}), callbacks.WandbCallback(mode="offline")]
+    trainer, size = trainer_with(*suite, max_epochs=1), torch.tensor(3.0)
+    trainer.logger.log_hyperparams({"seed": 7}, {"hp/best": 0})
+    trainer.logger.experiment.config.update({"data": {"name": "digits"}}, allow_val_change=True)
+    trainer.logger.experiment.define_metric("eval/loss", summary="min")
+    trainer.logger.log_metrics({"size": size})
+    size += 1
+    trainer.fit(Configured(), given(1, 2))
+    trainer.logger.experiment.summary["final"] = 0.25
+    assert memory.config == {"lr": 1, "width": 2, "seed": 7, "data/name": "digits"}
+    for curves in (memory.curves, wandb_run().curves):
+        assert (curves["train/size"], curves["hp/best"]) == ([(0, 3)], [(0, 0)])
+        assert curves["train/final"] == [(2, 0.25)]
+    assert any(metric.summary.min for metric in wandb_run().metrics)
+
+
+@pytest.mark.parametrize("namespace", ["lightning.pytorch", "pytorch_lightning"])
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_lightnings_own_monitors_work(namespace, comes_first):
+    lightning = importlib.import_module(namespace)
+
+    class Scheduled(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def training_step(self, batch, batch_idx):
+            self.log("x", batch.mean())
+            return self.weight * 0
+
+        def configure_optimizers(self):
+            optimizer = torch.optim.SGD(self.parameters(), 0.5)
+            scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 0.5)
+            return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
+
+    theirs = [lightning.callbacks.LearningRateMonitor(), lightning.callbacks.DeviceStatsMonitor()]
+    memory, logger = Memory(), callbacks.LightningLogger()
+    suite = [*theirs, memory] if comes_first else [memory, *theirs]
+    trainer = lightning.Trainer(
+        callbacks=suite, logger=logger, max_epochs=1, log_every_n_steps=1, accelerator="cpu"
+    )
+    trainer.fit(Scheduled(), given(1, 2, 3))
+    assert (
+        memory.curves["train/lr-SGD"]
+        == memory.curves["train/lr"]
+        == [(1, 0.5), (2, 0.25), (3, 0.125)]
+    )
+    assert memory.curves["train/x"] == [(1, 1), (2, 2), (3, 3)]
+    for hook in ("start", "end"):
+        stats = memory.curves[f"DeviceStatsMonitor.on_train_batch_{hook}/cpu_percent"]
+        assert [step for step, _ in stats] == [1, 2, 3]
+    assert Path(trainer.log_dir) == Path("lightning_logs/version_0").absolute()
+
+
+def test_it_adds_no_read_of_a_tensor():
+    def reads(logger):
+        class Logs(Validates):
+            def training_step(self, batch, batch_idx):
+                self.log("x", self.loss(batch), on_epoch=True)
+                if logger:
+                    self.logger.log_metrics({"y": self.loss(batch)}, self.global_step)
+                    self.logger.experiment.add_histogram("h", batch, self.global_step)
+                    self.logger.log_image("i", [torch.rand(3, 4, 4)])
+                return self.loss(batch)
+
+        options = {"enable_progress_bar": False, "enable_checkpointing": False}
+        trainer = trainer_with(Memory(), logger=logger, log_every_n_steps=1, **options)
+        with counting_reads() as counted:
+            trainer.fit(Logs(), given(1, 2), given(1))
+        return counted
+
+    assert reads(callbacks.LightningLogger()) == reads(False)
+
+
+def test_each_add_method_reaches_the_backends():
+    def log(module):
+        for method in CALLS:
+            getattr(module.logger.experiment, method)(*CALLS[method][0])
+
+    memory = logging_in("on_train_end", log, callbacks.TensorBoardCallback())
+    assert len({item.value.kind for item in memory.items}) == 8
+    assert (memory.curves["a/b"], memory.config["lr"]) == ([(3, 1.5)], 0.1)
+    assert EventAccumulator(str(run_folders()[0])).Reload().Graph().node
+
+
+def test_wandb_loggers_media_reach_every_backend(warned):
+    PIL.Image.new("L", (2, 2), 51).save("file.png")
+    pixels, mask = np.full((4, 4, 3), 51, np.uint8), {"m": {"mask_data": np.zeros((4, 4))}}
+
+    def log(module):
+        logger = module.logger
+        logger.log_image("signed", [torch.full((3, 4, 4), -0.6)] * 2, caption=["a", "b"])
+        logger.log_image("sizes", [pixels, "file.png"])
+        logger.log_image("masked", [pixels], masks=[mask])
+        logger.log_table("table", ["a", "b"], [[1, "x"]])
+        logger.log_text("texts", columns=["said"], data=[["<b>"]])
+        logger.log_table("pictures", ["picture"], [[wandb.Image(pixels)]])
+        logger.experiment.log(
+            {"own": wandb.Image(pixels, caption="c"), "bins": wandb.Histogram([1, 2]), "n": 3}
+        )
+
+    memory = logging_in("on_train_end", log, callbacks.WandbCallback(mode="offline"))
+    items = {item.key.removeprefix("train/"): item.value for item in memory.items}
+    assert items.keys() == {"signed", "sizes/0", "sizes/1", "table", "texts", "own", "bins"}
+    assert {items[key].data.max() for key in ("signed", "sizes/0", "sizes/1", "own")} == {51}
+    assert (items["signed"].caption, items["table"].rows) == (["a", "b"], [[1, "x"]])
+    assert wandb_run().curves.keys() >= {"train/masked", "train/pictures", "train/own", "train/n"}
+
+    logging_in("on_train_end", log)
+    assert ["Add a WandbCallback" in message for message in warned()] == [True, True]
+
+
+def test_each_job_has_a_folder_for_its_checkpoints_and_its_cli_config():
+    class Cli(Given):
+        def train_dataloader(self):
+            return given(1)
+
+    Path("config.yaml").write_text(
+        "trainer: {max_epochs: 1, accelerator: cpu, default_root_dir: out,"
+        " logger: {class_path: callbacks.LightningLogger},"
+        " callbacks: [{class_path: callbacks.LightningCallback,"
+        " init_args: {callbacks: [{class_path: callbacks.TensorBoardCallback}]}}]}"
+    )
+    for version in range(2):
+        LightningCLI(Cli, args=["fit", "--config", "config.yaml"], seed_everything_default=False)
+        folder = Path(f"out/lightning_logs/version_{version}")
+        assert sorted(path.name for path in folder.iterdir()) == ["checkpoints", "config.yaml"]
+
+
+def test_with_no_callbacks_it_says_so(warned):
+    trainer_with(max_epochs=1).fit(Validates(), given(1), given(1))
+    assert ["Pass both" in message for message in warned()] == [True]
+
+
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda one: pickle.loads(pickle.dumps(one))])
+def test_a_copy_takes_over_what_is_held(copied):
+    logger = callbacks.LightningLogger()
+    logger.experiment.add_scalar("x", 1)
+    trainer = trainer_with(memory := Memory(), logger=copied(logger), max_epochs=1)
+    trainer.fit(Given(), given(1))
+    assert memory.curves["train/x"] == [(0, 1)]
+    assert isinstance(copied(trainer.logger), pl.loggers.Logger)
