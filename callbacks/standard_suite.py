@@ -21,9 +21,16 @@ from .monitors.time_budget import TimeBudget
 _NOT_PRINTED = ("system/*", "time/*", "run_info/*", "throughput/total_*", "throughput/seconds_left")
 
 
+class _Default(str):
+    """Tells a default from the same text that a user gives."""
+
+
+_DEFAULT_DIR = _Default("runs")
+
+
 def standard(
     project: str | None = None,
-    dir: str | os.PathLike[str] = "runs",
+    dir: str | os.PathLike[str] = _DEFAULT_DIR,
     mode: str | None = None,
     **kwargs: Any,
 ) -> list[Callback]:
@@ -34,8 +41,8 @@ def standard(
 
     Args:
         project: The W&B project.
-        dir: The folder of all runs, or an fsspec URL. W&B's `wandb` folder is made in it, unless it
-            is a URL or `WANDB_DIR` is set.
+        dir: The folder of all runs, or an fsspec URL. W&B's `wandb` folder is made in a
+            local one that you give, unless `WANDB_DIR` is set.
         mode: `"online"`, `"offline"` or `"disabled"`.
         **kwargs: `name`, and the keywords of every destination, go to each. The rest go to W&B.
 
@@ -44,8 +51,8 @@ def standard(
     """
     shared: Any = {key: kwargs.pop(key) for key in Options.__annotations__ if key in kwargs}
     shared["mode"], name = mode, kwargs.pop("name", None)
-    wandb_dir = None if is_url(dir) or os.environ.get("WANDB_DIR") else dir
-    wandb = WandbCallback(project, name=name, dir=wandb_dir, **shared, **kwargs)
+    is_apart = dir is _DEFAULT_DIR or is_url(dir) or os.environ.get("WANDB_DIR")
+    wandb = WandbCallback(project, name=name, dir=None if is_apart else dir, **shared, **kwargs)
     excluded = shared.get("exclude") or ()
     excluded = [excluded] if isinstance(excluded, str) else list(excluded)
     # A line for each step is more than anyone can read, so stdout keeps its own pace.

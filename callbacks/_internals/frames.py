@@ -5,6 +5,7 @@ which the names have changed.
 """
 
 import inspect
+import itertools
 import sys
 import threading
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from typing import Any
 frame_at = sys._getframe
 all_frames = sys._current_frames
 
+_WRAPPERS = (f"{__name__.partition('.')[0]}.", "lightning_utilities.")
 _OUR_REFERENCES = 3  # The frame's, our variable's, and the argument of `getrefcount`.
 
 
@@ -45,6 +47,15 @@ def nearest_marker(*markers: str) -> str | None:
     """The one that the nearest calling function has a variable for."""
     found = (name for f in _stack(None) for name in markers if name in f.f_code.co_varnames)
     return next(found, None)
+
+
+def callers_mention(*names: str) -> bool:
+    """Whether one of the two nearest functions outside this package reads such an attribute."""
+    outside = (f for f in _stack(None) if not f.f_globals.get("__name__", "").startswith(_WRAPPERS))
+    codes = (frame.f_code for frame in itertools.islice(outside, 2))
+    return any(
+        name in code.co_names or name in code.co_varnames for code in codes for name in names
+    )
 
 
 def is_called_from(module: str) -> bool:

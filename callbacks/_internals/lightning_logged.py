@@ -89,6 +89,7 @@ class Logged:
 
     def begin_epoch(self) -> None:
         self._taken.clear()
+        self.of_batch(training=True)  # Those of a batch that the module has called off.
 
     def of_evaluation(self, loader: int | None) -> dict[str, Any]:
         """One loader's results, or with None those that belong to no single loader."""

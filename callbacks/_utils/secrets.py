@@ -8,11 +8,17 @@ HIDDEN = "***"
 
 _WORDS = r"(?:token|secret|passw(?:or)?d|passphrase|pwd|credentials?|auth|key)"
 _NAME = re.compile(rf"(?i){_WORDS}(?![a-z])")
-# These may be numbers too, which `pad_token_id` and `key_dim` are as well.
-_PASSWORD = re.compile(r"(?i)(?:passw(?:or)?d|passphrase|pwd|secret)$")
+# Among hyperparameters the same words also name harmless things, as in `monitor_key`. Not these.
+_ALWAYS = re.compile(
+    r"(?i)passw(or)?d|passphrase|(?<![a-z])(pass|pwd)$|secret(?!ion|ary)|credential|authorization"
+    r"|(api|access|private|licen[cs]e|wandb|openai|ssh|auth)[_.-]?keys?|(^|/)(key|auth)$|token$"
+)
+_PASSWORD = re.compile(r"(?i)(?:passw(?:or)?d|passphrase|pwd|secret)$")  # It may be a number.
+_PLAIN_WORDS = re.compile(r"([A-Za-z]{1,16}\d?([ _./-]+|$))+")
 # A URL's login or query, and keys that are known by their form.
 _VALUE = re.compile(
-    r"(?<=://)[^/\s]+(?=@)|(?<=\?)\S*=\S*|\b(?:hf_|sk-|ghp_|AKIA|wandb_v1_)[\w-]{12,}"
+    r"(?<=://)(?:[^/\s]+|[^/\s:]+:\S+)(?=@)|"
+    r"(?<=\?)\S*=\S*|\b(?:hf_|sk-|ghp_|AKIA|wandb_v1_)[\w-]{12,}"
 )
 # The form of W&B's older keys, and of git's commits.
 _HEX = re.compile(r"\b[0-9a-f]{40}\b")
@@ -44,7 +50,8 @@ def hidden_if_secret(name: str, value: Any) -> Any:
     if not isinstance(value, str):
         is_number = isinstance(value, int | float) and not isinstance(value, bool)
         return HIDDEN if is_number and _PASSWORD.search(name) else value
-    if value and _NAME.search(name) and not _SPECIAL_TOKEN.fullmatch(value):
+    is_secret = _ALWAYS.search(name) or (_NAME.search(name) and not _PLAIN_WORDS.fullmatch(value))
+    if value and is_secret and not _SPECIAL_TOKEN.fullmatch(value):
         return HIDDEN
     value = _INSIDE_TEXT.sub(rf"\1{HIDDEN}", _VALUE.sub(HIDDEN, value))
     return value if _NAMES_A_COMMIT.search(name) else _HEX.sub(HIDDEN, value)

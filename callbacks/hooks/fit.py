@@ -64,7 +64,7 @@ class Fit:
         self.next_optimizer: Any = None
         self.logged_config: Config = {}
         self._on_close: list[Callable[[], None]] = []
-        self.is_idle = self.is_abandoned = False
+        self.is_idle = self.is_abandoned = self.is_retry = False
         self._transport: Transport | None = None
         self._guard: Guard | None = None
         self._is_finished = False
@@ -85,6 +85,7 @@ class Fit:
         return None if self.pipeline is None else self.pipeline.files_folder
 
     def open(self, is_retry: bool = False) -> None:
+        self.is_retry = is_retry
         runner, progress, is_first_rank = self.runner, self.progress, self.rank == 0
         config = {} if self.host.config is None else flatten_config(self.host.config)
         self.is_idle = not (runner.active or any(runner.listeners.values()))
@@ -99,7 +100,7 @@ class Fit:
             monitor.begin_observing()
         observers = [monitor for monitor in monitors if monitor.observes_rows]
         if observers or (runner.backends and (is_first_rank or self._transport is not None)):
-            self._open_pipeline(observers, is_retry)
+            self._open_pipeline(observers)
         shutdown.close_at_exit(self._close_at_exit)
         if self.pipeline is not None:
             self.pipeline.start(config)
@@ -240,12 +241,12 @@ class Fit:
                 self.pipeline.close(outcome, finished)
         self.reporter.end(may_raise=error is None)
 
-    def _open_pipeline(self, observers: Sequence[Observer], is_retry: bool) -> None:
+    def _open_pipeline(self, observers: Sequence[Observer]) -> None:
         host, progress = self.host, self.progress
         self.pipeline = pipeline = MetricsPipeline(
             self.runner.backends,
             progress,
-            Subject(host.model, host.run_name, is_retry),
+            Subject(host.model, host.run_name, self.is_retry),
             observers=observers,
             transport=self._transport,
             is_first_rank=self.rank == 0,

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._utils.keys import BATCH_SIZE
 from ..pipeline.recording.sources import FIT_LOGS, Source
 from .evaluation import Evaluation, computed, evaluation_scope
 from .fit import Fit
@@ -189,6 +190,9 @@ class Hooks(FitOwner):
         if (fit := self.fit) is None or (pipeline := fit.pipeline) is None:
             return
         origin = Source(source, (), gives_way)
+        if BATCH_SIZE in values:  # It is a value here, since the weight has a keyword.
+            phase = fit.evaluations.stack[-1].scope.phase if fit.evaluations.stack else "train"
+            values = {f"{phase}/{n}" if n == BATCH_SIZE else n: v for n, v in values.items()}
         if to == "batch":
             fit.record(values, reduce, weight, origin)
         elif to == "last batch" and fit.evaluations.stack:

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 _MAX_DEPTH = 8
 # Where each packed text or each graph begins, and then the end of the last.
 _BOUNDARIES = ("cu_seq_lens_q", "cu_seqlens", "cu_seqlens_q", "ptr")
-_PICTURE_CHANNELS = (1, 3, 4)
+_PICTURE_CHANNELS, _SMALLEST_PICTURE = (1, 3, 4), 16
 
 
 def batch_size_of(batch: Any, depth: int = 0) -> Any:
@@ -25,8 +25,11 @@ def batch_size_of(batch: Any, depth: int = 0) -> Any:
     if type(batch) not in (list, tuple, dict) and (size := _own_size(batch)) is not None:
         return size
     if isinstance(batch, Mapping):
-        size = _packed_size(batch)
-        return _size_of_fields(list(batch.values()), depth) if size is None else size
+        if (size := _packed_size(batch)) is not None:
+            return size
+        # Beside pictures, the first entry may have a row for each box.
+        pictures = [part for part in batch.values() if isinstance(part, Tensor) and part.dim() == 4]
+        return _size_of_fields([*pictures[:1], *batch.values()], depth)
     if isinstance(batch, list | tuple):
         return len(batch) if _are_samples(batch, depth) else _size_of_fields(batch, depth)
     if dataclasses.is_dataclass(batch):
@@ -52,8 +55,9 @@ def _packed_size(batch: Mapping[Any, Any]) -> Any:
     for name in _BOUNDARIES:
         if isinstance(boundaries := batch.get(name), Tensor):
             return boundaries.numel() - 1
-    positions = batch.get("position_ids")
-    if isinstance(positions, Tensor) and positions.dim() == 2 and positions.size(0) == 1:
+    positions, tokens = batch.get("position_ids"), batch.get("input_ids")
+    is_one_row = isinstance(tokens, Tensor) and tokens.dim() == 2 and tokens.size(0) == 1
+    if is_one_row and isinstance(positions, Tensor) and positions.shape == tokens.shape:  # type: ignore[union-attr]
         return (positions[0, 1:] == 0).sum() + 1
     return None
 
@@ -68,6 +72,8 @@ def _size_of_fields(fields: Sequence[Any], depth: int) -> Any:
         is_labelled = len(lists) > 1 and any(isinstance(field[0], Mapping | str) for field in lists)
         if (is_labelled and not collated) or (collated and collated[0] == len(lists[0])):
             return len(lists[0])
+        if collated:
+            return collated[0]
     sizes = (batch_size_of(field, depth + 1) for field in fields)
     return next((size for size in sizes if size is not None), None)
 
@@ -97,8 +103,8 @@ def _are_samples(items: Sequence[Any], depth: int) -> bool:
         return False
     first = items[0]
     if isinstance(first, Tensor | np.ndarray):
-        is_picture = first.ndim == 3 and first.shape[0] in _PICTURE_CHANNELS
-        is_picture = is_picture and min(first.shape[1:]) > max(_PICTURE_CHANNELS)
+        is_picture = depth > 0 and first.ndim == 3 and first.shape[0] in _PICTURE_CHANNELS
+        is_picture = is_picture and min(first.shape[1:]) >= _SMALLEST_PICTURE
         return is_picture or not first.ndim or len({item.shape[0] for item in items}) > 1
     if isinstance(first, Mapping):  # One picture each, as Detectron2 has it.
         return any(

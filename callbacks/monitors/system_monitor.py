@@ -42,9 +42,11 @@ class SystemMonitor(Monitor):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.loop.rank == 0:
             self._ended = threading.Event()
+            # A step has one sample, and an earlier attempt may have taken that of the first.
+            sampled = self.loop.step if self.loop.step or self.running_fit.is_retry else None
             self._thread = threading.Thread(
                 target=self._sample,
-                args=(self._ended, self.running_fit, self.loop.step),
+                args=(self._ended, self.running_fit, sampled),
                 daemon=True,
             )
             self._thread.start()
@@ -58,8 +60,7 @@ class SystemMonitor(Monitor):
     def on_failure(self, error: BaseException) -> None:
         self.on_train_end()
 
-    def _sample(self, ended: threading.Event, fit: Fit, sampled: int) -> None:
-        """One sample for a step. An earlier attempt may have taken that of the first."""
+    def _sample(self, ended: threading.Event, fit: Fit, sampled: int | None) -> None:
         try:
             import psutil
 

@@ -99,7 +99,8 @@ class MetricsPipeline:
         for handle, worker in self._workers.items():
             # What the run has from before stays, unless this fit says otherwise.
             known = {} if self._progress.training else worker.context.run.config
-            worker.put_config({**host_config, **handle.options.config, **known})
+            message = worker.put_config({**host_config, **handle.options.config, **known})
+            worker.wait_until_tried(self._began + planning.OPEN_SECONDS, message)
             worker.context.reporter.forward_to(self.reporter)
 
     def log_config(self, config: Config) -> None:

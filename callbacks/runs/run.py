@@ -78,6 +78,8 @@ class Run:
 
     @classmethod
     def new(cls, name: str | None = None) -> "Run":
+        if name is not None and _DEFAULT_NAME.fullmatch(name):
+            return cls.named(name)
         run_id = secrets.token_hex(4)  # Not `random`: users seed that.
         return cls(run_id, name or f"{time.strftime('%Y%m%d-%H%M%S')}-{run_id}")
 

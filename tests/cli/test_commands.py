@@ -78,7 +78,7 @@ def test_compare_shows_the_settings_that_differ_beside_the_last_and_best_values(
     assert main(["compare", "old/a", "old/b"]) == 0
     assert table_of(capsys.readouterr().out) == [
         ["a", "b"],
-        ["status", "finished", "finished"],
+        ["status", "finished", "finished with a non-finite loss (nan)"],
         ["lr", "0.5", "0.25"],
         ["extra", "-", "'[x]'"],
         [""],

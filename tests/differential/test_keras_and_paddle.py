@@ -139,3 +139,17 @@ def test_paddle_gives_what_its_own_logs_hold(beside):
     assert memory.curves["train/mae_running"] == close_to(theirs.running)
     assert memory.curves["train/mae_epoch"] == close_to(theirs.running[2::3])
     assert memory.curves["eval/mae"] == close_to(theirs.results)
+
+
+@comes_first
+def test_a_result_that_a_keras_callback_changes_is_kept_beside_the_true_one(comes_first, warned):
+    changes = keras.callbacks.LambdaCallback(on_epoch_end=lambda _, logs: logs.update(val_loss=123))
+    memory, model = Memory(), Keras().model(new_net())
+    suite = [changes, memory] if comes_first else [memory, changes]
+    model.fit(loader(TRAIN), validation_data=loader(EVALUATION), callbacks=suite, shuffle=False)
+    true = expected_curves(TRAIN, EVALUATION, 1, 1)["eval/loss"]
+    assert (memory.curves["eval/loss"], memory.curves["eval/loss_2"]) == (
+        close_to(true),
+        [(3, 123)],
+    )
+    assert ["eval/loss_2" in message for message in warned()] == [True]

@@ -67,6 +67,11 @@ class EvaluatesWithNoLoop(transformers.Trainer):
         return metrics
 
 
+class ScalesItsLoss(transformers.Trainer):
+    def log(self, logs, *args):
+        super().log({**logs, "loss": logs["loss"] * 8} if "loss" in logs else logs, *args)
+
+
 class OwnStep(transformers.Trainer):
     def training_step(self, *args, **kwargs):
         return super().training_step(*args, **kwargs) * 2
@@ -78,6 +83,7 @@ class OwnStep(transformers.Trainer):
         (transformers.Trainer, {"eval_on_start": True, "gradient_accumulation_steps": 2}),
         (transformers.Trainer, {"sets": ("a", "b_c"), "include_num_input_tokens_seen": "all"}),
         (AddsToItsLogs, {}),
+        (ScalesItsLoss, {}),
         (EvaluatesMore, {}),
         (EvaluatesByItself, {}),
         (EvaluatesWithNoLoop, {}),
@@ -218,7 +224,7 @@ def test_a_trainer_that_looks_for_its_batch_size_writes_one_run(fits_steps):
         (r["step"], pytest.approx(r["loss"])) for r in trainer.state.log_history if "loss" in r
     ]
     assert read_scalars(stored.path)["train/loss"] == losses
-    assert ([run.exit_code for run in wandb_runs("runs")], memory.error) == ([0], None)
+    assert ([run.exit_code for run in wandb_runs()], memory.error) == ([0], None)
 
 
 def test_the_best_model_that_is_loaded_at_the_end_is_evaluated_at_its_own_step():

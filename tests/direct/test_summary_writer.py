@@ -224,3 +224,12 @@ def test_a_program_that_never_closes_it_and_its_forked_child_lose_nothing():
         child.join()
     """)
     assert read_scalars("out") == {"parent": [(1, 1)], "child": [(2, 2)]}
+
+
+def test_a_subclass_may_add_summaries_of_its_own():
+    for kind, folder in ((TorchWriter, "theirs"), (callbacks.SummaryWriter, "ours")):
+        with kind(folder) as writer:
+            for summary in torch.utils.tensorboard.summary.hparams({"lr": 0.1}, {"best": 1}):
+                writer.file_writer.add_summary(summary)
+                writer._get_file_writer().add_summary(summary, 3)
+    assert contents("ours") == contents("theirs")

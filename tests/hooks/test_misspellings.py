@@ -39,7 +39,6 @@ def test_a_misspelt_hook_names_the_real_one(host, warned):
         (lambda: callbacks.WandbCallback(mode="offline", x_axis="train/los"), "train/loss"),
         (lambda: Memory(include=["los", "test/*"]), "train/loss"),
         (lambda: Memory(include="trian/*"), "train/*"),
-        (lambda: Memory(include="training/metrics"), "train/loss"),
     ],
 )
 def test_a_misspelt_key_names_the_real_one(make, meant, warned):

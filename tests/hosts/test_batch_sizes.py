@@ -15,7 +15,7 @@ Z = torch.zeros
 
 
 def pictures(count):
-    return tuple(Z(3, 8 + index, 9) for index in range(count))
+    return tuple(Z(3, 16 + index, 20) for index in range(count))
 
 
 def targets(count):
@@ -45,6 +45,10 @@ def targets(count):
         ([(Z(5, 2), Z(5)), (Z(5, 2), Z(5))], 5),
         ([{"x": Z(5, 2)}, {"x": Z(5, 2)}], 5),
         ([Z(3, 50, 16), Z(3, 50, 16)], 3),
+        ([Z(3, 96, 20), Z(3, 48, 20), Z(3, 96, 20), Z(3, 48, 20)], 3),
+        (([Z(3, 20, 20), Z(3, 20, 20)], Z(3)), 3),
+        ({"input_ids": Z(8, 5), "position_ids": torch.arange(5)[None]}, 8),
+        ({"boxes": Z(37, 4), "img": Z(8, 3, 16, 16)}, 8),
         (object(), None),
     ],
 )

@@ -138,3 +138,14 @@ def test_a_callback_may_forward_its_hooks_to_ours():
     assert wrapper.ours[0].curves == wrapper.ours[1].curves == direct.curves
     assert direct.curves["eval/loss"] == [(2, 5)]
     assert not {"on_batch_end", "log_metrics"} & vars(trainer._logger_connector).keys()
+
+
+@pytest.mark.parametrize("wrap", [lambda preds: preds, lambda preds: {"preds": preds}])
+def test_the_prediction_of_a_last_batch_of_one_is_no_metric(wrap):
+    class Predicts(Given):
+        def validation_step(self, batch, batch_idx):
+            self.log("batch_size", float(len(batch)), reduce_fx="sum")
+            return wrap(batch.squeeze())
+
+    trainer_with(memory := Memory()).validate(Predicts(), given(1, 400, sizes=[2, 1]))
+    assert memory.curves == {"eval/batch_size": [(0, 3)]}

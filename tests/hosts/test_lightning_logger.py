@@ -42,8 +42,9 @@ def logging_in(hook, log, *suite, **options):
         ("on_train_batch_start", "train/x", [1, 2, 3, 4]),
         ("training_step", "train/x", [1, 2, 3, 4]),
         ("on_train_batch_end", "train/x", [1, 2, 3, 4]),
-        ("validation_step", "eval/x", [0, 2, 4]),
-        ("on_validation_epoch_end", "eval/x", [0, 2, 4]),
+        ("validation_step", "eval/x", [2, 4]),
+        ("on_validation_epoch_end", "eval/x", [2, 4]),
+        ("on_validation_epoch_end", "eval/sanity_check/x", [0]),
         ("on_train_epoch_end", "train/x", [2, 4]),
         ("on_fit_end", "train/x", [4]),
         ("teardown", "train/x", [4]),
@@ -222,3 +223,45 @@ def test_a_copy_takes_over_what_is_held(copied):
     trainer.fit(Given(), given(1))
     assert memory.curves["train/x"] == [(0, 1)]
     assert isinstance(copied(trainer.logger), pl.loggers.Logger)
+
+
+def test_a_counter_of_the_callers_own_is_never_taken_for_the_trainers():
+    class Counts(Given):
+        def training_step(self, batch, batch_idx):
+            self.logger.experiment.add_scalar("index", 1, batch_idx)
+            self.logger.log_metrics({"batch_size": 7})
+            return self.loss(batch)
+
+    trainer_with(memory := Memory(), max_epochs=1).fit(Counts(), given(1, 2, 3))
+    assert memory.curves["train/index"] == [(0, 1), (1, 1), (2, 1)]
+    assert memory.curves["train/batch_size"] == [(1, 7), (2, 7), (3, 7)]
+
+
+def test_wandb_habits_work_before_and_in_the_fit():
+    class Settings:
+        lr = 0.5
+
+    class Reads(Validates):
+        def on_train_start(self):
+            seen.extend([wandb.config.width, self.logger.experiment.config["lr"]])
+
+        def on_train_end(self):
+            seen.extend([self.logger.experiment.summary["val_loss"], self.logger.experiment.id])
+
+    logger, seen = callbacks.LightningLogger(), []
+    run_id = logger.experiment.id
+    Path(logger.experiment.dir, "notes.txt").touch()
+    logger.experiment.config.update(Settings())
+    logger.log_hyperparams(None)
+    suite = [callbacks.WandbCallback(mode="offline", config={"width": 8})]
+    trainer_with(*suite, logger=logger, max_epochs=1).fit(Reads(), given(1), given(5))
+    assert seen == [8, 0.5, 5, run_id]
+    assert (logger.experiment.id, wandb_run().id, len(wandb_run().paths)) == (run_id, run_id, 1)
+
+
+def test_a_logger_that_serves_several_folds_gives_each_its_own_settings():
+    logger, folds = callbacks.LightningLogger(), [Memory(), Memory()]
+    for fold, memory in enumerate(folds):
+        logger.log_hyperparams({"fold": fold})
+        trainer_with(memory, logger=logger, max_epochs=1).fit(Given(), given(1))
+    assert [memory.config for memory in folds] == [{"fold": 0}, {"fold": 1}]

@@ -220,3 +220,12 @@ def test_batches_may_be_dicts(forward, example, target):
     data = [{name: columns[at][row] for name, at in example.items()} for row in range(5)]
     loss = torch.nn.functional.mse_loss(net.layer(columns[0]), columns[1]).item()
     assert model.evaluate(data, 2, [], accelerator="cpu") == {"loss": pytest.approx(loss)}
+
+
+def test_a_metric_that_is_named_for_one_phase_keeps_its_values_of_the_others_apart():
+    metric = torchmetrics.Accuracy("multiclass", num_classes=2)
+    model, memory = prepared({"val_acc": metric, "train_f": accuracy}), Memory()
+    model.fit(DATA, DATA, batch_size=25, callbacks=memory)
+    steps = {key: [step for step, _ in points] for key, points in memory.curves.items()}
+    assert steps["eval/acc"] == steps["eval/train_f"] == steps["train/val_acc_epoch"] == [2]
+    assert steps["train/val_acc"] == steps["train/f"] == [1, 2]

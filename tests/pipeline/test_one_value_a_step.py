@@ -116,7 +116,7 @@ def test_an_evaluation_before_a_fit_is_step_0_of_its_run_in_every_backend():
     for curves in (
         table_curves(),
         read_scalars(folder),
-        wandb_run("runs").curves,
+        wandb_run().curves,
         list(hooks)[-1].curves,
     ):
         assert curves["eval/loss"] == [(0, 9), (1, 8)]

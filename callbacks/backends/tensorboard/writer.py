@@ -87,7 +87,7 @@ class TensorBoardWriter(Writer):
             replace_file(self._folder / ARTIFACTS / item.key, item.value.text.encode())
         elif isinstance(item.value, TensorBoardEvents):
             for event in item.value.content:
-                event.wall_time, event.step = item.time, item.step
+                event.wall_time, event.step = item.time, event.step or item.step
             self._append(None, b"".join(map(record, item.value.content)))
         elif isinstance(item.value, Embedding):
             write_embedding(self._folder, self._stems.of(item.key, item.step), item.value)

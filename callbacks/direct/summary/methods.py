@@ -1,7 +1,9 @@
 """The `add_` methods of `torch.utils.tensorboard.SummaryWriter`, with the same arguments."""
 
+import copy
+import time
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -12,12 +14,39 @@ Step = Any  # A number, a tensor of one, or None.
 Time = float | None
 
 
+class FileWriter:
+    """What subclasses of torch's writer use to add events of their own."""
+
+    def __init__(self, add: Callable[..., None], get_logdir: Callable[[], Any]) -> None:
+        self._add, self.get_logdir = add, get_logdir
+
+    def add_event(self, event: Any, step: Step = None, walltime: Time = None) -> None:
+        event.wall_time = time.time() if walltime is None else walltime
+        event.step = event.step if step is None else int(step)
+        self._add("add_events", events=[copy.deepcopy(event)], global_step=event.step)
+
+    def add_summary(self, summary: Any, global_step: Step = None, walltime: Time = None) -> None:
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        self.add_event(Event(summary=summary), global_step, walltime)
+
+
 class SummaryMethods(ABC):
     """See torch's documentation for each. All of them end in `_add`."""
 
     @abstractmethod
     def _add(self, method: str, **arguments: Any) -> None:
         """Gets the name of torch's method, and that method's keywords."""
+
+    @abstractmethod
+    def get_logdir(self) -> Any: ...
+
+    @property
+    def file_writer(self) -> FileWriter:
+        return FileWriter(self._add, self.get_logdir)
+
+    def _get_file_writer(self) -> FileWriter:
+        return self.file_writer
 
     def add_scalar(
         self,

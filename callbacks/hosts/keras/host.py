@@ -70,6 +70,7 @@ class KerasHost(ListHost):
         self._rate: Any = None
         self._raw_names: Container[str] = ()  # Those that the last step returned.
         self._epoch_logs: tuple[Mapping[str, Any], set[str]] | None = None
+        self._results: dict[str, Any] = {}  # Of the epoch's evaluation.
         self._steps_of_epochs: dict[int, int] = {}
         self._shows_its_loop = bool(self._variables_of(_EITHER))
 
@@ -169,6 +170,7 @@ class KerasHost(ListHost):
         for host in self.other_hosts():
             if isinstance(host, KerasHost) and host.model is self.model:
                 host.rebase()
+        self._results = dict(logs or {})
         self.hooks.on_eval_end(self._values.in_phase("eval", logs))
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
@@ -210,9 +212,17 @@ class KerasHost(ListHost):
             fit.call_at_close(self.surround_the_list(_AsyncSafe, first, last))
 
     def _finish_epoch(self) -> None:
-        """Callbacks after ours add to the logs too, as `ReduceLROnPlateau` does."""
+        """Callbacks after ours add to the logs too, as `ReduceLROnPlateau` does, or change them."""
         ended, self._epoch_logs = self._epoch_logs, None
         if ended is not None:
+            logs, results, self._results = ended[0], self._results, {}
+            changed = {
+                f"eval/{name}": logs[f"val_{name}"]
+                for name, result in results.items()
+                if logs.get(f"val_{name}", result) is not result
+            }
+            if changed and (fit := self.hooks.fit) is not None:
+                fit.log_row(changed)
             self.hooks.finish_epoch(self._values.in_phase("train", _added(*ended)))
 
     def _note_restored_weights(self) -> None:

@@ -1,12 +1,14 @@
 """A `LightningLogger`'s `.experiment`, which stands for a `SummaryWriter` and for a W&B run."""
 
 import functools
-from collections.abc import Callable, Mapping
+import inspect
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from ..._internals.summary_writer import events_of
-from ..._utils.config import flatten_config
-from ..._utils.problems import Reporter, describe
+from ..._utils.config import Config, flatten_config
+from ..._utils.config_objects import fields_of
+from ..._utils.problems import Reporter, describe, warn
 from ...backends.wandb.backend import NoRun
 from ...direct.summary.as_values import as_values
 from ...direct.summary.methods import SummaryMethods
@@ -18,14 +20,34 @@ class Experiment(SummaryMethods):
     """What else a `wandb.Run` has goes to the `WandbCallback`'s."""
 
     def __init__(self, relay: Relay, folder: Callable[[], str]) -> None:
-        self._relay, self.get_logdir = relay, folder
+        self._relay, self._folder = relay, folder
         self._reporter = Reporter()
-        self.config = _Entries(self._log_config)
-        self.summary = _Entries(self._log_summary)
+        self.config = _Entries(self._log_config, lambda: relay.known_values()[0])
+        self.summary = _Entries(self._log_summary, lambda: relay.known_values()[1])
+
+    def get_logdir(self) -> str:
+        return self._folder()
 
     @property
     def log_dir(self) -> str:
         return self.get_logdir()
+
+    @property
+    def id(self) -> str:
+        run = self._relay.run()
+        return run.backend_id or run.id
+
+    @property
+    def name(self) -> str:
+        return self._relay.run().name
+
+    @property
+    def dir(self) -> str:
+        """W&B's folder for the run's files in a fit, and otherwise the logger's own."""
+        run = self._relay.wandb_run() if self._relay.is_in_a_fit else None
+        if not run:
+            self._relay.on_connect()
+        return str(run.dir if run else self.get_logdir())
 
     def log(
         self, data: Mapping[str, Any], step: int | None = None, commit: bool | None = None
@@ -60,7 +82,9 @@ class Experiment(SummaryMethods):
 
     def _add(self, method: str, **arguments: Any) -> None:
         try:
-            if method == "add_hparams":
+            if method == "add_events":
+                values = {method: TensorBoardEvents(arguments["events"])}
+            elif method == "add_hparams":
                 self._log_config(arguments["hparam_dict"])
                 values = as_values(method, arguments)
             elif not (values := as_values(method, arguments)) and method != "add_scalars":
@@ -74,7 +98,7 @@ class Experiment(SummaryMethods):
         self._relay.log(values, arguments.get("global_step"))
 
     def _log_config(self, config: Any) -> None:
-        self._relay.log_config(flatten_config(config))
+        self._relay.log_config(as_config(config))
 
     def _log_summary(self, entries: Mapping[str, Any]) -> None:
         texts = {name: value for name, value in entries.items() if isinstance(value, str)}
@@ -83,17 +107,47 @@ class Experiment(SummaryMethods):
         self._relay.log({name: v for name, v in entries.items() if name not in texts}, None)
 
 
-class _Entries(dict[str, Any]):
-    """Like a W&B run's `config` and `summary`: a dict whose keys are attributes too."""
+def as_config(given: Any) -> Config:
+    """Lightning's loggers also take None, and W&B any object with attributes."""
+    if given is None:
+        return {}
+    if fields_of(given) is None and hasattr(given, "__dict__"):
+        public = (name for name in dir(given) if not name.startswith("_"))
+        given = {
+            n: value for n in public if not inspect.isroutine(value := getattr(given, n, None))
+        }
+    try:
+        return flatten_config(given)
+    except TypeError as error:
+        warn(f"Some hyperparameters were not logged. {error}")
+        return {}
 
-    def __init__(self, write: Callable[[Any], None]) -> None:
-        vars(self)["write"] = write
 
-    def update(self, entries: Any = (), allow_val_change: Any = None, **more: Any) -> None:  # type: ignore[override]
+class _Entries(Mapping[str, Any]):
+    """Like a W&B run's `config` and `summary`: a mapping whose keys are attributes too."""
+
+    def __init__(
+        self, write: Callable[[Any], None], others: Callable[[], Mapping[str, Any]]
+    ) -> None:
+        vars(self).update(_write=write, _others=others, _own={})
+
+    def update(self, entries: Any = (), allow_val_change: Any = None, **more: Any) -> None:
         is_pairs = isinstance(entries, Mapping | list | tuple)
-        given = dict(entries if is_pairs else flatten_config(entries), **more)
-        super().update(given)
-        vars(self)["write"](given)
+        given = dict(entries if is_pairs else as_config(entries), **more)
+        self._own.update(given)
+        self._write(given)
+
+    def as_dict(self) -> dict[str, Any]:
+        return {**self._others(), **self._own}
+
+    def __getitem__(self, name: str) -> Any:
+        return self.as_dict()[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.as_dict())
+
+    def __len__(self) -> int:
+        return len(self.as_dict())
 
     def __setitem__(self, name: str, value: Any) -> None:
         self.update({name: value})
@@ -101,6 +155,6 @@ class _Entries(dict[str, Any]):
     __setattr__ = __setitem__
 
     def __getattr__(self, name: str) -> Any:
-        if name not in self:
+        if name.startswith("_") or name not in self:
             raise AttributeError(name)
         return self[name]

@@ -15,7 +15,7 @@ from ..._utils.keys import BATCH_SIZE
 from ...hooks.callback import Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
 from ..list_host import ListHost
-from .outputs import batch_logs
+from .outputs import StepOutputs
 from .relay import Relay, relays_of
 from .self_log import SelfLog
 from .steps import Updates
@@ -59,6 +59,7 @@ class LightningHost(ListHost):
         self.trainer, module = dispatcher, dispatcher.lightning_module
         self.model = getattr(module, "fit_callbacks_model", module)
         self._self_log: SelfLog
+        self._outputs = {True: StepOutputs(), False: StepOutputs()}  # By whether it trains.
         self._updates = Updates(dispatcher)
         self._relays: list[Relay] = relays_of(dispatcher)
         self._at_the_end = contextlib.ExitStack()
@@ -246,6 +247,7 @@ class LightningHost(ListHost):
 
     def _listen(self) -> None:
         self.config = self._hyperparameters()
+        self.run_name = next(filter(None, (r.take_run_name() for r in self._relays)), None)
         self._self_log = SelfLog(self.trainer, self.hooks)
         self._at_the_end.callback(self._self_log.close)
 
@@ -255,7 +257,7 @@ class LightningHost(ListHost):
 
     def _logs_of(self, outputs: Any, batch: Any, training: bool) -> tuple[Any, Any]:
         """What is yet to be recorded, and what `self.log` has had."""
-        logs = batch_logs(outputs, batch)
+        logs = self._outputs[training].logs(outputs, batch)
         shown, given_size = self._self_log.end_batch(training, logs.get(BATCH_SIZE))
         if BATCH_SIZE not in logs and given_size is not None:
             logs[BATCH_SIZE] = given_size
@@ -267,8 +269,9 @@ class LightningHost(ListHost):
 
     def _results_of(self, loader: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
         logs, shown = self._self_log.of_evaluation(loader)
-        # A plain `loss` would pass for one that the user has not asked for.
-        return {f"{self._phase}/loss" if n == "loss" else n: v for n, v in logs.items()}, shown
+        # As they are, these would pass for the host's own loss, and for a weight.
+        renamed = {name: f"{self._phase}/{name}" for name in ("loss", BATCH_SIZE)}
+        return {renamed.get(name, name): value for name, value in logs.items()}, shown
 
     def _start_evaluation(self, phase: str) -> None:
         if self.hooks.fit is None:

@@ -12,10 +12,9 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
 from ..._internals.frames import all_host_variables, is_called_from
-from ..._utils.config import flatten_config
 from ..._utils.modes import effective_mode
 from ..._utils.problems import Reporter, describe
-from .experiment import Experiment
+from .experiment import Experiment, as_config
 from .relay import Relay
 from .wandb_media import as_images, as_table, as_wandb_media
 
@@ -85,7 +84,7 @@ class LightningLogger(TensorBoardLogger):
     ) -> None:
         if _is_from("loggers.utilities"):  # The callbacks read the module's themselves.
             return
-        self.relay.log_config(config := flatten_config(params))
+        self.relay.log_config(config := as_config(params))
         self.hparams.update(config)
         if metrics is not None:
             self.relay.log(
@@ -124,6 +123,9 @@ class LightningLogger(TensorBoardLogger):
 
     def watch(self, model: Any, log: Any = "gradients", log_freq: int = 100, **more: Any) -> None:
         self.experiment.watch(model, log=log, log_freq=log_freq, **more)
+
+    def use_artifact(self, artifact: str, artifact_type: str | None = None) -> Any:
+        return self.experiment.use_artifact(artifact, type=artifact_type)
 
     @rank_zero_only
     def log_graph(self, model: Any, input_array: Any = None) -> None:

@@ -15,19 +15,28 @@ _MAX_DEPTH = 8
 _ONLY_TENSORS = frozenset([Tensor])
 
 
-def batch_logs(outputs: Any, batch: Any) -> dict[str, Any]:
+class StepOutputs:
     """Takes numbers, 0-d tensors and typed values. The rest often holds predictions."""
-    if type(outputs) is dict and _are_scalar_tensors(outputs.values()):
-        logs = outputs.copy()
-    elif isinstance(outputs, Mapping):
-        logs = _scalars(outputs, 0)
-        if isinstance(loss := outputs.get("loss"), Tensor) and loss.ndim and loss.numel() == 1:
-            logs["loss"] = loss
-    else:
-        logs = _scalars({"loss": outputs}, _MAX_DEPTH)
-    if BATCH_SIZE not in logs and (size := batch_size_of(batch)) is not None:
-        logs[BATCH_SIZE] = size
-    return logs
+
+    def __init__(self) -> None:
+        # A squeezed prediction looks like a scalar once a last batch has a single sample.
+        self._predictions: set[str] = set()
+
+    def logs(self, outputs: Any, batch: Any) -> dict[str, Any]:
+        if type(outputs) is dict and _are_scalar_tensors(outputs.values()):
+            logs = outputs.copy()
+        elif isinstance(outputs, Mapping):
+            logs = _scalars(outputs, "", self._predictions)
+            if isinstance(loss := outputs.get("loss"), Tensor) and loss.ndim and loss.numel() == 1:
+                logs["loss"] = loss
+                self._predictions.discard("loss")
+        else:
+            logs = _scalars({"loss": outputs}, "", self._predictions, _MAX_DEPTH)
+        for name in self._predictions:
+            logs.pop(name, None)
+        if BATCH_SIZE not in logs and (size := batch_size_of(batch)) is not None:
+            logs[BATCH_SIZE] = size
+        return logs
 
 
 def _are_scalar_tensors(values: Collection[Any]) -> bool:
@@ -35,19 +44,19 @@ def _are_scalar_tensors(values: Collection[Any]) -> bool:
     return set(map(type, values)) == _ONLY_TENSORS and not any(map(Tensor.dim, values))
 
 
-def _scalars(outputs: Mapping[Any, Any], depth: int) -> dict[str, Any]:
+def _scalars(
+    outputs: Mapping[Any, Any], prefix: str, predictions: set[str], depth: int = 0
+) -> dict[str, Any]:
     logs: dict[str, Any] = {}
-    for name, value in outputs.items():
-        if isinstance(value, Tensor):
-            if not value.ndim:
-                logs[name] = value
-        elif isinstance(value, numbers.Real | np.bool_):
-            logs[name] = value
-        elif isinstance(value, np.ndarray):
-            if not value.ndim and value.dtype.kind in "biuf":
+    for given, value in outputs.items():
+        name = f"{prefix}{given}"
+        if isinstance(value, Tensor | np.ndarray):
+            if value.ndim:
+                predictions.add(name)
+            elif isinstance(value, Tensor) or value.dtype.kind in "biuf":
                 logs[name] = value
         elif isinstance(value, Mapping) and depth < _MAX_DEPTH:
-            logs |= {f"{name}/{k}": v for k, v in _scalars(value, depth + 1).items()}
-        elif as_typed(value) is not None:
+            logs |= _scalars(value, f"{name}/", predictions, depth + 1)
+        elif isinstance(value, numbers.Real | np.bool_) or as_typed(value) is not None:
             logs[name] = value
     return logs

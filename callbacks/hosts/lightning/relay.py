@@ -3,9 +3,11 @@
 import contextlib
 import copy
 import functools
+import multiprocessing.context
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from ..._internals.frames import callers_mention
 from ..._internals.lightning import keep_from_loggers, loggers_step, running_hook
 from ..._utils import shutdown
 from ..._utils.config import Config
@@ -16,7 +18,9 @@ from ...backends.tensorboard.callback import TensorBoardCallback
 from ...backends.wandb.backend import NoRun
 from ...backends.wandb.callback import WandbCallback
 from ...backends.wandb.objects import from_wandb
+from ...hooks.binding import binding_of
 from ...hooks.hooks import Hooks
+from ...runs.run import Run
 from ...values.kinds import as_typed
 from ...values.native import Native, TensorBoardEvents, WandbObject
 from ...values.scalars.points import FIRST_EVALUATION
@@ -28,6 +32,10 @@ _DESTINATION_OF = {TensorBoardEvents.kind: TensorBoardCallback, WandbObject.kind
 _NO_CALLBACKS = (
     "What LightningLogger was given is not written: it only hands values to the callbacks of its "
     "trainer. Pass both, as in Trainer(callbacks=callbacks.standard(), logger=LightningLogger())."
+)
+_SPAWNED = (
+    "What LightningLogger is given after a fit in spawned processes is not written, since only "
+    'those know the run. Use strategy="ddp", or log from a hook such as on_fit_end.'
 )
 
 _Work = Callable[[Hooks], None]
@@ -48,12 +56,23 @@ class Relay:
         self._is_connected = False
         self._held: list[_Work] = []
         self._own_steps: set[str] = set()  # The keys whose steps are not the trainer's.
+        self._config: Config = {}
+        self._promised: Run | None = None  # The next run, whose id someone has asked for.
+        self._awaits_next_fit = self._is_spawned_away = False
         self._reporter = Reporter()
 
     def __getstate__(self) -> dict[str, Any]:
-        """A spawned process takes over what is held."""
-        shutdown.forget(self._report_held)
-        return {"root": self.root, "_held": self._held, "on_connect": self.on_connect}
+        """A copy takes over what is held."""
+        shutdown.forget(self._deliver_at_exit)
+        state: dict[str, Any] = {
+            "root": self.root,
+            "_held": self._held,
+            "on_connect": self.on_connect,
+        }
+        if multiprocessing.context.get_spawning_popen() is not None:
+            state["_promised"], self._promised = self._promised, None
+            self._held, self._is_spawned_away = [], True
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         Relay.__init__(self)
@@ -62,7 +81,7 @@ class Relay:
     @contextlib.contextmanager
     def connected(self, host: Any) -> Iterator[None]:
         outer = self._host if self._is_connected else None  # It may evaluate inside its fit.
-        self._host, self._is_connected = host, True
+        self._host, self._is_connected, self._awaits_next_fit = host, True, False
         self.root = self.root or host.trainer.default_root_dir
         self.on_connect()
         tap = keep_from_loggers(host.trainer, _has_relay)
@@ -73,6 +92,10 @@ class Relay:
                 tap.remove()
             self._host, self._is_connected = outer or host, outer is not None
             self.deliver()
+
+    @property
+    def is_in_a_fit(self) -> bool:
+        return self._is_connected and self._host.hooks.fit is not None
 
     def check_connected(self) -> None:
         if self._host is None:
@@ -94,7 +117,33 @@ class Relay:
                 self._send(functools.partial(_add_row, keys[name], value, at))
 
     def log_config(self, config: Config) -> None:
+        # A setting that changes after a fit is the next fit's, as in a loop over folds.
+        has_changed = any(self._config.get(name, value) != value for name, value in config.items())
+        self._awaits_next_fit |= has_changed and not self._is_connected
+        self._config |= config
         self._send(functools.partial(_add_config, config))
+
+    def run(self) -> Run:
+        """With the id that W&B knows it by. Before any, it is the next one."""
+        callbacks = () if self._host is None else self._host.hooks.callbacks
+        ordered = sorted(callbacks, key=lambda one: not isinstance(one, WandbCallback))
+        handles = filter(None, (binding_of(callback).backend for callback in ordered))
+        is_known = self.is_in_a_fit or not self._is_connected
+        if run := next((h.last_run for h in handles if is_known and h.last_run), None):
+            return run
+        self._promised = self._promised or Run.new()
+        return self._promised
+
+    def take_run_name(self) -> str | None:
+        promised, self._promised = self._promised, None
+        return None if promised is None else promised.name
+
+    def known_values(self) -> tuple[Config, Mapping[str, Any]]:
+        """The hyperparameters so far, and the trainer's latest metrics."""
+        if self._host is None:
+            return self._config, {}
+        run = {} if self._promised else self.run().config
+        return {**run, **self._config}, self._host.trainer.callback_metrics
 
     def call_wandb(self, method: str, *args: Any, **kwargs: Any) -> Any:
         """A call from before the run is open is made later, and so has no result."""
@@ -107,10 +156,12 @@ class Relay:
         return None if self._host is None else _wandb_run(self._host.hooks)
 
     def deliver(self) -> None:
-        if not self._held or self._host is None or (self._is_connected and not self._is_ready()):
+        if not self._held or self._host is None or self._awaits_next_fit:
+            return
+        if self._is_connected and not self._is_ready():
             return
         held, self._held, host = self._held, [], self._host
-        shutdown.forget(self._report_held)
+        shutdown.forget(self._deliver_at_exit)
         running = contextlib.nullcontext(host.hooks)
         with running if self._is_connected else reopened(host.hooks.callbacks, host.model) as hooks:
             for work in held:
@@ -119,6 +170,8 @@ class Relay:
     def _send(self, work: _Work) -> None:
         if self._is_ready():
             return work(self._host.hooks)
+        if self._is_spawned_away:
+            return self._reporter.report("spawned", _SPAWNED)
         if len(self._held) >= MAX_HELD:
             return self._reporter.report(
                 "held",
@@ -126,28 +179,27 @@ class Relay:
                 "the rest. Log them after the fit has begun.",
             )
         self._held.append(work)
-        shutdown.close_at_exit(self._report_held)
+        shutdown.close_at_exit(self._deliver_at_exit)
         self.deliver()
 
     def _is_ready(self) -> bool:
         """A callback before ours in the list may log at the start of a batch."""
-        host = self._host
-        if not self._is_connected or host.hooks.fit is None:
-            return False
-        return host.in_batch or self._hook() != "on_train_batch_start"
+        return self.is_in_a_fit and (self._host.in_batch or self._hook() != "on_train_batch_start")
 
     def _hook(self) -> str:
         return running_hook(self._host.trainer.lightning_module) or ""
 
     def _is_in_batch(self) -> bool:
-        if not self._is_connected or self._host.hooks.fit is None:
+        if not self.is_in_a_fit:
             return False
         hook = self._hook()
         return self._host.in_batch or hook.endswith(("_step", "_batch_start", "_batch_end"))
 
     def _is_now(self, step: int) -> bool:
         trainer = self._host and self._host.trainer
-        return bool(trainer) and step in (trainer.global_step, loggers_step(trainer))
+        is_equal = bool(trainer) and step in (trainer.global_step, loggers_step(trainer))
+        # A counter of the caller's own is often the same number at first.
+        return is_equal and callers_mention("global_step", "_batches_that_stepped")
 
     def _scope(self) -> Scope:
         if not self._is_connected:
@@ -155,8 +207,9 @@ class Relay:
         trainer, fit = self._host.trainer, self._host.hooks.fit
         if fit is not None and fit.evaluations.stack:
             return fit.evaluations.stack[-1].scope  # type: ignore[no-any-return]
-        is_validating = trainer.validating or trainer.sanity_checking
-        return Scope("test" if trainer.testing else "eval" if is_validating else "train")
+        if trainer.sanity_checking:
+            return Scope("eval", "sanity_check")
+        return Scope("test" if trainer.testing else "eval" if trainer.validating else "train")
 
     def _checked(self, step: Any, values: Mapping[str, Any]) -> int | None:
         with contextlib.suppress(TypeError, ValueError, OverflowError):
@@ -170,9 +223,11 @@ class Relay:
             )
         return None
 
-    def _report_held(self, error: BaseException | None) -> None:
+    def _deliver_at_exit(self, error: BaseException | None) -> None:
         if self._held and error is None:
             self.check_connected()
+            self._awaits_next_fit = False
+            self.deliver()
 
 
 def relays_of(trainer: Any) -> list[Relay]:

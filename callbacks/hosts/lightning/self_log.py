@@ -58,7 +58,6 @@ class SelfLog:
         """`replaced` are the names whose values our callbacks' hooks have changed."""
         self._ended_epoch = replaced
         self._logged.begin_epoch()
-        self._logged.of_batch(training=True)  # Of a batch that the module has called off.
 
     def take_all_so_far(self) -> None:
         """For a checkpoint, which Lightning saves inside the hooks of the batch or the epoch."""

@@ -9,6 +9,7 @@ import torch
 from lightning.pytorch import LightningModule
 from torchmetrics import Metric
 
+from ..._utils.keys import split_phase
 from ..._utils.tensors.scalars import flattened
 from ...hooks.current_fit import log
 from ..batches import batch_size_of
@@ -57,7 +58,7 @@ class Supervised(LightningModule):
         with torch.no_grad():
             for name, metric in self._objects("train"):
                 logs[name] = spread(metric(_predictions(outputs), targets), scalars_only=True)
-        return logs
+        return _in_phase("train", logs)
 
     def on_train_epoch_end(self) -> None:
         for name, metric in self._objects("train"):
@@ -66,7 +67,9 @@ class Supervised(LightningModule):
                 log(
                     {
                         f"{key}_epoch": value
-                        for key, value in flattened({name: Spread(metric).compute()})
+                        for key, value in flattened(
+                            _in_phase("train", {name: Spread(metric).compute()})
+                        )
                     }
                 )
                 metric.reset()
@@ -81,9 +84,9 @@ class Supervised(LightningModule):
                 metric.reset()
             metric.update(_predictions(outputs), targets)
         # Each is computed once, when this dataset's evaluation ends.
-        log({name: Spread(metric) for name, metric in objects.items()})
+        phase = self._phase
+        log(_in_phase(phase, {name: Spread(metric) for name, metric in objects.items()}))
         if self._for_lightning_callbacks:  # EarlyStopping and ModelCheckpoint see only `self.log`.
-            phase = "test" if self.trainer.testing else "eval"
             sets = (
                 self.trainer.test_dataloaders if phase == "test" else self.trainer.val_dataloaders
             )
@@ -94,7 +97,7 @@ class Supervised(LightningModule):
             self.log_dict(
                 named, batch_size=batch_size_of(batch) or 1, add_dataloader_idx=False, **options
             )
-        return logs
+        return _in_phase(self._phase, logs)
 
     def on_validation_epoch_end(self) -> None:
         if self._for_lightning_callbacks and len(self.trainer.num_val_batches) == 1:
@@ -103,6 +106,10 @@ class Supervised(LightningModule):
                 self.log_dict({k: v for k, v in flattened(results) if v is not None}, logger=False)
 
     test_step = validation_step
+
+    @property
+    def _phase(self) -> str:
+        return "test" if self.trainer.testing else "eval"
 
     def _objects(self, phase: str) -> list[tuple[str, Any]]:
         metrics = self.train_metrics if phase == "train" else self.eval_metrics
@@ -135,6 +142,11 @@ def _metric_value(name: str, value: Any) -> Any:
         log({name: value})  # Written if it is a scalar of another kind, and warned of otherwise.
         return None
     return value
+
+
+def _in_phase(phase: str, logs: dict[str, Any]) -> dict[str, Any]:
+    """A metric named `val_acc` runs in training too, and must keep off the evaluation's curve."""
+    return {n if split_phase(n)[0] in (None, phase) else f"{phase}/{n}": v for n, v in logs.items()}
 
 
 def _predictions(outputs: Any) -> Any:

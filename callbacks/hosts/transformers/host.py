@@ -63,7 +63,7 @@ class TransformersHost(ListHost):
         self.model = dispatcher.model
         self._trainer: Any = None
         self._call_of_train: Any = None
-        self._index = 0
+        self._index = self._logged_step = 0
         self._evaluations: list[_Evaluation] = []
         self._epoch: int | None = None
         self._in_step = self._epoch_is_over = False
@@ -150,6 +150,7 @@ class TransformersHost(ListHost):
                 "on_gradients": "it clips the gradients before any hook. Their norm before that "
                 "is written as train/grad_norm; max_grad_norm=0 turns the clipping off"
             }
+        self._logged_step = state.global_step
         self._call_of_train = host_variables(_TRAIN).get(_TRAIN)
         for other in self.other_hosts():
             if self._call_of_train is getattr(other, "_call_of_train", ()) is not None:
@@ -272,7 +273,17 @@ class TransformersHost(ListHost):
         if not is_periodic or self._events()[1:]:  # Or a callback logs, as in `on_save`.
             return sort.own_values(logs)
         known = ("epoch", "learning_rate", *(_GIVEN_EACH_STEP if self._sees_losses else ()))
-        return {name: value for name, value in logs.items() if name not in known}
+        # A subclass's `log` may have changed them. Then they are values that the user has named.
+        step, variables = self._state.global_step, host_variables(_PERIODIC)
+        steps, self._logged_step = step - self._logged_step, step
+        unchanged = {"learning_rate": variables.get("learning_rate")}
+        if _PERIODIC in variables and steps:
+            unchanged["loss"] = variables[_PERIODIC] / steps
+        return {
+            name: value
+            for name, value in logs.items()
+            if name not in known or sort.is_changed(value, unchanged.get(name))
+        }
 
     def _log_between_steps(self, values: Mapping[str, Any]) -> None:
         """Or inside a step, or with no fit running."""

@@ -28,6 +28,14 @@ def of_the_whole_fit(logs: Mapping[str, Any]) -> dict[str, Any]:
     return {"mean_loss" if name == "train_loss" else name: v for name, v in logs.items()}
 
 
+def is_changed(value: Any, original: Any) -> bool:
+    """Beyond rounding, which older versions do."""
+    are_numbers = isinstance(value, int | float) and isinstance(original, int | float)
+    return (
+        are_numbers and abs(value - original) > 1e-3 * abs(original) and round(original, 4) != value
+    )
+
+
 def split_timings(values: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """Timings differ each time that the same work is done, which is worth no warning."""
     timings = {name: value for name, value in values.items() if name.endswith(_TIMINGS)}

@@ -62,8 +62,7 @@ class BackendStream:
         if self._ends is None or not self._keys.included:
             return
         keys = {*self._ends.ends.copy(), *self._typed_keys.copy()}
-        patterns, has_any = self._keys.included, any(map(self._keys.passes, keys))
-        for problem in misspelt_patterns("include", patterns, keys, only_close=has_any):
+        for problem in misspelt_patterns("include", self._keys.included, keys, only_close=True):
             self.worker.context.warn_once(problem, f"{self.worker.label}'s {problem}")
 
     def add_items(self, items: list[QueuedItem]) -> None:

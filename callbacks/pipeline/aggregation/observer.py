@@ -14,6 +14,7 @@ from ...values.scalars.points import (
     KEYS,
     NO_POINTS,
     POINT,
+    USUAL,
     PerKey,
     Points,
     in_step_order,
@@ -100,7 +101,7 @@ class Observers:
         made = np.zeros((len(steps), len(numbers)), POINT)
         made["step"] = made["group"] = steps[:, None]
         made["epoch"], made["time"] = self._progress.epoch, clock.now()
-        made["weight"] = made["steps"] = 1
+        made["weight"], made["steps"], made["priority"] = 1, 1, USUAL
         if len(shown := self._shown):
             at = np.searchsorted(shown["step"], steps).clip(max=len(shown) - 1)
             for field in ("epoch", "time"):

@@ -78,6 +78,11 @@ class BackendHandle:
         worker = self._workers.get(os.getpid())
         return None if worker is None or worker.is_closing else worker
 
+    @property
+    def last_run(self) -> Run | None:
+        """The open one, or else the one that it wrote last."""
+        return self._last
+
     def store(self, mode: Mode) -> RunStore | None:
         backend = self.backend
         if backend.folder_of("run", mode) is None:

@@ -54,8 +54,8 @@ class ExportWorker:
         self._put(ITEM, item, size=item.capture.size, topic=item.capture.key)
         self._losses.report_backlog(self._queue)
 
-    def put_config(self, config: Config) -> None:
-        self._put(CONFIG, config)
+    def put_config(self, config: Config) -> Message:
+        return self._put(CONFIG, config)
 
     def save_record(self) -> None:
         self._put(RECORD)
@@ -81,9 +81,10 @@ class ExportWorker:
         self._wait_for(lambda: message.done.is_set() or cannot_open(), deadline)
         return message.done.is_set()
 
-    def wait_until_tried(self, deadline: float) -> bool:
-        """Until opening has been tried, whether or not it worked."""
-        return self._wait_for(lambda: self._opening.done.is_set() or self._retries.errors, deadline)
+    def wait_until_tried(self, deadline: float, message: Message | None = None) -> bool:
+        """Until opening, or `message`, has been tried, whether or not it worked."""
+        done = (message or self._opening).done
+        return self._wait_for(lambda: done.is_set() or self._retries.errors, deadline)
 
     def undelivered(self, deadline: float) -> Points:
         """After a wait for the queue to empty. A backend that is failing is not waited for."""

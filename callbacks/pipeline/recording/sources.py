@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from ..._utils.keys import Scope, curve_key
 from ..._utils.problems import BadValueError, Reporter
-from ...values.scalars.points import KEYS, UNASKED
+from ...values.scalars.points import KEYS, UNASKED, USUAL
 
 # A slot is a key's id and its source's priority, in one integer.
 PRIORITY_BITS = 3
 WEIGHT_SLOT = -1
 
-_GIVES_WAY, _UNASKED, _SECOND, _FIRST, _RESULT = 0, UNASKED, 2, 3, 4
+_GIVES_WAY, _UNASKED, _SECOND, _FIRST, _RESULT = 0, UNASKED, 2, USUAL, 4
 
 
 class Source(NamedTuple):

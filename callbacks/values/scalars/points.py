@@ -37,8 +37,8 @@ NO_POINTS: Points = np.empty(0, POINT)
 # Each evaluation is a group of its own, numbered from here, above every step.
 FIRST_EVALUATION = 1 << 38
 KEY_BITS = 24
-# The highest priority of a batch's value that the user has not asked for, such as the host's loss.
-UNASKED = 1
+# The priorities of a value that the user has not asked for, such as the host's loss, and of most.
+UNASKED, USUAL = 1, 3
 new_group = itertools.count(FIRST_EVALUATION).__next__
 
 

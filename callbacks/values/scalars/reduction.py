@@ -48,7 +48,7 @@ def _reduce(points: Points, starts: Integers, of_one_step: bool = False) -> Poin
     merged = points.take(starts + sizes - 1)
     how = np.where(sizes > 1, REDUCTION[merged["key"]], LAST)
     if of_one_step:  # The host's loss is a mean, however the user reduces one of the same name.
-        how[(merged["priority"] <= UNASKED) & (how != LAST)] = MEAN
+        how[(merged["priority"] == UNASKED) & (how != LAST)] = MEAN
     values = points["value"].copy()
     all_integers = np.logical_and.reduceat(points["is_integer"], starts)
     merged["weight"] = np.add.reduceat(points["weight"], starts)
