@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from .lightning_fast_log import FastLog
 from .taps import Tap
 
 _REDUCTIONS = {"sum": "sum", "min": "min", "max": "max"}
@@ -52,11 +53,15 @@ class Logged:
         else:
             self._training, self._evaluation = None, trainer._results
         self._cache_of = self._evaluation._get_cache
-        self._fresh: dict[bool, StepValues] = {True: defaultdict(dict), False: defaultdict(dict)}
+        # By whether it trains: each name's `Origin`, as a plain tuple, and its value.
+        self._fresh: dict[bool, dict[str, tuple[Any, Any]]] = {True: {}, False: {}}
         self._taken: set[str] = set()  # Of the epoch's results.
         # For each synced mean: its sum, and the weight that a sync would overwrite.
         self._weights: dict[int, tuple[Any, Any]] = {}
-        own = [results for results in (self._training, self._evaluation) if results is not None]
+        self._fast: FastLog | None = None
+        self._own = own = [
+            results for results in (self._training, self._evaluation) if results is not None
+        ]
         wanted = [
             *((results, "log", self._noting(results)) for results in own),
             (self._connector, "on_batch_end", self._then(after_batch)),
@@ -66,16 +71,23 @@ class Logged:
             getattr(owner, name)
         self._taps = [Tap.on(*each) for each in wanted]
 
+    def speed_up(self, trainer: Any) -> None:
+        self._fast = FastLog(trainer, self._own, self.note)
+
     def close(self) -> None:
+        if self._fast is not None:
+            self._fast.close()
         while self._taps:
             self._taps.pop().remove()
 
     def of_batch(self, training: bool) -> StepValues:
         """The `on_step` values since the last call."""
+        found: StepValues = defaultdict(dict)
         fresh = self._fresh[training]
-        if fresh:
-            self._fresh[training] = defaultdict(dict)
-        return fresh
+        for name, (origin, value) in fresh.items():
+            found[origin][name] = value
+        fresh.clear()
+        return found
 
     def of_epoch(self) -> dict[str, Any]:
         """So far. Call it on every rank, as Lightning would a moment later: it may gather."""
@@ -109,15 +121,16 @@ class Logged:
             reduce, training = _REDUCTIONS.get(meta.reduce_fx.__name__, "mean"), results.training
             if is_synced and reduce == "sum" and training:  # The merge would sum it again.
                 value = value / self._world_size
-            self._fresh[training][Origin(meta.fx, reduce, batch_size)][meta.name] = value
+            # As in Lightning, the batch's last call wins.
+            self._fresh[training][meta.name] = ((meta.fx, reduce, batch_size), value)
 
     def _noting(self, results: Any) -> Callable[..., None]:
         def log(original: Any, fx: str, name: str, value: Any, **options: Any) -> None:
             original(fx, name, value, **options)
             loader = results.dataloader_idx if options.get("add_dataloader_idx", True) else None
             item = results[f"{fx}.{name}" if loader is None else f"{fx}.{name}.{loader}"]
-            for values in self._fresh[results.training].values():
-                values.pop(name, None)  # As in Lightning, the batch's last call wins.
+            if self._fast is not None:
+                self._fast.note_accepted(results, item)
             self.note(results, item, options.get("batch_size"))
 
         return torch.compiler.disable(log)  # type: ignore[no-any-return]

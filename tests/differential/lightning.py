@@ -10,6 +10,7 @@ import io
 import itertools
 import logging
 import math
+import os
 import re
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import traceback
 import warnings
 from collections import defaultdict
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -153,14 +155,18 @@ def differences(reference, ours):
             yield f"{key}: expected {expected}, and found {found[key]}"
     if ours.results != reference.results:
         yield f"evaluations returned {ours.results}, not {reference.results}"
+    for (when, found), (_, expected) in zip(ours.seen, reference.seen, strict=True):
+        if found != expected:
+            yield f"the trainer's metrics in {when} are {found}, not {expected}"
+            break
     is_beside = ours.program.front_door == "beside CSVLogger"
     if is_beside and list(csv_rows(ours)) != list(csv_rows(reference)):
         yield "the CSVLogger beside ours got other rows than alone"
 
 
 def compare(seed, folder):
-    """What differs, with every warning of ours."""
-    program = generate(seed)
+    """What differs, with the fast `self.log` on and off, and every warning of ours."""
+    program, found = generate(seed), []
     with (
         warnings.catch_warnings(record=True) as caught,
         contextlib.redirect_stdout(io.StringIO()),
@@ -169,8 +175,11 @@ def compare(seed, folder):
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", callbacks.LoggingWarning)
         reference = Execution(program, Path(folder, "theirs"), with_csv_logger).run()
-        ours = Execution(program, Path(folder, "ours"), with_ours).run()
-    return [*differences(reference, ours), *(f"warned: {one.message}" for one in caught)]
+        for switch in ("on", "off"):
+            with mock.patch.dict(os.environ, CALLBACKS_FAST_LOG=switch):
+                ours = Execution(program, Path(folder, switch), with_ours).run()
+            found += [f"fast path {switch}: {one}" for one in differences(reference, ours)]
+    return [*found, *(f"warned: {one.message}" for one in caught)]
 
 
 def main():

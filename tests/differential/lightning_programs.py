@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import itertools
 import random
 import zlib
 from dataclasses import dataclass
@@ -57,6 +58,8 @@ class Program:
     stops_at: int | None
     crashes_at: int | None
     monitors_lr: bool
+    looks_every: int
+    shows_a_bar: bool
     front_door: str
 
     def __str__(self):
@@ -92,6 +95,8 @@ def generate(seed):
         crashes_at=pick([2, 3, 4, 5]) if interruption == "crash" else None,
         monitors_lr=front_door != "no logger" and pick([False, True]),
         front_door=front_door,
+        looks_every=pick([1, 3, 7]),
+        shows_a_bar=pick([True, True, False]),
     )
 
 
@@ -136,6 +141,7 @@ class Execution:
 
     Attributes:
         journal: Each `self.log` call as `(log, attempt, update, set, value, weight)`.
+        seen: What a callback finds in the trainer's metrics, from hook to hook.
         resumed_at: The number of updates in the checkpoint that it went on from.
     """
 
@@ -145,6 +151,7 @@ class Execution:
         self.pl = importlib.import_module(program.namespace)
         self.journal, self.results, self.attempt, self.resumed_at = [], [], 0, None
         self.module = self.trainer = None
+        self.seen = []
         self.is_tuning = False
 
     def run(self):
@@ -158,6 +165,7 @@ class Execution:
             self._set_up()
             self.resumed_at = int(torch.load(saved)["state_dict"]["updates"]) if saved else None
             self.trainer.fit(self.module, ckpt_path=saved)
+        self.look("after the fit")
         for call in self.program.after:
             self._call(call)
         return self
@@ -170,13 +178,20 @@ class Execution:
         if options := dict(program.checkpoint_options):
             others.append(pl.callbacks.ModelCheckpoint(**options))
         self.trainer = pl.Trainer(
-            callbacks=[_callback(self, "before"), *ours, _callback(self, "after"), *others],
+            callbacks=[
+                _callback(self, "before"),
+                *ours,
+                _callback(self, "after"),
+                _onlooker(self),
+                *others,
+            ],
             logger=logger,
             default_root_dir=self.folder,
             max_epochs=program.epochs,
             accumulate_grad_batches=program.accumulate,
             log_every_n_steps=1,
             accelerator="cpu",
+            enable_progress_bar=program.shows_a_bar,
             **dict(program.trainer_options),
         )
 
@@ -193,6 +208,14 @@ class Execution:
             path = "best" if best and saved else None
             self.results.append(getattr(self.trainer, method)(self.module, ckpt_path=path))
         self.is_tuning = False
+        self.look(f"after {call}")
+
+    def look(self, when):
+        trainer = self.trainer
+        metrics = (trainer.callback_metrics, trainer.logged_metrics, trainer.progress_bar_metrics)
+        self.seen.append(
+            (when, [[(k, repr(v)) for k, v in one.items() if "lr-" not in k] for one in metrics])
+        )
 
     def log_in(self, hook, owner, log):
         module, trainer = self.module, self.trainer
@@ -243,6 +266,22 @@ def _hooks(execution, owner, base):
 def _callback(execution, owner):
     base = execution.pl.Callback
     return type(owner.title(), (base,), _hooks(execution, owner, base))()
+
+
+def _onlooker(execution):
+    """A look refreshes Lightning's dicts, so it leaves some out, in which they could go stale."""
+    calls = itertools.count()
+
+    def hook_named(name):
+        def hook(self, *args, **kwargs):
+            if next(calls) % execution.program.looks_every == 0:
+                execution.look(name)
+
+        return hook
+
+    moments = ("start", "batch_start", "batch_end", "end")
+    names = [f"on_{stage}_{at}" for stage in ("train", "validation", "test") for at in moments]
+    return type("Onlooker", (execution.pl.Callback,), {name: hook_named(name) for name in names})()
 
 
 def _module(execution):

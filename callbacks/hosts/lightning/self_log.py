@@ -1,14 +1,19 @@
 """Records what `self.log` was given, each value at its step."""
 
+import os
 from collections.abc import Callable, Container
 from typing import Any
 
+from ..._internals.lightning_fast_log import version_of
 from ..._internals.lightning_logged import Logged, Origin, Share
-from ..._utils.problems import describe, warn
+from ..._utils.problems import Reporter, describe, warn
 from ...hooks.hooks import Hooks
 from .public_logged import PublicLogged
 
 _SOURCE = "self.log"
+SWITCH = "CALLBACKS_FAST_LOG"
+TESTED_VERSIONS = ("2.6.",)
+_slow_paths = Reporter()
 
 
 class SelfLog:
@@ -32,6 +37,8 @@ class SelfLog:
                 "and ignores reduce_fx across steps. Upgrade fit-callbacks."
             )
             self._logged, self.catch_up = PublicLogged(trainer), self._finish_epoch
+        else:
+            _speed_up(self._logged, trainer)
 
     def close(self) -> None:
         self._logged.close()
@@ -92,9 +99,8 @@ class SelfLog:
         late = self._logged.of_batch(training=True)
         if not (late or self._late):
             return
-        for origin, values in late.items():
-            weighed = origin._replace(batch_size=size) if origin.batch_size is None else origin
-            self._late.append((weighed, values))
+        for (hook, reduce, weight), values in late.items():
+            self._late.append((Origin(hook, reduce, size if weight is None else weight), values))
         if self._hooks.progress.batches_without_update:
             return
         complete = {name for values in late.values() for name in values}
@@ -120,3 +126,19 @@ class SelfLog:
     def _report_result(self, name: str, share: Share) -> None:
         value, reduce, weight = share
         self._hooks.report({name: value}, _SOURCE, reduce=reduce, weight=weight, to="result")
+
+
+def _speed_up(logged: Logged, trainer: Any) -> None:
+    if os.environ.get(SWITCH, "").strip().lower() in ("0", "false", "off", "no"):
+        return
+    try:
+        if (version := version_of(trainer)).startswith(TESTED_VERSIONS):
+            return logged.speed_up(trainer)
+        cause = f"Lightning {version} is no version that it is tested with"
+    except AttributeError as error:
+        cause = f"Lightning's private parts are not as expected ({describe(error)})"
+    _slow_paths.report(
+        "slow",
+        f"The fast path of self.log is off, because {cause}. All values are still written. "
+        f"Upgrade fit-callbacks, or set {SWITCH}=0 to hide this.",
+    )
