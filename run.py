@@ -19,7 +19,7 @@ TASKS = {
     "campaign": ("test", [["-m", "tests.campaign"]]),
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
     "libraries": ("libraries", [["-m", "pytest", "tests/differential/libraries.py"]]),
-    "cuda-tests": ("test", [["-m", "pytest", "tests/pipeline/test_cuda.py"]]),
+    "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/pipeline/test_cuda.py"]]),
     "lint": (
         "lint",
         [
@@ -37,35 +37,40 @@ def environment(requirements: str) -> Path:
     return ROOT / (".venv-libraries" if requirements == "libraries" else ".venv")
 
 
-def python(requirements: str, *arguments: str) -> None:
-    if code := subprocess.call([environment(requirements) / PYTHON, *arguments], cwd=ROOT):
+def call(python: Path, *arguments: str) -> None:
+    if code := subprocess.call([python, *arguments], cwd=ROOT):
         sys.exit(code)
 
 
-def install(requirements: str) -> None:
+def install(requirements: str) -> Path:
+    """Returns the environment's Python."""
     sources = [ROOT / "setup.cfg", *sorted(ROOT.glob("requirements/*.txt"))]
     wanted = b"".join(path.read_bytes() for path in sources)
     folder = environment(requirements)
     stamp = folder / f"installed-{requirements}"
     if stamp.exists() and stamp.read_bytes() == wanted:
-        return
+        return folder / PYTHON
     print(f"Installing requirements/{requirements}.txt into {folder.name}", flush=True)
     if not (folder / PYTHON).exists():
         venv.create(folder, with_pip=True)
     pinned = f"requirements/{requirements}.txt"
-    python(requirements, "-m", "pip", "install", "--quiet", "-r", pinned, "-e", ".")
+    call(folder / PYTHON, "-m", "pip", "install", "--quiet", "-r", pinned, "-e", ".")
     stamp.write_bytes(wanted)
+    return folder / PYTHON
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "--no-install", action="store_true", help="use this Python's packages, with no network"
+    )
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
     args = parser.parse_args()
     requirements, commands = TASKS[args.task]
-    install(requirements)
+    python = Path(sys.executable) if args.no_install else install(requirements)
     for command in commands:
-        python(requirements, *command, *args.arguments)
+        call(python, *command, *args.arguments)
 
 
 if __name__ == "__main__":

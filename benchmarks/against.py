@@ -23,8 +23,8 @@ ROWS = {
     ),
     "Hand-written, to W&B": ("hand_written", "WANDB", "`every=1`", 3_000),
     "Hand-written, disabled": ("hand_written", "DISABLED", "`standard()`", 100_000),
-    "Lightning, values returned": ("lightning_step", "SUITE", "Returned, ours", 1_000),
-    "Lightning, `self.log` kept": ("lightning_step", "SUITE", "`self.log`, ours", 100),
+    "Lightning, values returned": ("lightning_step", "SUITE", "20 returned, ours", 1_000),
+    "Lightning, `self.log` kept": ("lightning_step", "SUITE", "`self.log` of 20, ours", 100),
 }
 
 
@@ -46,7 +46,7 @@ def microseconds_a_step(row: str) -> float:
 
     module, suite, way, steps = ROWS[row]
     ways = getattr(import_module(f"benchmarks.{module}"), suite).ways
-    return time_a_fit(ways[way], steps, "cpu").microseconds_a_step
+    return time_a_fit(ways[way], steps, "cpu")
 
 
 def main() -> None:

@@ -1,11 +1,13 @@
 """A loop that does nothing but log 20 tensor scalars."""
 
 import functools
+import uuid
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 
 import tensorboardX
 import torch
+import trackio
 import wandb
 from torch.utils.tensorboard import SummaryWriter
 
@@ -42,6 +44,22 @@ def scalar_writer(kind: type, steps: int, device: str) -> None:
                 writer.add_scalar(key, value, step)
 
 
+def float_writer(kind: type, steps: int, device: str) -> None:
+    values = dict(zip(KEYS, torch.rand(len(KEYS)).tolist(), strict=True))
+    with kind("runs") as writer:
+        for step in range(steps):
+            for key, value in values.items():
+                writer.add_scalar(key, value, step)
+
+
+def trackio_log(steps: int, device: str) -> None:
+    """It takes no tensors, so it gets them in the fastest way that we know."""
+    run = trackio.init(uuid.uuid4().hex, auto_log_gpu=False, auto_log_cpu=False, embed=False)
+    for _, logs in _logs(steps, device):
+        run.log(dict(zip(logs, torch.stack(tuple(logs.values())).tolist(), strict=True)))
+    trackio.finish()
+
+
 def run_log(steps: int, device: str) -> None:
     with wandb.init() as run:
         for _, logs in _logs(steps, device):
@@ -49,16 +67,26 @@ def run_log(steps: int, device: str) -> None:
 
 
 NONE, OURS = "No logging", "`TensorBoardCallback`"
+FLOATS, PEERS_FLOATS = "Floats to our `SummaryWriter`", "Floats to torch's"
 TENSORBOARD = Suite(
     "A hand-written loop to TensorBoard, every step",
     {
+        "tensorboardX": functools.partial(scalar_writer, tensorboardX.SummaryWriter),
+        "`SummaryWriter`": functools.partial(scalar_writer, SummaryWriter),
+        "Trackio": trackio_log,
+        OURS: functools.partial(ours, callbacks.TensorBoardCallback),
         NONE: no_logging,
         "`torch.stack` alone": stack_alone,
-        OURS: functools.partial(ours, callbacks.TensorBoardCallback),
-        "`SummaryWriter`": functools.partial(scalar_writer, SummaryWriter),
-        "tensorboardX": functools.partial(scalar_writer, tensorboardX.SummaryWriter),
+        FLOATS: functools.partial(float_writer, callbacks.SummaryWriter),
+        PEERS_FLOATS: functools.partial(float_writer, SummaryWriter),
     },
-    [Comparison(f"Beside {p}", NONE, p, OURS, 100) for p in ("`SummaryWriter`", "tensorboardX")],
+    [
+        Comparison("`add_scalar` of 20 floats, beside torch's", NONE, PEERS_FLOATS, FLOATS, 25),
+        Comparison("Beside `SummaryWriter`", NONE, "`SummaryWriter`", OURS, 100),
+        Comparison("Beside tensorboardX", NONE, "tensorboardX", OURS, ""),
+        Comparison("Beside Trackio, which writes to SQLite", NONE, "Trackio", OURS, ""),
+    ],
+    slow=("tensorboardX", "`SummaryWriter`", "Trackio", PEERS_FLOATS),
 )
 WANDB = Suite(
     "The same to W&B, offline",
@@ -80,6 +108,6 @@ DISABLED = Suite(
 
 
 def report(options: Namespace) -> None:
-    run_and_print(TENSORBOARD, options.steps, options)
+    run_and_print(TENSORBOARD, options.steps, options, options.rounds * 10)
     run_and_print(WANDB, options.steps, options)
     run_and_print(DISABLED, options.steps * 10, options)

@@ -1,21 +1,21 @@
-"""A Lightning step of about 1 ms that has 20 tensor scalars to log."""
+"""A Lightning step of under 1 ms that has 20 tensor scalars to log, or three."""
 
 import functools
 import itertools
-import time
+import sys
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
 
 import lightning
 import torch
-import wandb
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 import callbacks
 
-from .measure import KEYS, Comparison, Gauge, Suite, run_and_print
+from .measure import KEYS, Comparison, Suite, run_and_print
 
+RETURNS, LOGS_ALL, LOGS_THREE = "returns", "logs all", "logs three"
 QUIET: dict[str, Any] = {
     "devices": 1,
     "max_epochs": 1,
@@ -26,27 +26,27 @@ QUIET: dict[str, Any] = {
 
 
 class Module(lightning.LightningModule):
-    def __init__(self, uses_self_log: bool, sync_dist: bool = False) -> None:
+    """Every style does the same arithmetic, and differs only in how it hands its values on."""
+
+    def __init__(self, style: str, sync_dist: bool = False) -> None:
         super().__init__()
-        self.uses_self_log, self.sync_dist = uses_self_log, sync_dist
-        self.step_seconds = 0.0
+        self.style, self.sync_dist = style, sync_dist
         self.net = torch.nn.Sequential(
             torch.nn.Linear(32, 32), torch.nn.ReLU(), torch.nn.Linear(32, len(KEYS) - 1)
         )
 
     def training_step(self, batch: torch.Tensor, batch_idx: int) -> Any:
-        started = time.thread_time()
-        outputs = self._step(batch)
-        self.step_seconds += time.thread_time() - started
-        return outputs
-
-    def _step(self, batch: torch.Tensor) -> Any:
         errors = (self.net(batch) - 1).square().mean(dim=0)
         logs = dict(zip(KEYS, (errors.mean(), *errors.detach().unbind()), strict=True))
-        if not self.uses_self_log:
+        if self.style == RETURNS:
             return logs
-        for key, value in logs.items():
-            self.log(key, value, sync_dist=self.sync_dist)
+        if self.style == LOGS_THREE:
+            self.log(KEYS[0], logs[KEYS[0]], prog_bar=True)
+            self.log(KEYS[1], logs[KEYS[1]], on_step=True, on_epoch=True)
+            self.log(KEYS[2], logs[KEYS[2]])
+        else:
+            for key, value in logs.items():
+                self.log(key, value, sync_dist=self.sync_dist)
         return logs["loss"]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
@@ -62,48 +62,52 @@ def destinations() -> dict[str, Any]:
     return {"logger": False, "callbacks": suite}
 
 
-def empty_callbacks() -> dict[str, Any]:
-    return {"logger": False, "callbacks": [lightning.Callback() for _ in range(3)]}
+def tensorboard_callback() -> dict[str, Any]:
+    return {"logger": False, "callbacks": [callbacks.TensorBoardCallback()]}
 
 
-def loggers(every: int = 1) -> dict[str, Any]:
-    return {"logger": [TensorBoardLogger("runs"), WandbLogger()], "log_every_n_steps": every}
+def loggers() -> dict[str, Any]:
+    return {"logger": [TensorBoardLogger("runs"), WandbLogger()], "log_every_n_steps": 1}
 
 
-def fit(
-    uses_self_log: bool, logging: Callable[[], dict[str, Any]], steps: int, device: str
-) -> Gauge:
+def default_logger() -> dict[str, Any]:
+    return {"logger": TensorBoardLogger("runs")}
+
+
+def finish_wandb() -> None:
+    """`WandbLogger` leaves its drain to the end of the process."""
+    if "wandb" in sys.modules:
+        sys.modules["wandb"].finish()
+
+
+def fit(style: str, logging: Callable[[], dict[str, Any]], steps: int, device: str) -> None:
     torch.manual_seed(0)
-    module = Module(uses_self_log)
     trainer = lightning.Trainer(accelerator=device, **QUIET, **logging())
-    trainer.fit(module, itertools.repeat(torch.randn(32, 32, device=device), steps))
-    wandb.finish()  # WandbLogger leaves its drain to the end of the process.
-    return Gauge("self.log" if uses_self_log else "returned", module.step_seconds)
+    trainer.fit(Module(style), itertools.repeat(torch.randn(32, 32, device=device), steps))
+    finish_wandb()
 
 
-NONE, EMPTY, OURS = (f"Returned, {way}" for way in ("no logging", "3 empty callbacks", "ours"))
-KEPT, KEPT_OURS, PEER, RARE_PEER = (
-    f"`self.log`, {way}" for way in ("no logger", "ours", "two loggers", "two loggers every 50th")
-)
+NONE, RETURNED = "No logging", "20 returned, ours"
+KEPT, PEER = "`self.log` of 20, ours", "`self.log` of 20, two loggers"
+FEW, FEW_PEER = "`self.log` of 3, ours", "`self.log` of 3, `TensorBoardLogger` every 50th"
 SUITE = Suite(
-    "A Lightning step, to W&B (offline) and TensorBoard; ours also to stdout",
+    "A Lightning step",
     {
-        NONE: functools.partial(fit, False, no_logger),
-        OURS: functools.partial(fit, False, destinations),
-        EMPTY: functools.partial(fit, False, empty_callbacks),
-        KEPT_OURS: functools.partial(fit, True, destinations),
-        KEPT: functools.partial(fit, True, no_logger),
-        PEER: functools.partial(fit, True, loggers),
-        RARE_PEER: functools.partial(fit, True, lambda: loggers(50)),
+        PEER: functools.partial(fit, LOGS_ALL, loggers),
+        KEPT: functools.partial(fit, LOGS_ALL, destinations),
+        RETURNED: functools.partial(fit, RETURNS, destinations),
+        NONE: functools.partial(fit, RETURNS, no_logger),
+        FEW: functools.partial(fit, LOGS_THREE, tensorboard_callback),
+        FEW_PEER: functools.partial(fit, LOGS_THREE, default_logger),
     },
     [
-        Comparison("Values returned, over no logging", NONE, PEER, OURS, 100),
-        Comparison("The same, beside every 50th step", NONE, RARE_PEER, OURS, ""),
-        Comparison("The limit: three empty callbacks", NONE, PEER, EMPTY, ""),
-        Comparison("`self.log` kept, over it with no logger", KEPT, PEER, KEPT_OURS, 20),
+        Comparison("`self.log` of 20 keys, to W&B and TensorBoard", NONE, PEER, KEPT, 20),
+        Comparison("`self.log` of 3 keys, to TensorBoard", NONE, FEW_PEER, FEW, 5),
+        Comparison("20 values returned, beside the first row's peer", NONE, PEER, RETURNED, 100),
     ],
+    slow=(PEER, FEW_PEER),
 )
 
 
 def report(options: Namespace) -> None:
-    run_and_print(SUITE, options.steps, options)
+    run_and_print(SUITE, options.steps // 5, options, options.rounds * 10)

@@ -1,9 +1,14 @@
 """Times whole fits: opening, every step, the background work and the final drain."""
 
+import atexit
 import contextlib
 import gc
+import importlib.util
 import logging
+import math
 import os
+import random
+import shutil
 import statistics
 import sys
 import tempfile
@@ -20,20 +25,11 @@ import callbacks
 KEYS = ["loss", *(f"metric_{index}" for index in range(19))]
 
 
-class Gauge(NamedTuple):
-    """The CPU time of a piece of work that several ways share. It tells the machine's speed."""
-
-    work: str
-    seconds: float
-
-
-class Timing(NamedTuple):
-    microseconds_a_step: float
-    gauge: Gauge | None
-
-
 # Takes the number of steps and the device, and returns once all is written.
-Way = Callable[[int, str], Gauge | None]
+Way = Callable[[int, str], None]
+# Each way's microseconds a step, by the number of the round.
+Timings = dict[str, dict[int, float]]
+_ROUNDS_A_SLOW_ONE = 10
 
 
 class Comparison(NamedTuple):
@@ -51,49 +47,58 @@ class Suite(NamedTuple):
     ways: dict[str, Way]
     comparisons: list[Comparison]
     shows_slowdown: bool = False  # Of each way, over the first.
+    # Peers that add many steps' time need no fine comparison, and run in every tenth round.
+    slow: tuple[str, ...] = ()
 
 
 def quieten() -> None:
     """No network, no chatter, and one thread for torch."""
     os.environ.update(WANDB_MODE="offline", WANDB_SILENT="true", WANDB_ERROR_REPORTING="false")
     os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", OMP_NUM_THREADS="1")
+    os.environ["TRACKIO_DIR"] = tempfile.mkdtemp()
+    atexit.register(shutil.rmtree, os.environ["TRACKIO_DIR"], ignore_errors=True)
     logging.disable(logging.INFO)
     warnings.filterwarnings("ignore", module="lightning")
     torch.set_num_threads(1)
 
 
-def run(suite: Suite, steps: int, rounds: int, device: str) -> dict[str, list[Timing]]:
-    timings: dict[str, list[Timing]] = {name: [] for name in suite.ways}
+def is_installed(module: str) -> bool:
+    return importlib.util.find_spec(module) is not None
+
+
+def run(suite: Suite, steps: int, rounds: int, device: str) -> Timings:
+    """Every fit has the same length. The order turns round, so a steady drift cancels out."""
+    timings: Timings = {name: {} for name in suite.ways}
     for way in suite.ways.values():  # Imports, and W&B's service, are paid once a process.
         time_a_fit(way, min(steps, 20), device)
     for number in range(rounds):
         print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for name in list(timings)[:: -1 if number % 2 else 1]:
-            timings[name].append(time_a_fit(suite.ways[name], steps, device))
+            if name not in suite.slow or number % _ROUNDS_A_SLOW_ONE == 0:
+                timings[name][number] = time_a_fit(suite.ways[name], steps, device)
     return timings
 
 
-def run_and_print(suite: Suite, steps: int, options: Namespace) -> None:
-    timings = run(suite, steps, options.rounds, options.device)
-    print(f"\n{suite.title}, over {steps:,} steps\n\n| Way | µs a step |\n|---|--:|")
-    for way, rounds in timings.items():
-        print(f"| {way} | {spread([timing.microseconds_a_step for timing in rounds], 1)} |")
+def run_and_print(suite: Suite, steps: int, options: Namespace, rounds: int | None = None) -> None:
+    timings = run(suite, steps, rounds or options.rounds, options.device)
+    print(f"\n{suite.title}, in fits of {steps:,} steps\n")
+    print("| Way | Fits | µs a step |\n|---|--:|--:|")
+    for way, times in timings.items():
+        print(f"| {way} | {len(times)} | {spread(list(times.values()), 1)} |")
 
     if suite.shows_slowdown:
         (first, baseline), *others = timings.items()
         print(f"\n| Way | Slower than {first.lower()}, % |\n|---|--:|")
-        for way, rounds in others:
-            pairs = zip(rounds, baseline, strict=True)
-            print(f"| {way} | {spread([(a[0] / b[0] - 1) * 100 for a, b in pairs], 2)} |")
+        for way, times in others:
+            print(f"| {way} | {spread([(times[n] / baseline[n] - 1) * 100 for n in times], 2)} |")
 
     if suite.comparisons:
-        print("\n| Time added | Peer, µs | Ours, µs | Ratio | Target |\n|---|--:|--:|--:|--:|")
-    for title, baseline, *ways, target in suite.comparisons:
-        for steadied in (False, True) if timings[baseline][0].gauge else (False,):
-            peer, ours = (added(timings[way], timings[baseline], steadied) for way in ways)
-            ratio = f"{peer / ours:.2f}" if ours > 0 else "lost in noise"
-            label = f"{title}, steadied" if steadied else title
-            print(f"| {label} | {peer:,.1f} | {ours:,.1f} | {ratio} | {target} |")
+        print("\n| Time added | Peer, µs | Ours, µs | Ratio (90% interval) | Target |")
+        print("|---|--:|--:|--:|--:|")
+    for title, base, *ways, target in suite.comparisons:
+        peer, ours = ([t - timings[base][n] for n, t in timings[way].items()] for way in ways)
+        medians = " | ".join(f"{statistics.median(added):,.1f}" for added in (peer, ours))
+        print(f"| {title} | {medians} | {ratio_of_medians(peer, ours)} | {target} |")
 
 
 def spread(figures: Sequence[float], digits: int = 0) -> str:
@@ -102,14 +107,18 @@ def spread(figures: Sequence[float], digits: int = 0) -> str:
     return f"{middle} ({low} to {high})"
 
 
-def added(way: list[Timing], baseline: list[Timing], steadied: bool) -> float:
-    """The median over the rounds. Steadied, a fit's time is scaled to its baseline's speed."""
-    differences = []
-    for (total, gauge), (base, base_gauge) in zip(way, baseline, strict=True):
-        if steadied and gauge and base_gauge and gauge.work == base_gauge.work:
-            total *= base_gauge.seconds / gauge.seconds
-        differences.append(total - base)
-    return statistics.median(differences)
+def ratio_of_medians(peer: Sequence[float], ours: Sequence[float]) -> str:
+    """With a bootstrap interval, which is open at the top where noise may hide all of our time."""
+
+    def ratio(above: Sequence[float], below: Sequence[float]) -> float:
+        divisor = statistics.median(below)
+        return statistics.median(above) / divisor if divisor > 0 else math.inf
+
+    if (middle := ratio(peer, ours)) == math.inf:
+        return "lost in noise"
+    draw = random.Random(0).choices
+    drawn = sorted(ratio(draw(peer, k=len(peer)), draw(ours, k=len(ours))) for _ in range(1000))
+    return f"{middle:.1f} ({drawn[50]:.1f} to {drawn[-51]:.1f})"
 
 
 @contextlib.contextmanager
@@ -139,10 +148,11 @@ def nothing_lost() -> Iterator[None]:
         raise RuntimeError(f"A timed fit had a problem, so its time means nothing: {problems[0]}")
 
 
-def time_a_fit(way: Way, steps: int, device: str) -> Timing:
+def time_a_fit(way: Way, steps: int, device: str) -> float:
+    """In microseconds a step."""
     with scratch_folder(), nothing_lost():
         started = time.perf_counter()
-        gauge = way(steps, device)
+        way(steps, device)
         if device == "cuda":
             torch.cuda.synchronize()
-        return Timing((time.perf_counter() - started) / steps * 1e6, gauge)
+        return (time.perf_counter() - started) / steps * 1e6

@@ -9,12 +9,33 @@ from typing import Any
 import lightning
 import psutil
 import torch
-import wandb
+from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 import callbacks
 
-from .lightning_step import QUIET, loggers
-from .measure import KEYS, Comparison, Suite, run_and_print, scratch_folder, spread
+from .lightning_step import QUIET, finish_wandb
+from .measure import (
+    KEYS,
+    Comparison,
+    Suite,
+    is_installed,
+    run_and_print,
+    scratch_folder,
+    spread,
+    time_a_fit,
+)
+
+NONE, RETURNED, KEPT = "No logging", "Returned, `standard()`", "`self.log`, `standard()`"
+ITEM, LOGGERS = "`.item()`", "`self.log`, Lightning's loggers"
+# A borrowed machine may lack some of these, and have no network.
+NEEDS = {
+    callbacks.WandbCallback: "wandb",
+    callbacks.TensorBoardCallback: "google_crc32c",
+    callbacks.DatatableCallback: "pyarrow",
+    WandbLogger: "wandb",
+    TensorBoardLogger: "tensorboard",
+}
+_SECONDS_A_FIT = 15  # The 22 fits of the default rounds then take less than ten minutes.
 
 
 class Gpt(torch.nn.Module):
@@ -43,36 +64,61 @@ class Module(lightning.LightningModule):
 
     def training_step(self, batch: torch.Tensor, batch_idx: int) -> Any:
         logs = self.net(batch)
-        if self.way == "`.item()`":
+        if self.way == ITEM:
             for value in logs.values():
                 value.item()
-        elif self.way == "Lightning's loggers":
-            self.log_dict(logs)
-        return logs
+        elif self.way in (KEPT, LOGGERS):
+            for key, value in logs.items():
+                self.log(key, value)
+        return logs if self.way == RETURNED else logs["loss"]
 
     def configure_optimizers(self) -> torch.optim.Optimizer:
         return torch.optim.SGD(self.parameters(), 1e-4)
 
 
-def lightning_fit(sizes: tuple[int, ...], way: str, steps: int, device: str) -> None:
-    net = Gpt(*sizes)
-    options = loggers() if way == "Lightning's loggers" else {"logger": False}
-    if way == "`standard()`":
-        options["callbacks"] = callbacks.standard()
-    batch = torch.randint(sizes[-1], (4, net.length + 1), device=device)
+def left_out() -> dict[type, str]:
+    return {kind: package for kind, package in NEEDS.items() if not is_installed(package)}
+
+
+def logging_options(way: str) -> dict[str, Any]:
+    missing = left_out()
+    if way == LOGGERS:
+        kinds: Any = (kind for kind in (TensorBoardLogger, WandbLogger) if kind not in missing)
+        return {"logger": [kind(save_dir="runs") for kind in kinds], "log_every_n_steps": 1}
+    suite = callbacks.standard() if way in (RETURNED, KEPT) else []
+    return {"logger": False, "callbacks": [one for one in suite if type(one) not in missing]}
+
+
+def lightning_fit(net: Gpt, way: str, steps: int, device: str) -> None:
+    batch = torch.randint(net.embedding.num_embeddings, (4, net.length + 1), device=device)
+    options = logging_options(way)
     trainer = lightning.Trainer(accelerator=device, precision="bf16-mixed", **options, **QUIET)
     trainer.fit(Module(net, way), itertools.repeat(batch, steps))
-    wandb.finish()
+    finish_wandb()
 
 
 def gpu_suite(title: str, sizes: tuple[int, ...]) -> Suite:
-    names = ("No logging", "`.item()`", "Lightning's loggers", "`standard()`")
+    net, names = Gpt(*sizes), (NONE, KEPT, RETURNED, ITEM, LOGGERS)
     return Suite(
         title,
-        {name: functools.partial(lightning_fit, sizes, name) for name in names},
-        [Comparison(f"Beside {peer}", names[0], peer, names[3], 1) for peer in names[1:3]],
+        {name: functools.partial(lightning_fit, net, name) for name in names},
+        [Comparison(f"{KEPT} beside {peer}", NONE, peer, KEPT, 1) for peer in (ITEM, LOGGERS)],
         shows_slowdown=True,
+        slow=(ITEM, LOGGERS),
     )
+
+
+def report_on_a_gpu(options: Namespace) -> None:
+    for kind, package in left_out().items():
+        print(f"Left out: {kind.__name__}, which needs {package}.")
+    for title, sizes in {
+        "A launch-bound GPT (target: 3% over no logging)": (2, 64, 32, 1000),
+        "A GPT-2-sized one (target: 0.5%)": (12, 768, 1024, 50257),
+    }.items():
+        suite = gpu_suite(title, sizes)
+        # The first fit warms the device up, and the second tells how many steps there is time for.
+        _, step = (time_a_fit(suite.ways[NONE], n, options.device) for n in (5, 100))
+        run_and_print(suite, min(options.steps, int(_SECONDS_A_FIT * 1e6 / step) + 1), options)
 
 
 def processor_seconds() -> float:
@@ -105,22 +151,18 @@ def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, 
 
 def report(options: Namespace) -> None:
     if options.device == "cuda":
-        small = gpu_suite("A launch-bound GPT (target: 3% over no logging)", (2, 64, 32, 1000))
-        large = gpu_suite("A GPT-2-sized one (target: 0.5%)", (12, 768, 1024, 50257))
-        run_and_print(small, options.steps // 2, options)
-        run_and_print(large, options.steps // 5, options)
-        return
+        return report_on_a_gpu(options)
     steps = options.steps * 3 // 10
-    print(f"\nA small GPT, over {steps:,} steps (target: 1% over no callbacks)\n")
+    print(f"\nA small GPT, over {steps:,} steps (target: 0.5% over no callbacks)\n")
     print("| Way | Step, ms | Wall time beside it, % | CPU time beside it on all cores, % |")
     print("|---|--:|--:|--:|")
     with scratch_folder():
         shares_beside_the_model(3, KEYS)  # Imports are paid once a process.
-    for keys in ([], KEYS[:2], KEYS):
+    for keys in ([], KEYS):
         rounds = []
-        for _ in range(options.rounds):
+        for _ in range(max(options.rounds // 3, 1)):  # It is not subject to the drift.
             with scratch_folder():
-                rounds.append(shares_beside_the_model(steps if keys else steps // 3, keys))
+                rounds.append(shares_beside_the_model(steps if keys else steps // 6, keys))
         step, wall, processor = zip(*rounds, strict=True)
         way = f"`standard()`, {len(keys)} scalars" if keys else "No callbacks"
         print(f"| {way} | {spread(step)} | {spread(wall, 2)} | {spread(processor, 2)} |")

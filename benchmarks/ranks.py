@@ -21,7 +21,7 @@ from callbacks.pipeline.ranks.reports import Encoder, decode
 from callbacks.values.scalars.points import KEYS as KEY_TABLE
 from callbacks.values.scalars.points import POINT
 
-from .lightning_step import QUIET, Module
+from .lightning_step import LOGS_ALL, QUIET, RETURNS, Module
 from .measure import KEYS, scratch_folder, spread
 
 RANKS, STEPS_A_SECOND, SECONDS = 1024, 10, 20
@@ -40,7 +40,8 @@ def fit(way: str, steps: int) -> float:
     )
     started = time.perf_counter()
     trainer.fit(
-        Module(way == WAYS[2], sync_dist=True), itertools.repeat(torch.randn(32, 32), steps)
+        Module(LOGS_ALL if way == WAYS[2] else RETURNS, sync_dist=True),
+        itertools.repeat(torch.randn(32, 32), steps),
     )
     return (time.perf_counter() - started) / steps * 1e6
 

@@ -21,12 +21,11 @@ def test_each_way_of_the_gpu_suite_trains(monkeypatch, tmp_path):
     monkeypatch.setenv("WANDB_MODE", "offline")
     for way in models.gpu_suite("", (1, 64, 8, 10)).ways.values():
         way(2, "cuda" if torch.cuda.is_available() else "cpu")
-    assert len(list(tmp_path.glob("wandb/offline-run-*"))) == 2
+    assert len(list(tmp_path.glob("**/offline-run-*"))) == 3
 
 
 def test_the_slowdown_is_each_rounds_time_over_its_baselines(monkeypatch, capsys):
-    times = {"None": [100, 200], "Ours": [101, 206]}
-    timings = {way: [measure.Timing(time, None) for time in times[way]] for way in times}
+    timings = {"None": {0: 100, 1: 150, 2: 200}, "Ours": {0: 101, 2: 206}}
     monkeypatch.setattr(measure, "run", lambda *arguments: timings)
     measure.run_and_print(measure.Suite("", {}, [], True), 1, Namespace(rounds=2, device="cpu"))
     assert "| Ours | 2.00 (1.00 to 3.00) |" in capsys.readouterr().out
