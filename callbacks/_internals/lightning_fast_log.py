@@ -49,7 +49,7 @@ class FastLog:
         self._listener = listener
         self._calls: dict[tuple[Any, ...], _Call] = {}
         self._accepted: tuple[Any, Any] | None = None
-        self._of_stage: dict[tuple[Any, Any], Any] = {}
+        self._of_stage: dict[tuple[int, int], Any] = {}
         namespace = sys.modules[_namespace_of(trainer)]
         if tuple(inspect.signature(namespace.LightningModule.log).parameters) != _LOG_PARAMETERS:
             raise AttributeError("self.log has other arguments")
@@ -97,10 +97,11 @@ class FastLog:
     ) -> None:
         module, connector, state = self._module, self._connector, self._trainer.state
         hook = module._current_fx_name
-        key = (hook, name, state.stage, state.fn) if type(name) is str else None
+        stage = (id(state.stage), id(state.fn))  # These enums hash themselves in Python.
+        key = (hook, name, stage) if type(name) is str else None
         # In a loop's first batch, and outside batches, Lightning also resets its records.
         if connector._first_loop_iter is False and module._trainer is self._trainer:
-            results = self._of_stage.get((state.stage, state.fn))
+            results = self._of_stage.get(stage)
             call = None if results is None else self._calls.get((key, results.dataloader_idx))
             is_same = call is not None and call.flags == flags and call.options == options
             if is_same and self._repeat(call, value, batch_size):  # type: ignore[arg-type]
@@ -123,7 +124,7 @@ class FastLog:
         if meta.enable_graph or takes_iterator or len(self._calls) >= _MAX_CALLS:
             return
         is_plain = item.is_tensor and not meta.sync.should
-        self._of_stage[key[2:]] = results
+        self._of_stage[key[2]] = results
         call = _Call(flags, options, _form_of(value), results, item, is_plain)
         self._calls[key, results.dataloader_idx] = call
 

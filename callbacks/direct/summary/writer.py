@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import operator
 import os
 import socket
 import time
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
 _LONGEST_INTERVAL = 1.0
 # They cannot change, and NumPy reads a list of them at once.
 _NUMBERS = frozenset([float, int, bool, np.float64, np.float32, np.int64, np.int32])
+_SCALAR_FIELDS = [operator.itemgetter(at) for at in range(4)]  # Far faster than `zip(*rows)`.
 _now = time.time
 
 
@@ -147,7 +149,8 @@ class SummaryWriter(SummaryMethods):
 
     def _deliver(self, calls: list[Call | Scalar], is_awaited: bool) -> None:
         assert self._folder is not None
-        for kind, alike in itertools.groupby(map(self._fetched, calls), type):
+        are_plain = Call not in map(type, calls)
+        for kind, alike in itertools.groupby(calls if are_plain else map(self._fetched, calls), type):
             if kind is tuple:
                 self._deliver_scalars(list(alike))  # type: ignore[arg-type]
             elif kind is Call:
@@ -173,7 +176,7 @@ class SummaryWriter(SummaryMethods):
     def _deliver_scalars(self, scalars: list[Scalar]) -> None:
         assert self._folder is not None
         try:
-            self._folder.add_scalars(*zip(*scalars, strict=True))
+            self._folder.add_scalars(*(list(map(field, scalars)) for field in _SCALAR_FIELDS))
         except Exception as error:
             if len(scalars) == 1:
                 return self._report(Call("add_scalar", {"tag": scalars[0][0]}), error)
