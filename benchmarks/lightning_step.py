@@ -76,8 +76,8 @@ def default_logger() -> dict[str, Any]:
 
 def finish_wandb() -> None:
     """`WandbLogger` leaves its drain to the end of the process."""
-    if "wandb" in sys.modules:
-        sys.modules["wandb"].finish()
+    if wandb := sys.modules.get("wandb"):
+        wandb.finish()
 
 
 def fit(style: str, logging: Callable[[], dict[str, Any]], steps: int, device: str) -> None:

@@ -5,6 +5,7 @@ import itertools
 import time
 from argparse import Namespace
 from typing import Any
+from unittest import mock
 
 import lightning
 import psutil
@@ -12,6 +13,7 @@ import torch
 from lightning.pytorch.loggers import TensorBoardLogger, WandbLogger
 
 import callbacks
+from callbacks import standard_suite
 
 from .lightning_step import QUIET, finish_wandb
 from .measure import (
@@ -34,6 +36,10 @@ NEEDS = {
     callbacks.DatatableCallback: "pyarrow",
     WandbLogger: "wandb",
     TensorBoardLogger: "tensorboard",
+}
+GPTS = {
+    "A launch-bound GPT (target: 3% over no logging)": (2, 64, 32, 1000),
+    "A GPT-2-sized one (target: 0.5%)": (12, 768, 1024, 50257),
 }
 _SECONDS_A_FIT = 15  # The 22 fits of the default rounds then take less than ten minutes.
 
@@ -85,8 +91,11 @@ def logging_options(way: str) -> dict[str, Any]:
     if way == LOGGERS:
         kinds: Any = (kind for kind in (TensorBoardLogger, WandbLogger) if kind not in missing)
         return {"logger": [kind(save_dir="runs") for kind in kinds], "log_every_n_steps": 1}
-    suite = callbacks.standard() if way in (RETURNED, KEPT) else []
-    return {"logger": False, "callbacks": [one for one in suite if type(one) not in missing]}
+    if way not in (RETURNED, KEPT):
+        return {"logger": False}
+    nothing = {kind.__name__: lambda *_, **__: None for kind in missing}
+    with mock.patch.dict(vars(standard_suite), nothing):
+        return {"logger": False, "callbacks": list(filter(None, callbacks.standard()))}
 
 
 def lightning_fit(net: Gpt, way: str, steps: int, device: str) -> None:
@@ -111,10 +120,7 @@ def gpu_suite(title: str, sizes: tuple[int, ...]) -> Suite:
 def report_on_a_gpu(options: Namespace) -> None:
     for kind, package in left_out().items():
         print(f"Left out: {kind.__name__}, which needs {package}.")
-    for title, sizes in {
-        "A launch-bound GPT (target: 3% over no logging)": (2, 64, 32, 1000),
-        "A GPT-2-sized one (target: 0.5%)": (12, 768, 1024, 50257),
-    }.items():
+    for title, sizes in GPTS.items():
         suite = gpu_suite(title, sizes)
         # The first fit warms the device up, and the second tells how many steps there is time for.
         _, step = (time_a_fit(suite.ways[NONE], n, options.device) for n in (5, 100))

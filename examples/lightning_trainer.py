@@ -18,7 +18,7 @@ class Classifier(lightning.LightningModule):
     def training_step(self, batch, batch_idx):
         images, labels = batch
         outputs = self.net(images)
-        # Returned values are logged too, and cost far less than self.log.
+        # Returned values are logged too, and cost less than self.log.
         return {"loss": cross_entropy(outputs, labels), "accuracy": accuracy(outputs, labels)}
 
     def validation_step(self, batch, batch_idx):

@@ -65,8 +65,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         warnings.simplefilter("ignore")
         shutdown._close_all()
     current_fit.take_waiting_config()
-    if "wandb" in sys.modules:
-        sys.modules["wandb"].teardown()  # It reads the environment once.
+    if wandb := sys.modules.get("wandb"):
+        wandb.teardown()  # It reads the environment once.
     os.environ.clear()
     os.environ.update(environment)
 

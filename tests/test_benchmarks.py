@@ -7,6 +7,7 @@ from argparse import Namespace
 import torch
 
 from benchmarks import measure, models
+from tests.support.loops import run_script
 
 
 def test_the_quick_suites_print_their_tables():
@@ -29,3 +30,21 @@ def test_the_slowdown_is_each_rounds_time_over_its_baselines(monkeypatch, capsys
     monkeypatch.setattr(measure, "run", lambda *arguments: timings)
     measure.run_and_print(measure.Suite("", {}, [], True), 1, Namespace(rounds=2, device="cpu"))
     assert "| Ours | 2.00 (1.00 to 3.00) |" in capsys.readouterr().out
+
+
+def test_the_gpu_checks_start_on_a_machine_that_lacks_packages():
+    done = run_script(
+        """
+        import argparse, sys
+        sys.modules.update(dict.fromkeys(sys.argv[1:]))
+        import tests.conftest, tests.pipeline.test_cuda
+        from benchmarks import __main__, measure, models
+
+        measure.quieten()
+        models.GPTS = {"A tiny GPT": (1, 64, 8, 10)}
+        models.report_on_a_gpu(argparse.Namespace(steps=3, rounds=1, device="cpu"))
+        """,
+        *("wandb", "google_crc32c", "tensorboardX", "trackio", "mlflow", "upath", "soundfile"),
+    )
+    assert "Left out: TensorBoardCallback, which needs google_crc32c." in done.stdout
+    assert done.stdout.count("Left out") == done.stdout.count("|---|") == 3

@@ -34,7 +34,7 @@ class GradientMonitor(NormMonitor):
     | `grad/norm` | The L2 norm of all gradients, each as its own optimizer gets it |
     | `grad_norm/<layer>` | That of one module's own parameters |
     | `grad/non_finite` | How many of their values are NaN or inf |
-    | `grad/update_ratio` | The norm of the weights' change, over the norm of the weights |
+    | `grad/update_ratio` | The norm of the weights' change, over that of the weights; 1 from zero |
 
     Args:
         every: It measures each update whose step is a multiple of this.

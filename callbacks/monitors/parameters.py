@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -94,12 +95,18 @@ def log_roots(
 ) -> None:
     """Logs the root of each of `squares`, or of `squares / over`. Shards are summed first."""
     if not is_sharded:
-        roots = (squares if over is None else squares / over).sqrt()
+        roots = (squares if over is None else _ratio(squares, over)).sqrt()
         fit.log(dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0)
         return
     for prefix, sums in ((_SQUARES, squares), (_OVER, over)):
         if sums is not None:
             fit.log({prefix + name: one for name, one in zip(names, sums, strict=True)}, "sum")
+
+
+def _ratio(squares: Any, over: Any) -> Any:
+    """Over zero it is 1, or 0 for zero: a model that starts at zero has not diverged."""
+    where: Any = np.where if isinstance(over, np.ndarray) else sys.modules["torch"].where
+    return where(over == 0, squares > 0, squares / over)
 
 
 class NormMonitor(Monitor):
@@ -118,4 +125,6 @@ class NormMonitor(Monitor):
             if (name := key.removeprefix(_SQUARES)).startswith(self._prefixes):
                 (steps, squares), over = sums.curve(key), sums.curve(_OVER + name).values
                 with np.errstate(all="ignore"):
-                    self.log_at(steps, {name: np.sqrt(squares / (over if len(over) else 1))})
+                    self.log_at(
+                        steps, {name: np.sqrt(_ratio(squares, over) if len(over) else squares)}
+                    )

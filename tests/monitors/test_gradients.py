@@ -39,6 +39,14 @@ def test_norms_and_the_update_ratio(dtype):
     assert values == pytest.approx({**norms, "grad/non_finite": 0, "grad/update_ratio": 6.5 / 4})
 
 
+@pytest.mark.parametrize("gradient", [0, 3])
+def test_weights_that_start_at_zero_have_a_finite_ratio(gradient):
+    net = torch.nn.Linear(1, 1, bias=False)
+    torch.nn.init.zeros_(net.weight)
+    values, _ = one_update(net, callbacks.GradientMonitor(1), [torch.full((1, 1), 1.0 * gradient)])
+    assert values["grad/update_ratio"] == bool(gradient)
+
+
 def test_non_finite_values_are_counted_in_dense_and_sparse_gradients():
     net = torch.nn.ModuleList([torch.nn.Embedding(9, 2), torch.nn.Linear(2, 1)])
     sparse = torch.sparse_coo_tensor([[3]], [[math.inf, 1.0]], (9, 2))

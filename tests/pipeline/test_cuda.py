@@ -2,6 +2,7 @@
 
 import contextlib
 
+import lightning
 import pytest
 import torch
 
@@ -98,6 +99,36 @@ def test_model_fit_trains_on_the_gpu_in_mixed_precision():
     losses = [logs["loss"] for _, logs in log.arguments("batch_end")]
     assert all(loss.is_cuda for loss in losses)
     assert memory.curves["train/loss"] == [(n, loss.item()) for n, loss in enumerate(losses, 1)]
+
+
+def test_an_unchanged_self_log_module_trains_with_no_sync():
+    class Module(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.zeros(()))
+
+        def training_step(self, batch, batch_idx):
+            # The first batch's calls go through Lightning, which copies to the device.
+            torch.cuda.set_sync_debug_mode("error" if 0 < batch_idx < STEPS - 1 else "default")
+            keep_busy()
+            self.log("shown", loss := batch + 0 * self.weight, prog_bar=True)
+            self.log("both", loss, on_epoch=True, batch_size=1)
+            self.log_dict({"half": loss.bfloat16(), "number": batch_idx + 1.0})
+            return loss
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    memory, batches = Memory(), torch.arange(1.0, STEPS + 1, device="cuda").unbind()
+    quiet = {"logger": False, "enable_progress_bar": False, "enable_checkpointing": False}
+    trainer = lightning.Trainer(devices=1, max_epochs=1, callbacks=[memory, *monitors()], **quiet)
+    try:
+        trainer.fit(Module(), iter(batches))
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+    for name in ("loss", "shown", "both", "number"):
+        assert memory.curves[f"train/{name}"] == RAMP
+    assert memory.curves["train/both_epoch"] == [(STEPS, (STEPS + 1) / 2)]
 
 
 def monitors():

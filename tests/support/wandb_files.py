@@ -6,14 +6,14 @@ import struct
 from collections import defaultdict
 from pathlib import Path
 
-from wandb.proto.wandb_internal_pb2 import Record
-
 # The file is a LevelDB log: blocks of 32 KiB, holding chunks that each have a 7-byte header.
 BLOCK, HEADER = 32 * 1024, 7
 WHOLE, LAST_PART = 1, 4
 
 
 def records(path):
+    from wandb.proto.wandb_internal_pb2 import Record  # The CUDA tests run without wandb.
+
     data, at, payload = path.read_bytes(), HEADER, b""
     while at + HEADER <= len(data):
         if -at % BLOCK and -at % BLOCK < HEADER:

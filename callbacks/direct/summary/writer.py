@@ -150,7 +150,9 @@ class SummaryWriter(SummaryMethods):
     def _deliver(self, calls: list[Call | Scalar], is_awaited: bool) -> None:
         assert self._folder is not None
         are_plain = Call not in map(type, calls)
-        for kind, alike in itertools.groupby(calls if are_plain else map(self._fetched, calls), type):
+        for kind, alike in itertools.groupby(
+            calls if are_plain else map(self._fetched, calls), type
+        ):
             if kind is tuple:
                 self._deliver_scalars(list(alike))  # type: ignore[arg-type]
             elif kind is Call:

@@ -1,0 +1,306 @@
+"""Nothing but the clock can tell the fast `self.log`. tests/differential has the random cases."""
+
+import copy
+import io
+import json
+import pickle
+from pathlib import Path
+
+import lightning.pytorch as pl
+import pytest
+import torch
+import torchmetrics
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch._dynamo.testing import CompileCounter
+
+import callbacks
+from callbacks._internals import lightning_fast_log
+from tests.hosts.test_lightning import Given, given, trainer_with
+from tests.support.loops import Memory, run_script
+from tests.support.reads import counting_reads
+
+LOSSES = (3, 1, 4, 1, 5, 9)
+
+
+class Logs(Given):
+    def __init__(self):
+        super().__init__()
+        self.mean = torchmetrics.MeanMetric()
+
+    def training_step(self, batch, batch_idx):
+        loss = self.loss(batch)
+        self.mean(loss.detach())
+        self.log("shown", loss, True)
+        self.log("both", loss / 3, on_step=True, on_epoch=True)
+        self.log("metric", self.mean, on_epoch=True)
+        self.log_dict({"half": loss.bfloat16()[None], "number": batch_idx / 7}, on_epoch=True)
+        return loss
+
+    def validation_step(self, batch, batch_idx):
+        self.log("val_loss", self.loss(batch) + [3, 1, 2, 2, 2, 2][self.current_epoch])
+
+
+class Onlooker(pl.Callback):
+    def __init__(self):
+        self.seen = []
+
+    def look(self, trainer, *_):
+        found = (trainer.callback_metrics, trainer.logged_metrics, trainer.progress_bar_metrics)
+        self.seen.append([{key: describe(value) for key, value in one.items()} for one in found])
+
+    on_train_batch_end = on_validation_end = on_train_end = look
+
+
+def describe(value):
+    if isinstance(value, torch.Tensor):
+        return repr(value.tolist()), value.dtype, value.requires_grad
+    return value
+
+
+def seen_in(module, *suite, **options):
+    trainer = trainer_with(*suite, onlooker := Onlooker(), **{"max_epochs": 2, **options})
+    trainer.fit(module, given(*LOSSES, sizes=[1, 2, 3, 1, 2, 3]), given(1, 2, 4))
+    return onlooker.seen
+
+
+@pytest.fixture
+def lightnings_calls(monkeypatch):
+    """The names in the calls that reach Lightning's own checks."""
+    results = pl.trainer.connectors.logger_connector.result._ResultCollection
+    names, original = [], results.log
+
+    def log(self, hook, name, *arguments, **options):
+        names.append(name)
+        original(self, hook, name, *arguments, **options)
+
+    monkeypatch.setattr(results, "log", log)
+    return names
+
+
+def test_only_an_epochs_first_batch_goes_through_lightning(lightnings_calls):
+    seen = seen_in(Logs(), Memory(), num_sanity_val_steps=0)
+    assert sorted(lightnings_calls) == sorted(
+        ["shown", "both", "metric", "half", "number", "val_loss"] * 2
+    )
+    assert seen == seen_in(Logs(), num_sanity_val_steps=0)
+
+
+def test_the_switch_turns_it_off(monkeypatch, lightnings_calls):
+    monkeypatch.setenv("CALLBACKS_FAST_LOG", "0")
+    seen_in(Logs(), memory := Memory())
+    assert lightnings_calls.count("shown") == len(memory.curves["train/shown"]) == 12
+
+
+@pytest.mark.parametrize("change", ["version", "arguments", "attribute"])
+def test_an_unknown_lightning_turns_it_off_and_says_so_once(
+    change, monkeypatch, lightnings_calls, warned
+):
+    monkeypatch.setattr("callbacks.hosts.lightning.self_log._slow_paths._reported", set())
+    if change == "version":
+        monkeypatch.setattr("lightning.__version__", "2.60.0")
+    elif change == "arguments":
+        monkeypatch.setattr(lightning_fast_log, "_LOG_PARAMETERS", ("self", "name", "value"))
+    else:
+        monkeypatch.setattr(lightning_fast_log.BatchMetrics, "_end_batch", property())
+    for _ in range(2):
+        seen_in(Logs(), memory := Memory())
+    assert (lightnings_calls.count("shown"), len(memory.curves["train/shown"])) == (24, 12)
+    assert ["CALLBACKS_FAST_LOG=0" in message for message in warned()] == [True]
+
+
+def test_a_repeat_reads_no_tensor_until_a_bar_looks():
+    class Shows(Given):
+        def training_step(self, batch, batch_idx):
+            self.log("shown", self.loss(batch), prog_bar=True, on_epoch=True)
+            return self.loss(batch)
+
+    def reads(steps, *suite):
+        with counting_reads() as counted:
+            trainer_with(*suite).fit(Shows(), given(*range(steps)))
+        return len(counted)
+
+    assert reads(30, Memory()) == reads(3, Memory()) < reads(30)
+
+
+@pytest.mark.parametrize(
+    ("value", "options", "error"),
+    [
+        (torch.ones(2), {}, ValueError),
+        ({"a": 1.0}, {}, (ValueError, AttributeError)),
+        ("text", {}, ValueError),
+        (None, {}, ValueError),
+        (torch.ones(()), {"on_epoch": True}, MisconfigurationException),
+        (torch.ones(()), {"colour": "red"}, TypeError),
+    ],
+)
+def test_a_late_mistake_gets_lightnings_error(value, options, error):
+    class Errs(Given):
+        def training_step(self, batch, batch_idx):
+            if batch_idx == 3:
+                self.log("x", value, **options)
+            self.log("x", self.loss(batch))
+            return self.loss(batch)
+
+    messages = []
+    for suite in ([], [Memory()]):
+        with pytest.raises(error) as caught:
+            trainer_with(*suite).fit(Errs(), given(*LOSSES))
+        messages.append(str(caught.value))
+    assert messages[0] == messages[1]
+
+
+def test_values_that_change_their_form_or_are_overwritten():
+    class Changes(Logs):
+        def training_step(self, batch, batch_idx):
+            loss = self.loss(batch)
+            forms = [loss, loss.double(), loss.long(), loss > 2, loss[None, None], 1e300, True, 7]
+            self.log("form", forms[self.global_step // 2 % 8], on_epoch=True)
+            self.log("kept", reused := loss.detach().clone())
+            reused.zero_()
+            return loss
+
+    assert seen_in(Changes(), memory := Memory(), max_epochs=3) == seen_in(Changes(), max_epochs=3)
+    assert [value for _, value in memory.curves["train/kept"]] == [*LOSSES] * 3
+
+
+def test_checkpoints_early_stopping_and_a_plateau_decide_the_same():
+    class Plateaus(Logs):
+        def configure_optimizers(self):
+            optimizer = super().configure_optimizers()
+            plateau = torch.optim.lr_scheduler.ReduceLROnPlateau(optimizer, patience=0)
+            return [optimizer], [{"scheduler": plateau, "monitor": "both", "interval": "step"}]
+
+    def decisions(folder, *suite):
+        best = pl.callbacks.ModelCheckpoint(folder, "{epoch}-{val_loss}", "val_loss")
+        step = pl.callbacks.ModelCheckpoint(folder, "{step}", "shown", every_n_train_steps=1)
+        stopping = pl.callbacks.EarlyStopping("val_loss", patience=2)
+        options = {"enable_checkpointing": True, "max_epochs": 6}
+        seen = seen_in(module := Plateaus(), *suite, best, step, stopping, **options)
+        saved = sorted(path.name for path in Path(folder).iterdir())
+        return saved, stopping.stopped_epoch, module.optimizers().param_groups[0]["lr"], seen
+
+    theirs = decisions("theirs")
+    assert theirs[1] == 3 and theirs[2] < 0.5
+    assert decisions("ours", Memory()) == theirs
+
+
+def test_a_module_that_overrides_log_gets_every_call():
+    class Renames(Logs):
+        def log(self, name, value, *flags, **options):
+            super().log(f"own_{name}", value, *flags, **options)
+
+    assert seen_in(Renames(), memory := Memory()) == seen_in(Renames())
+    assert [value for _, value in memory.curves["train/own_shown"]] == [*LOSSES] * 2
+
+
+def through_torch(module):
+    torch.save(module, file := io.BytesIO())
+    return torch.load(io.BytesIO(file.getvalue()), weights_only=False)
+
+
+@pytest.mark.parametrize(
+    "copy_of", [copy.copy, copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m)), through_torch]
+)
+def test_a_copy_made_mid_fit_is_a_plain_module(copy_of):
+    copies = []
+
+    class Copies(pl.Callback):
+        def on_train_batch_start(self, trainer, module, batch, batch_idx):
+            if batch_idx == 3:
+                copies.append(copy_of(module))
+
+    assert seen_in(Logs(), Memory(), Copies()) == seen_in(Logs(), Copies())
+    ours, theirs = copies[0], copies[-1]
+    assert (vars(ours).keys(), ours.log.__self__) == (vars(theirs).keys(), ours)
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+def test_everything_is_as_it_was_after_the_fit(crashes):
+    class Ends(Logs):
+        def on_train_epoch_end(self):
+            if crashes:
+                raise KeyError("mine")
+
+    def left_behind(*suite):
+        trainer, module = trainer_with(other := pl.Callback(), *suite), Ends()
+        try:
+            trainer.fit(module, given(*LOSSES), given(1))
+        except KeyError:
+            assert crashes
+        assert other.log == module.log == pl.LightningModule.log.__get__(module)
+        loop = trainer.fit_loop.epoch_loop
+        parts = (module, trainer._logger_connector, loop._results, loop.val_loop)
+        return [sorted(vars(part)) for part in parts], trainer.progress_bar_metrics
+
+    before = dict(vars(pl.LightningModule))
+    assert left_behind(Memory()) == left_behind()
+    assert dict(vars(pl.LightningModule)) == before
+
+
+def test_a_compiled_module_gives_the_same_and_is_not_recompiled():
+    class Small(Given):
+        def training_step(self, batch, batch_idx):
+            loss = self.loss(batch)
+            self.log("shown", loss, prog_bar=True)
+            self.log("twice", loss * 2, on_epoch=True)
+            self.log_dict({"thrice": loss * 3})
+            return loss + 1
+
+    def fit(module, *suite):
+        trainer_with(*suite, onlooker := Onlooker(), max_epochs=2).fit(module, given(*LOSSES))
+        return onlooker.seen
+
+    torch._dynamo.reset()
+    counter, memory = CompileCounter(), Memory()
+    compiled = torch.compile(Small(), backend=counter)
+    with torch._dynamo.config.patch(error_on_recompile=True):
+        assert fit(compiled, memory) == fit(Small())
+    assert counter.frame_count == 4  # One between each two calls.
+    assert memory.curves["train/thrice"] == [(n, 3 * loss) for n, loss in enumerate(LOSSES * 2, 1)]
+
+
+def test_sync_dist_on_two_ranks(monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    run_script(
+        """
+        import json, lightning, torch, torchmetrics, callbacks
+        from tests.hosts.test_lightning_fast_log import Given, Onlooker, trainer_with
+
+        class Synced(Given):
+            def __init__(self):
+                super().__init__()
+                self.mean = torchmetrics.MeanMetric()
+
+            def training_step(self, batch, batch_idx):
+                loss = self.loss(batch.float())
+                for how in ("mean", "sum", "max"):
+                    self.log(how, loss, True, on_epoch=True, reduce_fx=how, sync_dist=True)
+                self.mean(loss)
+                self.log("metric", self.mean, on_epoch=True)
+                self.log("own", loss)
+                if self.global_rank == 0:
+                    self.log("first", loss, rank_zero_only=True)
+                return loss
+
+            def validation_step(self, batch, batch_idx):
+                self.log("val_loss", batch.float().mean(), sync_dist=True)
+
+        def seen(*suite):
+            trainer = trainer_with(
+                *suite, onlooker := Onlooker(), devices=2, strategy="ddp_fork", max_epochs=2
+            )
+            Onlooker.teardown = lambda self, trainer, *_, **__: open(
+                f"{len(suite)}-{trainer.global_rank}.json", "w"
+            ).write(json.dumps(self.seen, default=str))
+            data = torch.utils.data.DataLoader(range(8))
+            trainer.fit(Synced(), data, data)
+
+        seen()
+        seen(callbacks.DatatableCallback())
+        """
+    )
+    for rank in range(2):
+        theirs, ours = (json.loads(Path(f"{n}-{rank}.json").read_text()) for n in range(2))
+        assert len(theirs) == 12 and ours == theirs
+    scalars = callbacks.read_run("runs").scalars().to_pylist()
+    assert [row["value"] for row in scalars if row["key"] == "train/sum_epoch"] == [28, 28]
