@@ -1,6 +1,6 @@
+import collections
 import contextlib
 import copy
-from collections import Counter
 
 import lightning.pytorch as pl
 import pytest
@@ -269,7 +269,7 @@ def test_progress_bar_keys_add_no_read():
             trainer_with(*suite, max_epochs=2).fit(Bar(), given(1, 2, 3), given(1))
         return counted
 
-    assert Counter(reads(Memory())) <= Counter(reads())
+    assert collections.Counter(reads(Memory())) <= collections.Counter(reads())
 
 
 def test_changed_internals_fall_back_on_the_public_route(monkeypatch, warned):

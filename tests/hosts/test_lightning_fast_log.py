@@ -80,7 +80,7 @@ def lightnings_calls(monkeypatch):
 def test_only_an_epochs_first_batch_goes_through_lightning(lightnings_calls):
     seen = seen_in(Logs(), Memory(), num_sanity_val_steps=0)
     assert sorted(lightnings_calls) == sorted(
-        ["shown", "both", "metric", "half", "number", "val_loss"] * 2
+        ["shown", "both", "metric", "half", "number"] * 2 + ["val_loss"]
     )
     assert seen == seen_in(Logs(), num_sanity_val_steps=0)
 
