@@ -38,7 +38,10 @@ def environment(requirements: str) -> Path:
 
 
 def call(python: Path, *arguments: str) -> None:
-    if code := subprocess.call([python, *arguments], cwd=ROOT):
+    paths = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
+    if code := subprocess.call(
+        [python, *arguments], cwd=ROOT, env=os.environ | {"PYTHONPATH": paths}
+    ):
         sys.exit(code)
 
 
@@ -66,7 +69,8 @@ def main() -> None:
     )
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
-    args = parser.parse_args()
+    # The option may also follow the task.
+    args = parser.parse_args(sorted(sys.argv[1:], key=lambda word: word != "--no-install"))
     requirements, commands = TASKS[args.task]
     python = Path(sys.executable) if args.no_install else install(requirements)
     for command in commands:

@@ -2,10 +2,12 @@
 
 import functools
 import itertools
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
+from unittest import mock
 
 import lightning
 import torch
@@ -87,13 +89,20 @@ def fit(style: str, logging: Callable[[], dict[str, Any]], steps: int, device: s
     finish_wandb()
 
 
+def fit_with_no_fast_path(steps: int, device: str) -> None:
+    with mock.patch.dict(os.environ, CALLBACKS_FAST_LOG="0"):
+        fit(LOGS_ALL, destinations, steps, device)
+
+
+SLOW = "`self.log` of 20, ours, `CALLBACKS_FAST_LOG=0`"
 NONE, RETURNED = "No logging", "20 returned, ours"
 KEPT, PEER = "`self.log` of 20, ours", "`self.log` of 20, two loggers"
 FEW, FEW_PEER = "`self.log` of 3, ours", "`self.log` of 3, `TensorBoardLogger` every 50th"
 SUITE = Suite(
-    "A Lightning step",
+    "A Lightning step. After step 1,000 our W&B gets its default windows, and the peer's each step",
     {
         PEER: functools.partial(fit, LOGS_ALL, loggers),
+        SLOW: fit_with_no_fast_path,
         KEPT: functools.partial(fit, LOGS_ALL, destinations),
         RETURNED: functools.partial(fit, RETURNS, destinations),
         NONE: functools.partial(fit, RETURNS, no_logger),
@@ -104,8 +113,9 @@ SUITE = Suite(
         Comparison("`self.log` of 20 keys, to W&B and TensorBoard", NONE, PEER, KEPT, 20),
         Comparison("`self.log` of 3 keys, to TensorBoard", NONE, FEW_PEER, FEW, 5),
         Comparison("20 values returned, beside the first row's peer", NONE, PEER, RETURNED, 100),
+        Comparison("The first row, beside ours with no fast path", NONE, SLOW, KEPT, ""),
     ],
-    slow=(PEER, FEW_PEER),
+    slow=(PEER, SLOW, FEW_PEER),
 )
 
 

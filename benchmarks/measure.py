@@ -29,7 +29,7 @@ KEYS = ["loss", *(f"metric_{index}" for index in range(19))]
 Way = Callable[[int, str], None]
 # Each way's microseconds a step, by the number of the round.
 Timings = dict[str, dict[int, float]]
-_ROUNDS_A_SLOW_ONE = 10
+_ROUNDS_A_SLOW_ONE = 11  # Odd, so that these turn round too.
 
 
 class Comparison(NamedTuple):
@@ -47,7 +47,7 @@ class Suite(NamedTuple):
     ways: dict[str, Way]
     comparisons: list[Comparison]
     shows_slowdown: bool = False  # Of each way, over the first.
-    # Peers that add many steps' time need no fine comparison, and run in every tenth round.
+    # Peers that add many steps' time need no fine comparison, and run in few rounds.
     slow: tuple[str, ...] = ()
 
 
@@ -80,6 +80,7 @@ def run(suite: Suite, steps: int, rounds: int, device: str) -> Timings:
 
 
 def run_and_print(suite: Suite, steps: int, options: Namespace, rounds: int | None = None) -> None:
+    steps = max(steps, 1)
     timings = run(suite, steps, rounds or options.rounds, options.device)
     print(f"\n{suite.title}, in fits of {steps:,} steps\n")
     print("| Way | Fits | µs a step |\n|---|--:|--:|")
@@ -116,6 +117,8 @@ def ratio_of_medians(peer: Sequence[float], ours: Sequence[float]) -> str:
 
     if (middle := ratio(peer, ours)) == math.inf:
         return "lost in noise"
+    if min(len(peer), len(ours)) < 3:
+        return f"{middle:.1f}"
     draw = random.Random(0).choices
     drawn = sorted(ratio(draw(peer, k=len(peer)), draw(ours, k=len(ours))) for _ in range(1000))
     return f"{middle:.1f} ({drawn[50]:.1f} to {drawn[-51]:.1f})"

@@ -158,7 +158,7 @@ def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, 
 def report(options: Namespace) -> None:
     if options.device == "cuda":
         return report_on_a_gpu(options)
-    steps = options.steps * 3 // 10
+    steps = max(options.steps * 3 // 10, 6)
     print(f"\nA small GPT, over {steps:,} steps (target: 0.5% over no callbacks)\n")
     print("| Way | Step, ms | Wall time beside it, % | CPU time beside it on all cores, % |")
     print("|---|--:|--:|--:|")

@@ -9,6 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -50,17 +51,19 @@ class FastLog:
         self._calls: dict[tuple[Any, ...], _Call] = {}
         self._accepted: tuple[Any, Any] | None = None
         self._of_stage: dict[tuple[int, int], Any] = {}
-        namespace = sys.modules[_namespace_of(trainer)]
-        if tuple(inspect.signature(namespace.LightningModule.log).parameters) != _LOG_PARAMETERS:
+        base = sys.modules[_namespace_of(trainer)].LightningModule
+        self._lightnings = base.log
+        self._taps: list[Tap] = []
+        self._rebound: list[tuple[Any, Any]] = []
+        is_replaced = _is_replaced(module, base)
+        if not is_replaced and tuple(inspect.signature(base.log).parameters) != _LOG_PARAMETERS:
             raise AttributeError("self.log has other arguments")
         _ = module._current_fx_name, self._connector._current_fx, self._connector._first_loop_iter
         self._metrics = BatchMetrics(trainer, collections)
-        self._taps: list[Tap] = []
-        self._rebound: list[tuple[Any, Any]] = []
-        # A module's own `log` must get every call, and its `super()` cannot be reached from here.
-        lightnings = namespace.LightningModule.log.__get__(module)
-        if inspect.unwrap(module.log, stop=inspect.ismethod) == lightnings:
-            self._install(lightnings)
+        # With an iterator for a batch, Lightning insists on a batch_size in every call.
+        takes_iterator = "dataloader_iter" in inspect.signature(module.training_step).parameters
+        if not (is_replaced or takes_iterator):
+            self._install(base.log.__get__(module))
 
     def close(self) -> None:
         while self._rebound:
@@ -97,8 +100,11 @@ class FastLog:
     ) -> None:
         module, connector, state = self._module, self._connector, self._trainer.state
         hook = module._current_fx_name
+        if type(module).log is not self._lightnings:  # As by a mock. The tap would hide it.
+            original, hook = inspect.getattr_static(type(module), "log"), None
+            original = original.__get__(module) if hasattr(original, "__get__") else original
         stage = (id(state.stage), id(state.fn))  # These enums hash themselves in Python.
-        key = (hook, name, stage) if type(name) is str else None
+        key = (hook, name, stage) if hook and type(name) is str else None
         # In a loop's first batch, and outside batches, Lightning also resets its records.
         if connector._first_loop_iter is False and module._trainer is self._trainer:
             results = self._of_stage.get(stage)
@@ -117,20 +123,17 @@ class FastLog:
         self, key: Any, flags: Any, options: Any, value: Any, results: Any, item: Any
     ) -> None:
         meta = item.meta
-        # With an iterator for a batch, Lightning insists on a batch_size in every call.
-        takes_iterator = (
-            "dataloader_iter" in inspect.signature(self._module.training_step).parameters
-        )
-        if meta.enable_graph or takes_iterator or len(self._calls) >= _MAX_CALLS:
+        form = _form_of(value)
+        if meta.enable_graph or form is None or len(self._calls) >= _MAX_CALLS:
             return
-        is_plain = item.is_tensor and not meta.sync.should
+        is_plain = item.is_tensor and not meta.sync.should and "_update_count" in vars(item)
         self._of_stage[key[2]] = results
-        call = _Call(flags, options, _form_of(value), results, item, is_plain)
+        call = _Call(flags, options, form, results, item, is_plain)
         self._calls[key, results.dataloader_idx] = call
 
     def _repeat(self, call: _Call, value: Any, batch_size: Any) -> bool:
         _, _, form, results, item, is_plain = call
-        if form is None or _form_of(value) != form:
+        if _form_of(value) != form:
             return False
         if type(value) is Tensor:
             if value.requires_grad:
@@ -164,13 +167,25 @@ class FastLog:
         return True
 
 
+def _is_replaced(module: Any, base: type) -> bool:
+    """An override, a wrapper or a mock must get every call, and may change it on its way."""
+    log = module.log
+    while isinstance(log, Tap):
+        log = log.__wrapped__  # type: ignore[attr-defined]
+    if not inspect.ismethod(log) or log.__self__ is not module:
+        return True
+    code = getattr(log.__func__, "__code__", None)
+    is_lightnings = code is not None and code.co_filename == inspect.getfile(base)
+    return not (is_lightnings and log.__func__ is vars(base)["log"])
+
+
 def _form_of(value: Any) -> Any:
     """What Lightning's checks of a value depend on. None leaves every call to them."""
     kind = type(value)
     if kind is Tensor:
         return value.dtype, value.device, value.shape
-    if isinstance(value, int | float):
-        return kind if abs(value) < 1e38 else None  # `torch.full` refuses what overflows.
+    if isinstance(value, int | float | np.floating | np.integer):
+        return kind if -1e38 < value < 1e38 else None  # `torch.full` refuses what overflows.
     return (id(value), value.device) if hasattr(kind, "_forward_reduce_state_update") else None
 
 
@@ -182,7 +197,8 @@ def _default_dtype() -> torch.dtype:
 def _without_taps(original: Callable[[], Any]) -> Any:
     state = original()
     if isinstance(state, dict):
-        return {name: value for name, value in state.items() if not isinstance(value, Tap)}
+        tapped = [name for name in ("log", "__getstate__") if isinstance(state.get(name), Tap)]
+        return {name: value for name, value in state.items() if name not in tapped}
     return state
 
 

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 
 from .lightning_fast_log import FastLog
@@ -121,6 +122,8 @@ class Logged:
             reduce, training = _REDUCTIONS.get(meta.reduce_fx.__name__, "mean"), results.training
             if is_synced and reduce == "sum" and training:  # The merge would sum it again.
                 value = value / self._world_size
+            if type(batch_size) is np.ndarray:  # It is part of a key.
+                batch_size = batch_size.item()
             # As in Lightning, the batch's last call wins.
             self._fresh[training][meta.name] = ((meta.fx, reduce, batch_size), value)
 
@@ -148,7 +151,10 @@ class Logged:
                 yield item
 
     def _result(self, item: Any) -> Any:
-        return self._cache_of(item, on_step=False)
+        cached, result = item._computed, self._cache_of(item, on_step=False)
+        if not item.is_tensor:  # A later hook may update a metric object, before Lightning looks.
+            item._computed = cached
+        return result
 
     def _own_part(self, item: Any) -> Any:
         """For several ranks: Lightning's results lack their weights, and a sync rounds those."""

@@ -73,6 +73,8 @@ class BatchMetrics:
                     continue
                 if not is_plain:
                     value = cache_of(item, True)
+                    if to_the_bar and value.numel() != 1:
+                        return original(on_step)  # For its error.
                 if to_loggers:
                     log[forked] = value
                 if is_training:

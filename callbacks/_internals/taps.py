@@ -16,7 +16,7 @@ class Tap(functools.partial):  # type: ignore[type-arg]
     def on(cls, owner: Any, name: str, function: Callable[..., Any]) -> "Tap":
         tap = cls(function, original := getattr(owner, name))
         tap._owner, tap._name, tap._below = owner, name, vars(owner).get(name)
-        tap.__wrapped__ = original  # type: ignore[attr-defined]
+        functools.update_wrapper(tap, original, updated=())
         vars(owner)[name] = tap
         return tap
 

@@ -4,6 +4,7 @@ import importlib
 from typing import Any
 
 from .errors import PipelineError
+from .mix import Mix
 from .pipeline import Pipeline
 from .reading import ReadOptions
 from .structure import TensorSpec
@@ -11,6 +12,7 @@ from .transforms import MapTransform, RandomMapTransform
 
 __all__ = [
     "MapTransform",
+    "Mix",
     "Pipeline",
     "PipelineError",
     "RandomMapTransform",

@@ -5,7 +5,7 @@ from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any
 
-from .batching import stacked, unbatched
+from .batching import stacked, unbatched, zeros_like
 from .plan import Plan
 from .profiling import Stopwatch, stage_names
 from .reading import ReadOptions, read_batches
@@ -24,6 +24,7 @@ class Recipe:
     seed: Seed
     batched: bool
     read_options: ReadOptions
+    pads_with_zeros: bool
 
     def make(
         self, pass_number: int, starts: range, profiled: bool
@@ -32,7 +33,7 @@ class Recipe:
         reads = read_batches(self.source, all_keys, self.read_options)
         next_read, steps = reads.__next__, list(self.steps)
         join: Callable[[list[Any], list[int]], Any] = stacked if self.batched else _single
-        watch = Stopwatch(len(stage_names(steps))) if profiled else None
+        watch = Stopwatch(stage_names(steps)) if profiled else None
         if watch is not None:
             next_read, join = watch.timed(0, next_read), watch.timed(-1, join)
             steps = [
@@ -41,10 +42,21 @@ class Recipe:
             ]
         transform = Chain(steps, self.seed)
         with contextlib.closing(reads):
-            for _ in starts:
+            for start in starts:
                 examples, keys = next_read()
-                batch = join(transform(examples, keys), keys.indices)
+                made, indices = transform(examples, keys), keys.indices
+                if self.pads_with_zeros:
+                    made, indices = self._padded(made, indices, start)
+                batch = join(made, indices)
                 yield Parcel(batch, len(examples), None if watch is None else watch.take())
+
+    def _padded(
+        self, examples: list[Any], indices: list[int], start: int
+    ) -> tuple[list[Any], list[int]]:
+        """A process with no share of the batch has read an example only to learn its shape."""
+        count, size = len(self.plan.share(start)), self.plan.batch_size // self.plan.world_size
+        zeros = [zeros_like(examples[0]) for _ in range(size - count)]
+        return examples[:count] + zeros, indices[:count] + indices[:1] * len(zeros)
 
 
 def _single(examples: list[Any], indices: list[int]) -> Any:

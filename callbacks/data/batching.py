@@ -58,6 +58,21 @@ def unbatched(example: Any) -> Any:
     return map_leaves(converted, example)
 
 
+def zeros_like(example: Any) -> Any:
+    """What fills a short batch up."""
+
+    def zero(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return torch.zeros_like(leaf)
+        if isinstance(leaf, list):
+            return list(map(zero, leaf))
+        if isinstance(leaf, (*_NUMBERS, str, bytes)):
+            return type(leaf)()
+        return np.zeros_like(leaf) if _is_array(leaf) else None
+
+    return map_leaves(zero, example)
+
+
 def _stay_lists(values: Sequence[Any]) -> bool:
     """Whether all is text or empty. An empty list has no type, so the others decide."""
     return all(_is_empty(v) or not (_is_array(v) or fields_of(v) is not None) for v in values)

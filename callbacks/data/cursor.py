@@ -137,7 +137,7 @@ def _check_identity(state: Mapping[str, int], identity: Identity) -> None:
             f"has {identity.source_length:,}"
         )
     elif saved.seed_hash != identity.seed_hash:
-        cause = "with another seed"
+        cause = "with another seed, or another mix of datasets"
     elif saved.shuffle != identity.shuffle:
         cause = f"with shuffle={bool(saved.shuffle)}"
     else:

@@ -1,7 +1,7 @@
 """Where the time to make a batch goes."""
 
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 from .transforms import Step
@@ -16,8 +16,8 @@ def stage_names(steps: Sequence[Step]) -> list[str]:
 class Stopwatch:
     """Sums the time of each stage, in the process that makes the batches."""
 
-    def __init__(self, stages: int) -> None:
-        self._seconds = [0.0] * stages
+    def __init__(self, stages: Sequence[str]) -> None:
+        self._stages, self._seconds = stages, [0.0] * len(stages)
 
     def timed(self, stage: int, function: Callable[..., T]) -> Callable[..., T]:
         def call(*args: Any) -> T:
@@ -28,9 +28,9 @@ class Stopwatch:
 
         return call
 
-    def take(self) -> list[float]:
+    def take(self) -> dict[str, float]:
         seconds, self._seconds = self._seconds, [0.0] * len(self._seconds)
-        return seconds
+        return dict(zip(self._stages, seconds, strict=True))
 
 
 class Profile:
@@ -45,9 +45,9 @@ class Profile:
         self.examples = 0
         self.seconds = dict.fromkeys(stages, 0.0)
 
-    def add(self, examples: int, seconds: Sequence[float]) -> None:
+    def add(self, examples: int, seconds: Mapping[str, float]) -> None:
         self.examples += examples
-        for stage, spent in zip(self.seconds, seconds, strict=True):
+        for stage, spent in seconds.items():
             self.seconds[stage] += spent
 
     def __str__(self) -> str:

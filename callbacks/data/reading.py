@@ -1,5 +1,6 @@
 """Reads examples from a source, one batch after another or ahead in threads."""
 
+import abc
 import math
 from collections import deque
 from collections.abc import Generator, Iterable
@@ -28,6 +29,25 @@ class ReadOptions:
     def __post_init__(self) -> None:
         whole_number("num_threads", self.num_threads, 0)
         whole_number("prefetch_buffer_size", self.prefetch_buffer_size, 0)
+
+
+class ByEpoch(abc.ABC):
+    """A source whose examples depend on the epoch."""
+
+    @abc.abstractmethod
+    def __len__(self) -> int: ...
+
+    @abc.abstractmethod
+    def example(self, epoch: int, index: int) -> Any: ...
+
+    def examples(self, keys: Keys) -> list[Any]:
+        found = []
+        for epoch, index in zip(*keys, strict=True):
+            try:
+                found.append(self.example(epoch, index))
+            except Exception as error:
+                raise _failure(index, error) from error
+        return found
 
 
 def as_read_options(options: Any) -> ReadOptions:
@@ -79,11 +99,15 @@ def read(source: Any, indices: list[int]) -> list[Any]:
     return examples
 
 
+def read_keys(source: Any, keys: Keys) -> list[Any]:
+    return source.examples(keys) if isinstance(source, ByEpoch) else read(source, keys.indices)
+
+
 def read_batches(
     source: Any, batches: Iterable[Keys], options: ReadOptions
 ) -> Generator[tuple[list[Any], Keys], None, None]:
     if not options.num_threads:
-        yield from ((read(source, keys.indices), keys) for keys in batches)
+        yield from ((read_keys(source, keys), keys) for keys in batches)
         return
     threads = ThreadPoolExecutor(options.num_threads, "pipeline-read")
     pending: deque[tuple[list[Future[list[Any]]], Keys]] = deque()
@@ -98,8 +122,8 @@ def read_batches(
             size = 1
             if _batched_read(source):  # As large as still gives every thread a part.
                 size = math.ceil(max(options.prefetch_buffer_size, count) / options.num_threads)
-            parts = (keys.indices[at : at + size] for at in range(0, count, size))
-            pending.append(([threads.submit(read, source, part) for part in parts], keys))
+            parts = (Keys(*(one[at : at + size] for one in keys)) for at in range(0, count, size))
+            pending.append(([threads.submit(read_keys, source, part) for part in parts], keys))
             if (len(pending) - 1) * count >= options.prefetch_buffer_size:
                 yield oldest()
         while pending:
@@ -122,5 +146,9 @@ def _read_each(source: Any, indices: list[int]) -> list[Any]:
         for index in indices:
             examples.append(source[index])
     except Exception as error:
-        raise PipelineError(f"The source failed on example {index}. {describe(error)}.") from error
+        raise _failure(index, error) from error
     return examples
+
+
+def _failure(index: int, error: Exception) -> PipelineError:
+    return PipelineError(f"The source failed on example {index}. {describe(error)}.")

@@ -2,6 +2,7 @@
 
 import hashlib
 import struct
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,13 +16,15 @@ SeedLike = int | Sequence[int]
 
 
 def as_seed(argument: str, value: Any) -> Seed:
-    if isinstance(value, np.ndarray):
-        value = value.tolist()
+    if str(getattr(value, "dtype", "")).startswith("key<"):  # Only JAX can open its typed keys.
+        value = sys.modules["jax"].random.key_data(value)
+    if hasattr(value, "__array__"):
+        value = np.asarray(value).tolist()
     several = isinstance(value, Sequence) and not isinstance(value, str | bytes)
     parts = list(value) if several else [value]
     if not parts or not all(map(is_whole, parts)):
         raise TypeError(
-            f"{argument}={value!r} is not a seed. Pass an integer or a sequence of integers."
+            f"{argument}={value!r} is not a seed. Pass an integer, several, or a JAX key."
         )
     return tuple(map(int, parts))
 
@@ -30,6 +33,20 @@ def derive(seed: Seed, purpose: str, *numbers: int) -> tuple[int, ...]:
     """Eight unrelated words of 64 bits, the same on every platform and with every NumPy."""
     digest = hashlib.blake2b(repr((seed, purpose, numbers)).encode()).digest()
     return struct.unpack("<8Q", digest)
+
+
+class ShardKey(np.random.Generator):
+    """What an override gets: a generator, with the two methods of Kauldron's keys."""
+
+    def __init__(self, words: Seed) -> None:
+        super().__init__(np.random.PCG64(words))
+        self._words = words
+
+    def as_seed(self) -> int:
+        return self._words[0] >> 33
+
+    def fold_in(self, data: int | str) -> "ShardKey":
+        return ShardKey(derive(self._words, f"fold in {data}"))
 
 
 class ExampleRandom:

@@ -6,9 +6,11 @@ from typing import Any
 
 import torch.distributed
 
+from .._utils.modules import loaded
 from .plan import Plan
-from .reading import read
+from .reading import read_keys
 from .seeds import Seed
+from .sources import EPOCH
 from .transforms import Chain, Step
 
 
@@ -34,8 +36,18 @@ class Shard(Sequence[Any]):
             raise IndexError(f"Index {place} is outside a shard of {length:,} examples.")
         batch, offset = divmod(place % length, plan.batch_size // plan.world_size)
         keys = plan.keys(0, plan.share(batch * plan.batch_size)[offset : offset + 1])
-        examples = read(self._source, keys.indices)
+        keys = keys._replace(epochs=[EPOCH.get()])
+        examples = read_keys(self._source, keys)
         return (Chain(self._steps, self._seed)(examples, keys) if self._steps else examples)[0]
+
+    def __getattr__(self, name: str) -> Any:
+        """With Grain imported, it has the methods of a `MapDataset`, such as `filter`."""
+        grain = loaded("grain")
+        if name.startswith("_") or grain is None or not hasattr(grain.MapDataset, name):
+            raise AttributeError(
+                f"A shard has no {name!r}. Import grain for its datasets' methods."
+            )
+        return getattr(grain.MapDataset.source(self), name)
 
     def __iter__(self) -> Iterator[Any]:
         return map(self.__getitem__, range(len(self)))

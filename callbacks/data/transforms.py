@@ -31,7 +31,8 @@ class RandomMapTransform(abc.ABC):
         """Returns the new example. `rng` belongs to this call: draw from it, and do not keep it."""
 
 
-Takes = Literal["element", "rng", "index"]
+# The last two change the number of examples, and so become part of the source.
+Takes = Literal["element", "rng", "index", "several", "slice"]
 
 # Grain's transforms are known by their methods, so Grain is never imported.
 _METHODS: dict[str, Takes] = {
@@ -40,6 +41,7 @@ _METHODS: dict[str, Takes] = {
     "map_with_index": "index",
     "map": "element",
 }
+_SELECTING = ("filter", "flat_map")
 
 
 class Step(NamedTuple):
@@ -96,22 +98,29 @@ def as_steps(transforms: Any) -> tuple[Step, ...]:
 
 def _step(place: str, transform: Any) -> Step:
     name = f"{place} ({_name_of(transform)})"
+    if isinstance(transform, type) and any(hasattr(transform, m) for m in (*_METHODS, *_SELECTING)):
+        raise TypeError(f"{name} is a class. Pass an instance: {transform.__name__}().")
     for method, takes in _METHODS.items():
         if callable(function := getattr(transform, method, None)):
-            if isinstance(transform, type):
-                raise TypeError(f"{name} is a class. Pass an instance: {transform.__name__}().")
             return Step(name, function, takes)
     if callable(transform):
         return _function_step(name, transform)
-    if any(hasattr(transform, sign) for sign in ("filter", "flat_map", "batch_size")):
-        raise TypeError(
-            f"{name} changes the number of examples, so processes could not keep in step or resume "
-            "at once. Filter or split the source beforehand, and batch with batch_size=."
-        )
+    if any(hasattr(transform, method) for method in _SELECTING):
+        return Step(name, functools.partial(_results_of, transform), "several")
+    if isinstance(getattr(transform, "slice", None), slice):  # Kauldron's SliceDataset.
+        return Step(name, functools.partial(getattr, transform, "slice"), "slice")
+    if hasattr(transform, "batch_size"):
+        raise TypeError(f"{name} makes batches, which the pipeline does itself. Use batch_size=.")
     raise TypeError(
         f"{place} is {transform!r}, which is no transform. Pass a function, a MapTransform or a "
         "RandomMapTransform."
     )
+
+
+def _results_of(transform: Any, element: Any) -> list[Any]:
+    if hasattr(transform, "flat_map"):
+        return list(transform.flat_map(element))
+    return [element] if transform.filter(element) else []
 
 
 def _function_step(name: str, function: Callable[..., Any]) -> Step:

@@ -29,7 +29,7 @@ class Parcel:
 
     batch: Any
     size: int
-    seconds: list[float] | None
+    seconds: dict[str, float] | None
 
     def pin_memory(self) -> "Parcel":
         """`DataLoader` calls it in its pinning thread."""

@@ -95,9 +95,11 @@ def test_grains_sources_transforms_and_read_options_work():
     for source in (grain.sources.RangeDataSource(0, 8, 2), grain.MapDataset.range(0, 8, 2)):
         assert values(source, **options) == [0, -1, -2, -3]
     assert taken(numbered(5, transforms=[Draw()]), 5) == taken(numbered(5), 5)
-    for transform in (Even(), grain.transforms.Batch(2)):
-        with pytest.raises(TypeError, match="changes the number of examples"):
-            numbered(5, transforms=[transform])
+    assert values(range(5), transforms=[Even(), Negate()]) == [0, -2, -4]
+    with pytest.raises(TypeError, match=r"\(Batch\) makes batches"):
+        numbered(5, transforms=[grain.transforms.Batch(2)])
+    with pytest.raises(TypeError, match=r"\(Even\) comes after the random transforms\[0\]"):
+        numbered(5, transforms=[Draw(), Even()])
 
 
 def test_a_hugging_face_dataset_gives_dicts_of_tensors():
@@ -187,7 +189,7 @@ def test_a_transform_that_returns_nothing_is_named():
         ({"num_epochs": 0}, ValueError, "num_epochs=0"),
         ({"num_workers": -1}, ValueError, "num_workers=-1"),
         ({"per_worker_buffer_size": 0}, ValueError, "per_worker_buffer_size"),
-        ({"seed": None}, TypeError, "not a seed"),
+        ({"seed": "7"}, TypeError, "not a seed"),
         ({"seed": [1, 0.5]}, TypeError, "not a seed"),
         ({"shuffle": "no"}, TypeError, "True or False"),
         ({"transforms": [Double]}, TypeError, r"Double\(\)"),

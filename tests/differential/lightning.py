@@ -179,7 +179,16 @@ def compare(seed, folder):
             with mock.patch.dict(os.environ, CALLBACKS_FAST_LOG=switch):
                 ours = Execution(program, Path(folder, switch), with_ours).run()
             found += [f"fast path {switch}: {one}" for one in differences(reference, ours)]
-    return [*found, *(f"warned: {one.message}" for one in caught)]
+    warned = (str(one.message) for one in caught)
+    return [*found, *(f"warned: {one}" for one in warned if not is_deserved(one, reference))]
+
+
+def is_deserved(warning, reference):
+    """A resumed fit starts again, and logs a second value at its checkpoint's step."""
+    at_start = [log for log in reference.program.logs if log.hook == "on_train_start"]
+    keys = [key_of(log, None, False, reference.program) for log in at_start]
+    repeat = f"was logged more than once at step {reference.resumed_at},"
+    return any(warning.startswith(f"{key!r} {repeat}") for key in keys)
 
 
 def main():

@@ -1,12 +1,15 @@
 """Nothing but the clock can tell the fast `self.log`. tests/differential has the random cases."""
 
 import copy
+import functools
 import io
 import json
 import pickle
 from pathlib import Path
+from unittest import mock
 
 import lightning.pytorch as pl
+import numpy as np
 import pytest
 import torch
 import torchmetrics
@@ -153,7 +156,16 @@ def test_values_that_change_their_form_or_are_overwritten():
     class Changes(Logs):
         def training_step(self, batch, batch_idx):
             loss = self.loss(batch)
-            forms = [loss, loss.double(), loss.long(), loss > 2, loss[None, None], 1e300, True, 7]
+            forms = [
+                loss,
+                loss.double(),
+                loss.long(),
+                loss > 2,
+                loss[None, None],
+                1e300,
+                np.float32(0.1),
+                7,
+            ]
             self.log("form", forms[self.global_step // 2 % 8], on_epoch=True)
             self.log("kept", reused := loss.detach().clone())
             reused.zero_()
@@ -191,6 +203,78 @@ def test_a_module_that_overrides_log_gets_every_call():
 
     assert seen_in(Renames(), memory := Memory()) == seen_in(Renames())
     assert [value for _, value in memory.curves["train/own_shown"]] == [*LOSSES] * 2
+
+
+def scaled(original):
+    @functools.wraps(original)
+    def log(*arguments, **options):
+        if isinstance(arguments[-1], torch.Tensor):
+            arguments = (*arguments[:-1], arguments[-1] * 100)
+        original(*arguments, **options)
+
+    return log
+
+
+@pytest.mark.parametrize("place", ["instance", "class", "class, mid-fit", "mock, mid-fit"])
+def test_a_wrapper_of_log_gets_every_call(place, monkeypatch):
+    def fit(*suite):
+        class Wrapped(Given):
+            def training_step(self, batch, batch_idx):
+                if batch_idx == 3 and "mid-fit" in place:
+                    Wrapped.log = mock.Mock() if "mock" in place else scaled(Wrapped.log)
+                self.log("x", self.loss(batch))
+                return self.loss(batch)
+
+        module = Wrapped()
+        if place == "instance":
+            module.log = scaled(module.log)
+        trainer_with(*suite, onlooker := Onlooker()).fit(module, given(*LOSSES))
+        return onlooker.seen
+
+    if place == "class":
+        monkeypatch.setattr(pl.LightningModule, "log", scaled(pl.LightningModule.log))
+    assert fit(memory := Memory()) == fit()
+    assert memory.curves["train/x"][-1] == ((3, 4) if "mock" in place else (6, 900))
+
+
+def test_log_keeps_its_name_and_an_alias_of_it_is_copied():
+    class Aliases(Given):
+        def training_step(self, batch, batch_idx):
+            self.record = self.log
+            self.record(self.log.__name__, self.loss(batch), batch_size=np.array(2), on_epoch=True)
+            assert (twin := copy.deepcopy(self)).record.__self__ is twin
+            return self.loss(batch)
+
+    trainer_with(memory := Memory()).fit(Aliases(), given(1, 2, 3))
+    assert memory.curves["train/log_epoch"] == [(3, 2)]
+
+
+def test_a_look_at_an_epochs_metric_does_not_freeze_it():
+    class UpdatesLate(Logs):
+        def on_train_epoch_end(self):
+            self.mean.update(torch.tensor(100.0))
+
+    class Looks(callbacks.Callback):
+        def on_epoch_end(self, epoch, logs=None):
+            assert "metric" in logs
+
+    assert seen_in(UpdatesLate(), Memory(), Looks()) == seen_in(UpdatesLate())
+
+
+def test_a_vector_for_the_bar_gets_lightnings_error_at_once(warned):
+    class PerClass(Given):
+        def __init__(self):
+            super().__init__()
+            self.accuracy = torchmetrics.Accuracy("multiclass", num_classes=3, average=None)
+
+        def training_step(self, batch, batch_idx):
+            self.accuracy(torch.arange(3), torch.arange(3))
+            self.log("accuracy", self.accuracy, prog_bar=True)
+            return self.loss(batch)
+
+    with pytest.raises(ValueError, match="does not contain a single element"):
+        trainer_with(Memory()).fit(PerClass(), given(*LOSSES))
+    assert ["shape (3,)" in message for message in warned()] == [True]
 
 
 def through_torch(module):

@@ -22,7 +22,7 @@ def as_loader(argument: str, data: Any, batch_size: int, num_workers: int, shuff
         raise TypeError(f"{argument} is a {type(data).__name__}. Pass a dataset or a loader.")
     if isinstance(data, tuple) and all(hasattr(part, "shape") for part in data):
         raise TypeError(f"{argument} is a tuple of arrays. Pass TensorDataset(inputs, targets).")
-    if not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
+    if is_pipeline(data) or not (hasattr(data, "__getitem__") and hasattr(data, "__len__")):
         return data
     if len(data) == 0:
         raise ValueError(f"{argument} is empty. Pass a dataset with at least one example.")
