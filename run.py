@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent
 PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
 
+LIBRARY_TESTS = ["tests/differential/libraries.py", "tests/differential/clu_helpers.py"]
 # The requirements file, and the commands.
 TASKS = {
     "example": ("example", [["examples/digits.py"]]),
@@ -18,7 +19,7 @@ TASKS = {
     "against": ("test", [["-m", "benchmarks.against"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
-    "libraries": ("libraries", [["-m", "pytest", "tests/differential/libraries.py"]]),
+    "libraries": ("libraries", [["-m", "pytest", *LIBRARY_TESTS]]),
     "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/pipeline/test_cuda.py"]]),
     "lint": (
         "lint",

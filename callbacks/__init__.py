@@ -11,9 +11,10 @@ from .backends.mlflow.callback import MLflowCallback
 from .backends.stdout.callback import StdoutCallback
 from .backends.tensorboard.callback import TensorBoardCallback
 from .backends.wandb.callback import WandbCallback
-from .direct.build_writer import WriterInitArgs, build_writer
 from .direct.metric_writer import MetricWriter
-from .direct.stats import StatInitArgs, global_stats
+from .direct.stats.arguments import StatInitArgs, WriterInitArgs
+from .direct.stats.build_writer import build_writer
+from .direct.stats.global_stats import global_stats
 from .direct.summary.writer import SummaryWriter
 from .direct.writer_cache import SummaryWriterCache
 from .hooks.callback import Callback
@@ -63,6 +64,8 @@ if TYPE_CHECKING:
     from .hosts.lightning.callback import LightningCallback as LightningCallback
     from .hosts.lightning.logger import LightningLogger as LightningLogger
 
+StatInitArguments, WriterInitArguments = StatInitArgs, WriterInitArgs  # PyMarlin's names.
+
 __version__ = "0.2.0"
 
 __all__ = [
@@ -106,6 +109,7 @@ __all__ = [
     "RunInfo",
     "SecondOrStepTimer",
     "StatInitArgs",
+    "StatInitArguments",
     "StdoutCallback",
     "StepCounter",
     "StoredRun",
@@ -122,6 +126,7 @@ __all__ = [
     "WeightSummary",
     "Writer",
     "WriterInitArgs",
+    "WriterInitArguments",
     "build_writer",
     "global_stats",
     "log",

@@ -97,6 +97,13 @@ def test_the_diverging_example_names_the_step_and_the_key():
     assert cause[1] in (run_folders()[0] / "artifacts/failure.txt").read_text()
 
 
+def test_the_mixing_example_keeps_its_proportions_and_resumes():
+    done, curves = run_example("mixed_sources.py"), read_scalars()
+    assert sum(share for _, share in curves["train/prose"]) == pytest.approx(75)
+    assert curves["train/loss"][-1][1] < curves["train/loss"][0][1] / 2
+    assert "goes on with batch 100: True" in done.stdout
+
+
 def test_the_cartpole_example_learns_on_the_episode_clock():
     run_example("cartpole.py")
     curve = read_scalars(run_folders()[0] / "episodes")["episode/return"]

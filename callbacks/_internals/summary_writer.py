@@ -14,6 +14,11 @@ def events_of(method: str, arguments: Mapping[str, Any], folder: str = "") -> li
     return list(writer.events)
 
 
+def summary_taker_of(writer: Any) -> Any:
+    """torch's `SummaryWriter` leaves `add_summary` to a writer inside it."""
+    return writer if hasattr(writer, "add_summary") else writer._get_file_writer()
+
+
 def _projector_config(folder: str) -> Any:
     """That of earlier calls, which torch would write over."""
     from google.protobuf import text_format

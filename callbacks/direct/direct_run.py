@@ -13,6 +13,7 @@ from .._utils.config import Config
 from .._utils.problems import warn
 from .._utils.ranks import may_be_rank_zero
 from ..backends.destination import Destination, handle_of
+from ..backends.tensorboard.backend import TensorBoardBackend
 from ..hooks.loop import check_log_arguments
 from ..pipeline.metrics_pipeline import MetricsPipeline
 from ..pipeline.progress import Location, Progress
@@ -83,6 +84,12 @@ class DirectRun:
                         step, epoch, clock.now() if when is None else when, parts
                     )
                 pipeline.reporter.raise_pending()
+
+    def share_charts(self, lines: Mapping[str, tuple[str, str]]) -> None:
+        """In TensorBoard, each of these keys gets the given tag, in the given folder of its own."""
+        for handle in self._handles:
+            if isinstance(handle.backend, TensorBoardBackend):
+                handle.backend.lines.update(lines)
 
     def write_config(self, config: Config) -> None:
         with self._lock:

@@ -26,9 +26,11 @@ from ..values.table import Table
 from ..values.text import Text
 from ..values.video import Video
 from .direct_run import DirectRun, as_destinations, checked_step
-from .structure import Leaf, leaves
+from .structure import Leaf, context_of, leaves
+from .summary.protos import values_in
 
 Values = Mapping[str, Any]
+_MESH_SECTIONS = ("camera", "lights", "material")
 
 
 class MetricWriter:
@@ -82,9 +84,13 @@ class MetricWriter:
         """Writes numbers or tensors of one value. Typed values may be among them."""
         self._write(step, scalars)
 
-    def write_summaries(self, step: int, values: Values, metadata: Values | None = None) -> None:
+    def add_summary(self, summary: Any, global_step: int | None = None) -> None:
+        """Writes what a TensorBoard `Summary` holds, or the bytes of one."""
+        self._write(0 if global_step is None else global_step, values_in(summary))
+
+    def write_summaries(self, step: int, values: Values, metadata: Any = None) -> None:
         """Writes any arrays. `metadata` has a dict or a `SummaryMetadata` for some of the keys."""
-        self._write_each(step, values, lambda key, data: Array(data, _of(metadata, key)))
+        self._write_each(step, values, lambda key, data: Array(data, _of(metadata, key, values)))
 
     def write_images(self, step: int, images: Values) -> None:
         """Writes arrays of shape (n, h, w, c) or (h, w, c). Floats are 0..1."""
@@ -97,7 +103,7 @@ class MetricWriter:
         """Writes each array's distribution. `num_buckets` has a count for some of the keys."""
 
         def histogram(key: str, data: Any) -> Histogram:
-            bins = _of(num_buckets, key) if isinstance(num_buckets, Mapping) else num_buckets
+            bins = num_buckets.get(key) if isinstance(num_buckets, Mapping) else num_buckets
             if isinstance(bins, int) and bins > MAX_BINS:
                 warn(f"num_buckets asks for {bins} buckets for {key!r}, and it gets {MAX_BINS}.")
                 bins = MAX_BINS
@@ -127,24 +133,33 @@ class MetricWriter:
         step: int,
         point_clouds: Values,
         *,
-        point_colors: Values | None = None,
+        point_colors: Any = None,
         configs: Values | None = None,
     ) -> None:
-        """Writes arrays of shape (n, 3). The keywords are by key: see `PointCloud`."""
+        """Writes arrays of shape (n, 3). Each keyword is by key, or for all: see `PointCloud`."""
 
         def cloud(key: str, points: Any) -> PointCloud:
-            return PointCloud(points, _of(point_colors, key), _of(configs, key))
+            colors = point_colors.get(key) if isinstance(point_colors, Mapping) else point_colors
+            return PointCloud(points, colors, _of(configs, key, point_clouds))
 
         self._write_each(step, point_clouds, cloud)
 
-    def write_hparams(self, hparams: object) -> None:
-        """Adds hyperparameters: a mapping, a dataclass or an `argparse.Namespace`."""
+    def write_hparams(self, hparams: object, *after_a_step: object) -> None:
+        """Adds hyperparameters: a mapping, a dataclass or an `argparse.Namespace`.
+
+        CLU's `write_values` puts a step before them, which hyperparameters do not have.
+        """
+        if after_a_step:
+            checked_step(hparams)
+            (hparams,) = after_a_step
         config = flatten_config(hparams)
         self._open()
         self._run.write_config(config)
 
     def write_config(self, config: object) -> None:
         """As `write_hparams`, and also as the text `config` at step 0."""
+        if config is None:
+            return
         self.write_hparams(config)
         self._config |= flatten_config(config)
         text = json.dumps(self._config, indent=1, ensure_ascii=False)
@@ -162,14 +177,20 @@ class MetricWriter:
         """Writes the table `element_spec`, for a batch or for anything with shapes and dtypes."""
         self._write_structure(step, "element_spec", list(leaves(element_spec)))
 
-    def write_context_structure(self, step: int, context: Any) -> None:
+    def write_context_structure(
+        self, step: int, context: Any = None, *, trainer: Any = None
+    ) -> None:
         """Writes the table `context_structure`, for what a step holds.
 
         Args:
             context: A dict or a dataclass. Its modules show their parameters, and its optimizers
                 their state, as in `{"batch": x, "outputs": y, "params": net, "opt": optimizer}`.
+            trainer: In its place: Kauldron's, or one with a model and optimizers.
         """
-        self._write_structure(step, "context_structure", list(leaves(context)))
+        if context is not None and trainer is not None:
+            raise TypeError("write_context_structure got a context and a trainer. Pass one.")
+        found = leaves(context_of(context if trainer is None else trainer))
+        self._write_structure(step, "context_structure", list(found))
 
     def flush(self) -> None:
         """Waits until all that was written is delivered, for at most `close_timeout` seconds."""
@@ -219,8 +240,23 @@ class MetricWriter:
         return {name: RunFile(f"{text}\n")} if self.add_artifacts else {}
 
 
-def _of(by_key: Values | None, key: str) -> Any:
-    return None if by_key is None else by_key.get(key)
+def opened_run(writer: MetricWriter) -> DirectRun:
+    writer._open()  # noqa: SLF001
+    return writer._run  # noqa: SLF001
+
+
+def _of(settings: Any, key: str, values: Values) -> Any:
+    """Settings are by key if they name any, and otherwise for all. CLU passes them so."""
+    if not isinstance(settings, Mapping):
+        return settings
+    is_by_key = any(name in settings for name, _ in flattened(values))
+    is_by_key = is_by_key or all(_is_for_one_key(*pair) for pair in settings.items())
+    return settings.get(key) if is_by_key else settings
+
+
+def _is_for_one_key(name: str, setting: Any) -> bool:
+    is_whole = isinstance(setting, Mapping) or hasattr(setting, "plugin_data") or setting is None
+    return is_whole and name not in _MESH_SECTIONS
 
 
 def _ndim(data: Any) -> int:

@@ -32,6 +32,20 @@ def leaves(tree: Any, name: str = "", depth: int = 0) -> Iterator[Leaf]:
         yield Leaf(name, length, type(tree).__name__)
 
 
+def context_of(given: Any) -> Any:
+    """What a trainer's step holds. Anything else is that already."""
+    if isinstance(given, Mapping):
+        return given
+    if hasattr(type(given), "context_specs") or "context_specs" in getattr(given, "__dict__", ()):
+        return given.context_specs
+    if dataclasses.is_dataclass(given) or hasattr(given, "named_parameters"):
+        return given
+    model = getattr(given, "model", None) or getattr(given, "net", None)
+    optimizers = getattr(given, "optimizers", None) or getattr(given, "optimizer", None)
+    is_trainer = hasattr(model, "named_parameters") and not isinstance(given, tuple)
+    return {"params": model, "opt_state": optimizers} if is_trainer else given
+
+
 def _shape(array: Any) -> tuple[int | None, ...] | None:
     try:
         return tuple(None if size is None else int(size) for size in array.shape)

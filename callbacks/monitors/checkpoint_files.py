@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import secrets
 import shutil
 from pathlib import Path
@@ -51,11 +52,24 @@ class CheckpointFiles:
                 target.rename(draft / f"replaced{ending}")
             (draft / (name + ending)).replace(target)
         self._entries = [entry for entry in self._entries if entry not in replaced]
-        self._entries.append(
-            {"fit": self.fit, "step": step, "files": files, "score": None, "is_final": False}
-        )
-        self._write()
-        return [self._folder / file for file in files]
+        return self._enter(files, step)
+
+    def make_room(self, name: str, step: int) -> str:
+        """For a saver that writes in place. Returns a name with which no file begins."""
+        self._folder.mkdir(parents=True, exist_ok=True)
+        for entry in (entry for entry in self.own if entry["step"] == step):
+            self._remove(entry["files"])
+            self._entries.remove(entry)
+            self._write()
+        stems = (f"{name}-v{n}" if n else name for n in itertools.count())
+        return next(stem for stem in stems if not self._named(stem))
+
+    def add(self, stem: str, step: int) -> list[Path]:
+        """Enters what a saver has written after `make_room`."""
+        return self._enter(files, step) if (files := self._named(stem)) else []
+
+    def remove_unfinished(self, stem: str) -> None:
+        self._remove(self._named(stem))
 
     def prune(self, scores: dict[int, float], keep_last: int | None, sign: int | None) -> None:
         """`sign` is 1 where the lowest score is best, -1 for the highest, and None for no best."""
@@ -67,9 +81,7 @@ class CheckpointFiles:
         if sign is not None and (scored := [e for e in own if e["score"] is not None]):
             kept = [*kept, min(scored, key=lambda entry: entry["score"] * sign)]
         for entry in (entry for entry in own if entry not in kept):
-            for file in entry["files"]:
-                path = self._folder / Path(file).name
-                shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
+            self._remove(entry["files"])
             self._entries.remove(entry)
         self._write()
 
@@ -82,6 +94,23 @@ class CheckpointFiles:
         scored = [entry for entry in self.own if entry["score"] is not None]
         best = min(scored, key=lambda entry: entry["score"] * sign, default=None)
         return None if best is None else self._folder / best["files"][0]
+
+    def _named(self, stem: str) -> list[str]:
+        """`model-4.bin` is one of `model-4`, and `model-40` and `model-4-v1` are not."""
+        pattern = re.compile(rf"{re.escape(stem)}(?!\d|-v\d)")
+        return list(filter(pattern.match, names_in(self._folder)))
+
+    def _enter(self, files: list[str], step: int) -> list[Path]:
+        self._entries.append(
+            {"fit": self.fit, "step": step, "files": files, "score": None, "is_final": False}
+        )
+        self._write()
+        return [self._folder / file for file in files]
+
+    def _remove(self, files: list[str]) -> None:
+        for file in files:
+            path = self._folder / Path(file).name
+            shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
     def _read(self) -> list[dict[str, Any]]:
         if not self._index.exists():

@@ -16,6 +16,7 @@ from ..values.notices import Upload
 from ..values.scalars.rows import Rows
 from .checkpoint_files import CheckpointFiles
 from .monitor import NO_MODEL, Monitor
+from .own_saver import checked_saver, save_with
 from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
@@ -40,6 +41,9 @@ class CheckpointSaver(Monitor):
         best: `"min"` or `"max"`.
         upload: Whether each checkpoint also goes to W&B, and to MLflow, as an artifact.
         extra: For a hand-written loop: further objects with a `state_dict`, by name.
+        saver: Saves in the host's place. Every rank calls its `save(path, step)`, which may write
+            a file, a folder, or files whose names begin with the path.
+        scaffold: In its place, an object that has it as its `saver`.
 
     Attributes:
         last_path, best_path: This fit's newest and best checkpoint, on rank 0.
@@ -58,7 +62,17 @@ class CheckpointSaver(Monitor):
         best: str = "min",
         upload: bool = False,
         extra: Mapping[str, Any] | None = None,
+        saver: Any = None,
+        scaffold: Any = None,
     ) -> None:
+        if saver is not None and scaffold is not None:
+            raise ValueError("Both saver and scaffold are set. Pass one of them.")
+        if extra and (saver is not None or scaffold is not None):
+            raise ValueError("extra= is for our own format. Have your saver save those objects.")
+        if scaffold is not None and not hasattr(scaffold, "saver"):
+            raise TypeError(f"scaffold={scaffold!r} has no saver. Give it one.")
+        self._saver = None if saver is None else checked_saver("saver", saver)
+        self._scaffold = scaffold
         self._folder = Path(checked_folder("checkpoint_dir", checkpoint_dir))
         self._timer = timer_of(save_secs=save_secs, save_steps=save_steps)
         self._goes_by_time = save_secs is not None
@@ -107,7 +121,9 @@ class CheckpointSaver(Monitor):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         fit = self.running_fit
         step, host = fit.progress.step, fit.host
-        if self.loop.model is None:
+        if self._scaffold is not None:  # It may be filled in after the hook is made.
+            self._saver = checked_saver("scaffold.saver", self._scaffold.saver)
+        if self.loop.model is None and self._saver is None:
             raise ValueError(f"CheckpointSaver {NO_MODEL}")
         if self._extra and host.always_ends:
             self.warn_once(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
@@ -174,23 +190,33 @@ class CheckpointSaver(Monitor):
             self.loop.request_stop()
 
     def _write(self, step: int) -> None:
-        host, name = self.running_fit.host, f"{self._basename}-{step}"
+        name, files = f"{self._basename}-{step}", self._files
+        if self._saver is None:
+            paths = self._write_through_a_draft(name, step)
+        else:
+            paths = save_with(self._saver, self._folder, name, step, files, self.loop.world_size)
+        if paths:
+            self.last_path = paths[0]
+            self._prune()
+            if self._upload and self.running_fit.writes:
+                self.log_at(step, {self._basename: Upload(paths)})
+        elif self._upload or self._keep_last:
+            self.warn_once(
+                f"found nothing at {self._folder / name} after saver.save, so it can neither keep "
+                "nor upload that. Write to the path that save() is given."
+            )
+
+    def _write_through_a_draft(self, name: str, step: int) -> list[Path]:
         draft = self._folder / f".draft-{self._basename}"
         if self._files is not None:
             draft.mkdir(parents=True, exist_ok=True)
         try:
-            if not host.save_checkpoint(draft / name):
+            if not self.running_fit.host.save_checkpoint(draft / name):
                 self._write_plain(draft / name)
-            if self._files is None:
-                return
-            paths = self._files.adopt(draft, name, step)
+            return [] if self._files is None else self._files.adopt(draft, name, step)
         finally:
             if self._files is not None:
                 shutil.rmtree(draft, ignore_errors=True)
-        self.last_path = paths[0]
-        self._prune()
-        if self._upload and self.running_fit.writes:
-            self.log_at(step, {self._basename: Upload(paths)})
 
     def _write_plain(self, path: Path) -> None:
         import torch

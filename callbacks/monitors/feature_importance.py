@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 
 from .._utils.arguments import checked_function, checked_steps
+from .._utils.keys import series_of
 from .._utils.tensors.scalars import is_on_device, is_tensor
-from .monitor import Monitor
+from .writing_monitor import Folder, WritingMonitor
 
 
-class FeatureImportance(Monitor):
+class FeatureImportance(WritingMonitor):
     """Logs how much a model uses each feature. In TensorBoard each is a run, so they share a chart.
 
     | Key | Meaning |
@@ -23,15 +24,21 @@ class FeatureImportance(Monitor):
     Args:
         importance_fn: Returns the features' names, their usage counts and their gains.
         every_n_steps: It is called at each step that is a multiple of this.
+        model_dir: It also writes there, by itself, to a folder for each feature.
     """
 
     works_when = "written"
 
     def __init__(
-        self, importance_fn: Callable[[], tuple[Sequence[str], Any, Any]], every_n_steps: int = 100
+        self,
+        importance_fn: Callable[[], tuple[Sequence[str], Any, Any]],
+        every_n_steps: int = 100,
+        *,
+        model_dir: Folder = None,
     ) -> None:
         self._importance_fn = checked_function("importance_fn", importance_fn)
         self._every = checked_steps("every_n_steps", every_n_steps)
+        self.write_also_to("model_dir", model_dir)
 
     def on_update(self) -> None:
         if not self.running_fit.has_reached_multiple(self._every):
@@ -51,14 +58,15 @@ class FeatureImportance(Monitor):
             "gains": gains,
             "gains_fraction": _fractions(gains),
         }
-        self.loop.log(
-            {
-                f"feature_importance/{chart}/{name}": value
-                for chart, values in charts.items()
-                for name, value in zip(names, values, strict=True)
-            },
-            reduce="last",
-        )
+        logs = {
+            f"feature_importance/{chart}/{name}": value
+            for chart, values in charts.items()
+            for name, value in zip(names, values, strict=True)
+        }
+        self.loop.log(logs, reduce="last")
+        if self.own_run is not None:
+            self.own_run.share_charts({key: series_of(key) or ("", "") for key in logs})
+            self.write_own(self.loop.step, logs)
 
 
 def _vector(values: Any) -> Any:

@@ -92,15 +92,19 @@ def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
 
 def log_roots(
     fit: Fit, names: Sequence[str], squares: Any, is_sharded: bool, over: Any = None
-) -> None:
-    """Logs the root of each of `squares`, or of `squares / over`. Shards are summed first."""
+) -> dict[str, Any]:
+    """Logs the root of each of `squares`, or of `squares / over`, and returns those that it has.
+
+    Shards are summed first, so their roots come later, from `NormMonitor`.
+    """
     if not is_sharded:
         roots = (squares if over is None else _ratio(squares, over)).sqrt()
-        fit.log(dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0)
-        return
+        fit.log(named := dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0)
+        return named
     for prefix, sums in ((_SQUARES, squares), (_OVER, over)):
         if sums is not None:
             fit.log({prefix + name: one for name, one in zip(names, sums, strict=True)}, "sum")
+    return {}
 
 
 def _ratio(squares: Any, over: Any) -> Any:

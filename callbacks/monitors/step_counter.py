@@ -8,13 +8,13 @@ from .._utils.keys import BATCH_SIZE
 from ..hooks.callback import Logs
 from ..values.scalars.rows import Rows
 from . import throughput
-from .monitor import Monitor
 from .parameters import torch_parameters
 from .stopwatch import Stopwatch
 from .timer import trigger_of
+from .writing_monitor import Folder, WritingMonitor
 
 
-class StepCounter(Monitor):
+class StepCounter(WritingMonitor):
     """Logs the whole job's speed. Evaluations and checkpoints are left out of the time.
 
     | Key | Meaning |
@@ -31,13 +31,14 @@ class StepCounter(Monitor):
 
     Args:
         every_n_steps, every_n_secs: How often the rates are logged. Set at most one.
+        output_dir, summary_writer: It also writes there, by itself. The writer wins.
         tokens_per_sample: For batches that do not count their tokens.
         flops_per_sample, flops_per_token: Of the forward and the backward pass together.
         peak_flops: One device's FLOP/s, at the precision in use.
     """
 
     works_when = "written"
-    not_copied = ("_stopwatch", "_handle", "_rates")
+    not_copied = ("_stopwatch", "_handle", "_rates", "own_run")
 
     _steps_were_given: bool
 
@@ -51,6 +52,8 @@ class StepCounter(Monitor):
         self,
         every_n_steps: int | None = 100,
         every_n_secs: float | None = None,
+        output_dir: Folder = None,
+        summary_writer: Any = None,
         *,
         tokens_per_sample: int | None = None,
         flops_per_sample: float | None = None,
@@ -74,6 +77,7 @@ class StepCounter(Monitor):
                 "For FLOP utilisation, set peak_flops and exactly one of flops_per_sample and "
                 "flops_per_token."
             )
+        self.write_also_to("output_dir", output_dir, summary_writer)
         self._totals: dict[str, float] = {}
         self._stopwatch: Stopwatch | None = None
         self._handle: Any = None
@@ -84,6 +88,7 @@ class StepCounter(Monitor):
         return self._rates is not None
 
     def begin_observing(self) -> None:
+        super().begin_observing()
         progress, self._rates = self.running_fit.progress, None
         if progress.training:
             self._totals = dict(self._totals) if progress.step else {}

@@ -1,36 +1,70 @@
 """`SummarySaver` and `EpisodeSummarySaver`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._utils.arguments import checked_function
+from ..direct.summary.protos import is_summary, values_in
 from ..hooks.callback import Logs
 from .monitor import Monitor
 from .timer import fire_if_due, timer_of
+from .writing_monitor import Folder, WritingMonitor
 
-SummaryFunction = Callable[[], Mapping[str, Any] | None]
+# It returns a dict of values, a TensorBoard `Summary`, the bytes of one, or None.
+SummaryFunction = Callable[[], Any]
+_STEPS_BY_DEFAULT = 100
 
 
-class _Saver(Monitor):
+class _Saver(WritingMonitor):
     works_when = "written"
 
     def __init__(
         self,
-        summary_fn: SummaryFunction,
+        summary_fn: SummaryFunction | None = None,
         save_steps: int | None = None,
         save_secs: float | None = None,
+        *,
+        output_dir: Folder = None,
+        summary_writer: Any = None,
+        scaffold: Any = None,
+        summary_op: SummaryFunction | Sequence[SummaryFunction] | None = None,
     ) -> None:
-        self._summary_fn = checked_function("summary_fn", summary_fn)
+        if sum(given is not None for given in (summary_fn, summary_op, scaffold)) != 1:
+            raise ValueError("Set exactly one of summary_fn, summary_op and scaffold.")
+        if scaffold is not None and not hasattr(scaffold, "summary_op"):
+            raise TypeError(f"scaffold={scaffold!r} has no summary_op. Give it one.")
+        self._scaffold, self._functions = scaffold, _functions("summary_op", summary_op)
+        if summary_fn is not None:
+            self._functions = [checked_function("summary_fn", summary_fn)]
+        if save_steps is None and save_secs is None:
+            save_steps = _STEPS_BY_DEFAULT
         self._timer = timer_of(save_secs=save_secs, save_steps=save_steps)
         self._goes_by_time = save_secs is not None
+        self.write_also_to("output_dir", output_dir, summary_writer)
 
-    def _summary(self) -> Mapping[str, Any]:
-        values = self._summary_fn()
-        if values is not None and not isinstance(values, Mapping):
+    def _summary(self) -> dict[str, Any]:
+        values: dict[str, Any] = {}
+        functions = self._functions
+        if self._scaffold is not None:  # It may be filled in after the hook is made.
+            functions = _functions("scaffold.summary_op", self._scaffold.summary_op)
+        for function in functions:
+            values.update(self._values_of(function()))
+        return values
+
+    def _values_of(self, result: Any) -> Mapping[str, Any]:
+        if is_summary(result):
+            try:
+                return values_in(result)
+            except (ValueError, OSError) as error:
+                self.warn_once(f"got a summary that it cannot read. {error}")
+        elif isinstance(result, Mapping):
+            return result
+        elif result is not None:
             self.warn_once(
-                f"got a {type(values).__name__} from summary_fn. Return a dict of values."
+                f"got a {type(result).__name__} from summary_fn. Return a dict of values, or a "
+                "Summary."
             )
-        return values if isinstance(values, Mapping) else {}
+        return {}
 
     def state_dict(self) -> dict[str, Any]:
         return {"version": 1, "last": self._timer.last_triggered_step()}
@@ -41,11 +75,22 @@ class _Saver(Monitor):
             self._timer.update_last_triggered_step(state_dict["last"])
 
 
+def _functions(argument: str, given: Any) -> list[SummaryFunction]:
+    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
+    return [checked_function(argument, one) for one in listed]
+
+
 class SummarySaver(_Saver):
     """Logs what `summary_fn()` returns, under the keys of `callbacks.log`.
 
-    It is called after the first update, and then every `save_steps` or `save_secs`. With
-    `save_secs`, only rank 0 calls it.
+    It is called after the first update, and then every `save_steps` or `save_secs`, by default
+    every 100 steps. With `save_secs`, only rank 0 calls it.
+
+    Args:
+        summary_fn: Returns a dict of values, a TensorBoard `Summary`, or the bytes of one.
+        summary_op, scaffold: In its place: a function or a list of them, or an object that has
+            these as its `summary_op`.
+        output_dir, summary_writer: It also writes there, with names as tags. The writer wins.
 
     Example:
         SummarySaver(lambda: {"samples": Image(generator(noise))}, save_steps=500)
@@ -58,13 +103,15 @@ class SummarySaver(_Saver):
     def on_update(self) -> None:
         loop = self.loop
         if not (self._goes_by_time and loop.rank) and fire_if_due(self._timer, loop.step):
-            loop.log(self._summary())
+            loop.log(values := self._summary())
+            self.write_own(loop.step, values)
 
 
 class EpisodeSummarySaver(_Saver):
     """Logs what `summary_fn()` returns as `episode/<name>`, with the episode as the x axis.
 
     Call `end_episode()` after each episode. `save_steps` counts episodes. Only rank 0's are logged.
+    The arguments are those of `SummarySaver`.
 
     Attributes:
         episode: The number of episodes that have ended.
@@ -84,12 +131,13 @@ class EpisodeSummarySaver(_Saver):
         if not hasattr(self, "running_fit"):
             self.warn_once("is in no running fit. Call end_episode() after on_train_begin().")
         elif (
-            self.running_fit.writes
+            (self.running_fit.writes or self.own_run is not None)
             and not self.loop.rank
             and fire_if_due(self._timer, self.episode)
         ):
-            values = {f"episode/{name}": value for name, value in self._summary().items()}
-            self.log_at(self.episode, values, is_episode=True)
+            self.write_own(self.episode, values := self._summary())
+            named = {f"episode/{name}": value for name, value in values.items()}
+            Monitor.log_at(self, self.episode, named, is_episode=True)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "episode": self.episode}

@@ -16,9 +16,10 @@ from .parameters import (
     shares_of,
     squares_of,
 )
+from .writing_monitor import Folder, WritingMonitor
 
 
-class WeightSummary(NormMonitor):
+class WeightSummary(WritingMonitor, NormMonitor):
     """Logs the trainable parameters after an update.
 
     | Key | Meaning |
@@ -31,15 +32,19 @@ class WeightSummary(NormMonitor):
         every: It logs at each step that is a multiple of this.
         bins: The histograms' bins. None logs the norms alone. For a histogram, a DTensor is
             gathered, so every rank needs this callback.
+        working_dir: It also writes there, by itself.
     """
 
     _prefixes = ("weight_norm/",)
 
-    def __init__(self, every: int = 500, *, bins: int | None = 64) -> None:
+    def __init__(
+        self, every: int = 500, *, bins: int | None = 64, working_dir: Folder = None
+    ) -> None:
         self._every = checked_steps("every", every)
         self._bins = bins
         if bins is not None:
             Histogram([], bins)
+        self.write_also_to("working_dir", working_dir)
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.loop.model is None:
@@ -58,14 +63,16 @@ class WeightSummary(NormMonitor):
         if not is_tensor(tensors[0]):
             tensors = [t.detach() if hasattr(t, "detach") else t for t in tensors]
             sums = [(tensor.astype("float32") ** 2).sum() for tensor in tensors]
-            self.loop.log({n: s**0.5 for n, s in zip(names, [*sums, sum(sums)], strict=True)})
+            self._log({n: s**0.5 for n, s in zip(names, [*sums, sum(sums)], strict=True)})
             return
         import torch
 
         shares = shares_of(tensors, self.loop.model, self.loop.world_size)
         squares = squares_of(list(map(local_part, tensors)), shares)
         squares = torch.cat([squares, squares.sum()[None]])
-        log_roots(self.running_fit, names, squares, shares is not None)
+        self.write_own(
+            self.loop.step, log_roots(self.running_fit, names, squares, shares is not None)
+        )
 
     def _log_histograms(self, named: dict[str, Any], bins: int) -> None:
         if flat_shard_count(self.loop.model) > 1:
@@ -75,7 +82,11 @@ class WeightSummary(NormMonitor):
         for name, tensor in named.items():
             if is_tensor(tensor) and hasattr(tensor, "placements"):
                 # One at a time, since all might not fit.
-                self.loop.log({f"weights/{name}": Histogram(tensor.detach().full_tensor(), bins)})
+                self._log({f"weights/{name}": Histogram(tensor.detach().full_tensor(), bins)})
             else:
                 histograms[f"weights/{name}"] = Histogram(tensor, bins)
-        self.loop.log(histograms)
+        self._log(histograms)
+
+    def _log(self, values: dict[str, Any]) -> None:
+        self.loop.log(values)
+        self.write_own(self.loop.step, values)

@@ -95,7 +95,7 @@ def test_grains_sources_transforms_and_read_options_work():
     for source in (grain.sources.RangeDataSource(0, 8, 2), grain.MapDataset.range(0, 8, 2)):
         assert values(source, **options) == [0, -1, -2, -3]
     assert taken(numbered(5, transforms=[Draw()]), 5) == taken(numbered(5), 5)
-    assert values(range(5), transforms=[Even(), Negate()]) == [0, -2, -4]
+    assert values(range(8), transforms=[Even(), Negate()]) == [0, -2, -4, -6]
     with pytest.raises(TypeError, match=r"\(Batch\) makes batches"):
         numbered(5, transforms=[grain.transforms.Batch(2)])
     with pytest.raises(TypeError, match=r"\(Even\) comes after the random transforms\[0\]"):

@@ -167,7 +167,7 @@ def test_the_last_batch_is_what_grain_makes(way):
     examples = [{"x": np.full(2, n, np.float32), "y": n} for n in range(1, 8)]
     pad = functools.partial(grain.experimental.batch_and_pad, batch_size=3)
     theirs = grain.MapDataset.source(examples).batch(
-        3, way == "drop", pad if way == "pad" else None
+        3, drop_remainder=way == "drop", batch_fn=pad if way == "pad" else None
     )
     pipeline = Pipeline(examples, batch_size=3, batch_drop_remainder=way, **ONCE)
     for batches in (list(pipeline), [pipeline[n] for n in range(len(pipeline))]):

@@ -20,6 +20,8 @@ def breaks(released, now):
         return []
     if now is None:
         return ["it is no longer a function"]
+    required = {name for name, _, default in released if default is None}
+    now = [[*p[:2], None] if p[0] in required else p for p in now]  # It may have become optional.
     by_place = [p for p in released if "POSITIONAL" in p[1]]
     changed = [p for i, p in enumerate(by_place) if now[i : i + 1] != [p]]
     changed += [p for p in released if p not in by_place and p not in now]

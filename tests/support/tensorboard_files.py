@@ -40,8 +40,8 @@ def read_scalars(folder=None):
     }
 
 
-def read_tensors(key, plugin=None):
-    events = _accumulator(None)
+def read_tensors(key, plugin=None, folder=None):
+    events = _accumulator(folder)
     if key not in events.Tags()["tensors"]:
         return []
     assert plugin in (None, events.SummaryMetadata(key).plugin_data.plugin_name)

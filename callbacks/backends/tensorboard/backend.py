@@ -14,6 +14,8 @@ class TensorBoardBackend(FolderBackend):
         """With `shares_folder`, event files from another tool do not make the name taken."""
         super().__init__(log_dir, name)
         self.shares_folder = shares_folder
+        # For keys that share a chart: its tag, and the folder of their own inside the run's.
+        self.lines: dict[str, tuple[str, str]] = {}
 
     def holds_logs(self, folder: Path) -> bool:
         from .event_files import holds_events
@@ -24,4 +26,4 @@ class TensorBoardBackend(FolderBackend):
         from .writer import TensorBoardWriter
 
         self.report_stand_in(context.mode)
-        return TensorBoardWriter(context, self.root(context.mode))
+        return TensorBoardWriter(context, self.root(context.mode), self.lines)

@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -41,8 +42,11 @@ _MEDIA, _MEDIA_SAMPLES = ("images", "audio", "text", "mesh"), 1000
 class TensorBoardWriter(Writer):
     replay_target = "tensorboard"
 
-    def __init__(self, context: RunContext, log_dir: Path) -> None:
+    def __init__(
+        self, context: RunContext, log_dir: Path, lines: Mapping[str, tuple[str, str]]
+    ) -> None:
         super().__init__(context)
+        self._lines = lines
         self._log_dir = self._folder = log_dir
         self._inner_runs: dict[str, EventFiles] = {}
         self._stems = Stems()
@@ -111,6 +115,9 @@ class TensorBoardWriter(Writer):
     def _by_run(self, rows: Rows) -> list[tuple[str | None, bytes]]:
         """Lines share a chart only as runs of their own. Each axis that is no step gets one."""
         is_series = _IS_SERIES[rows.key_ids]
+        if self._lines:
+            shared = [key for key in np.unique(rows.key_ids) if KEYS.names[key] in self._lines]
+            is_series = is_series | np.isin(rows.key_ids, shared)
         if not (is_series.any() or (rows.epochs < 0).any()):
             return [(None, scalar_records(rows))]
         axes = rows.epochs.repeat(np.diff(rows.starts))
@@ -121,12 +128,15 @@ class TensorBoardWriter(Writer):
                 parts[name] = scalar_records(rows.where(chosen))
         for row in rows.where(is_series) if is_series.any() else ():
             for key, value in row.values.items():
-                chart, line = series_of(key) or ("", "")
+                chart, name = self._line_of(key)
                 event = Event(wall_time=row.time, step=row.step)
                 event.summary.value.add(tag=chart, simple_value=value)
-                name = f"features/{safe_name(line)}"
                 parts[name] = parts.get(name, b"") + record(event)
         return list(parts.items())
+
+    def _line_of(self, key: str) -> tuple[str, str]:
+        chart, line = self._lines.get(key) or series_of(key) or ("", "")
+        return chart, ("" if key in self._lines else "features/") + safe_name(line)
 
     def _first_step_to_replace(self) -> int | None:
         if (step := self.context.keeps_through) is not None:

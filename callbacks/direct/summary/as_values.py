@@ -38,7 +38,7 @@ def _value(method: str, given: Mapping[str, Any]) -> Any:
             return Histogram(given["values"], min(bins, MAX_BINS))
         case "histogram_raw":
             limits, counts = given["bucket_limits"], given["bucket_counts"]
-            return Derived(Histogram, _histogram, low=given["min"], limits=limits, counts=counts)
+            return Derived(Histogram, histogram_of, low=given["min"], limits=limits, counts=counts)
         case "image":
             return Image(given["img_tensor"], given["dataformats"])
         case "image_with_boxes":
@@ -68,7 +68,7 @@ def _labels(metadata: Any) -> Any:
     return metadata
 
 
-def _histogram(low: Any, limits: Any, counts: Any) -> Histogram:
+def histogram_of(low: Any, limits: Any, counts: Any) -> Histogram:
     edges = np.append(min(low.item(), limits[0]), limits).astype(np.float64)
     starts = np.arange(0, len(counts), -(-len(counts) // MAX_BINS))
     merged = np.add.reduceat(counts, starts).astype(np.int64)

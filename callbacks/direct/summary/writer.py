@@ -23,6 +23,7 @@ from .call_queue import MAX_CALLS, CallQueue
 from .calls import Call, Copied, Scalar, copied, fetched
 from .methods import Step, SummaryMethods, Time
 from .other_backends import OtherBackends
+from .protos import as_summary
 
 if TYPE_CHECKING:
     from .event_folder import EventFolder
@@ -110,6 +111,16 @@ class SummaryWriter(SummaryMethods):
         else:
             super().add_scalar(
                 tag, scalar_value, global_step, walltime, new_style, double_precision
+            )
+
+    def add_summary(self, summary: Any, global_step: Step = None) -> None:
+        """Writes a TensorBoard `Summary`, or its bytes, to the folder alone."""
+        from tensorboard.compat.proto.event_pb2 import Event
+
+        event = Event(summary=as_summary(summary), step=int(global_step or 0), wall_time=_now())
+        if self._folder is not None:
+            self._queue.put(
+                Call("add_events", {"events": [event]}), event.ByteSize(), self.max_queue
             )
 
     def flush(self) -> None:

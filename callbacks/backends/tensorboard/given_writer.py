@@ -1,0 +1,62 @@
+"""A summary writer that the user has opened, as a backend: torch's, ours or TensorFlow's kind."""
+
+from typing import Any
+
+from ..._internals.summary_writer import summary_taker_of
+from ...pipeline.export.backend import Backend, Writer
+from ...pipeline.export.context import RunContext
+from ...values.embedding import Embedding
+from ...values.item import Item
+from ...values.kinds import KINDS
+from ...values.native import TensorBoardEvents
+from ...values.scalars.rows import Row, RowCursor, Rows
+
+
+class GivenWriterBackend(Backend):
+    label = "summary_writer"
+    has_global_names = False
+
+    def __init__(self, given: Any) -> None:
+        self._given = given
+
+    def writer(self, context: RunContext) -> Writer:
+        return _GivenWriter(context, self._given)
+
+
+class _GivenWriter(Writer):
+    """It is flushed, and left open for its owner."""
+
+    def __init__(self, context: RunContext, given: Any) -> None:
+        super().__init__(context)
+        self._given, self._cursor = given, RowCursor()
+
+    def write(self, rows: Rows) -> None:
+        self._cursor.send(rows, self._write_row)
+
+    def takes(self, kind: str) -> bool:
+        return kind in (*KINDS, TensorBoardEvents.kind)
+
+    def write_item(self, item: Item) -> None:
+        from .summaries import summary_of
+
+        if isinstance(value := item.value, Embedding):  # It is files, and no summary.
+            self._given.add_embedding(value.vectors, value.labels, None, item.step, item.key)
+        elif isinstance(value, TensorBoardEvents):
+            for event in value.content:
+                summary_taker_of(self._given).add_summary(event.summary, item.step)
+        else:
+            summary_taker_of(self._given).add_summary(summary_of(item.key, value), item.step)
+
+    def close(self, error: BaseException | None) -> None:
+        if hasattr(self._given, "flush"):
+            self._given.flush()
+
+    def _write_row(self, row: Row) -> None:
+        from tensorboard.compat.proto.summary_pb2 import Summary
+
+        if hasattr(self._given, "add_scalar"):
+            for key, value in row.values.items():
+                self._given.add_scalar(key, value, row.step)
+        else:
+            entries = [Summary.Value(tag=key, simple_value=v) for key, v in row.values.items()]
+            self._given.add_summary(Summary(value=entries), row.step)

@@ -1,0 +1,1 @@
+"""`global_stats`, with the interface of PyMarlin's stats."""
