@@ -150,7 +150,7 @@ def test_a_summary_arrives_whole(form):
     assert read_scalars("out") == {"old": [(1, 1.5)], "new": [(1, 2.5)]}
     assert only("spread")[-2:].tolist() == [[1, 5, 3], [5, 9, 1]]
     assert (np.asarray(PIL.Image.open(io.BytesIO(only("picture")[2]))) == pixels).all()
-    assert b"hello" in only("words/text_summary").item() and only("sound")[0, 0][:4] == b"RIFF"
+    assert b"hello" in only("words/text_summary").item() and only("sound")[0][:4] == b"RIFF"
 
 
 def test_bytes_that_are_no_summary_are_a_warning(warned):
