@@ -1,5 +1,6 @@
 """What Lightning and Fabric have no public call for. `self.log` has a module of its own."""
 
+import signal
 from collections.abc import Callable
 from typing import Any
 
@@ -36,6 +37,23 @@ def keep_from_loggers(trainer: Any, is_ours: Callable[[Any], bool]) -> Tap | Non
     return (
         Tap.on(connector, "log_metrics", log_metrics) if hasattr(connector, "log_metrics") else None
     )
+
+
+def requeue_signal(trainer: Any) -> int | None:
+    """The signal on which Lightning saves, and asks SLURM to run the job again."""
+    environment = getattr(trainer.strategy, "cluster_environment", None)
+    environment = environment or trainer._accelerator_connector.cluster_environment
+    number = getattr(environment, "requeue_signal", None)
+    return number if number and callable(signal.getsignal(number)) else None
+
+
+def end_as_on_sigterm(trainer: Any, handler: Any) -> None:
+    """Lightning's own handlers are left out, since their collectives assume that rank 0 began."""
+    connector = trainer._signal_connector
+    connector.received_sigterm = True
+    for part in getattr(handler, "signal_handlers", [handler]):
+        if callable(part) and getattr(part, "__self__", None) is not connector:
+            part(signal.SIGTERM, None)
 
 
 def fabric_callbacks(fabric: Any) -> list[Any]:

@@ -5,31 +5,27 @@ import io
 import os
 from pathlib import Path
 
-from .storage import is_remote, write_whole
-
-_LARGEST_OBJECT = 2**20
+from .storage import cannot_append, create_file
 
 
-def append_file(path: Path) -> "AppendFile | RemoteFile":
-    return RemoteFile(path) if is_remote(path) else AppendFile(path)
+def append_file(path: Path) -> "AppendFile | WholeFile":
+    return WholeFile(path) if cannot_append(path) else AppendFile(path)
 
 
-class RemoteFile:
-    """An object store cannot append, so each write puts the whole object, which stays small."""
+class WholeFile:
+    """An object store cannot append, so there a file takes one write, and no byte is sent twice."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self.size = 0
         self.closed = False
-        self._content = b""
-
-    @property
-    def size(self) -> int:
-        return len(self._content)
 
     def append(self, data: bytes) -> None:
-        write_whole(self.path, self._content + data)
-        self._content += data
-        self.closed = self.size > _LARGEST_OBJECT
+        # It may be our own, from a try whose answer was lost.
+        if not create_file(self.path, data) and self.path.read_bytes()[-64:] != data[-64:]:
+            self.closed = True
+            raise FileExistsError(f"{self.path} is another writer's")
+        self.size, self.closed = len(data), True
 
     def rest(self) -> None:
         pass

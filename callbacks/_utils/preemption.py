@@ -16,7 +16,7 @@ class Preempted(SystemExit):
         super().__init__(128 + signal.SIGTERM)
 
     def __str__(self) -> str:
-        return "the process got SIGTERM"
+        return "the job was pre-empted"
 
 
 class Guard:
@@ -26,9 +26,17 @@ class Guard:
         self.was_signalled = self._is_closing = self._has_raised = self._is_put_off = False
         self._flush: Callable[[], object] | None = flush
         self._pid = os.getpid()
-        self._earlier: Any = signal.getsignal(signal.SIGTERM)
-        if _may_set_handlers() and self._earlier not in (signal.SIG_IGN, None):
+        self.earlier: Any = signal.getsignal(signal.SIGTERM)
+        if may_set_handlers() and self.earlier not in (signal.SIG_IGN, None):
             signal.signal(signal.SIGTERM, self._handle)
+
+    def note_signal(self) -> None:
+        """For one that was put off, or another cause of the same end."""
+        self.was_signalled = True
+
+    def flush(self) -> None:
+        if (flush := self._flush) is not None:
+            flush()
 
     def hold(self) -> None:
         """The run is being delivered, which a signal must not cut short."""
@@ -36,21 +44,21 @@ class Guard:
 
     def remove(self) -> None:
         self._flush = None  # A later handler may go on calling ours.
-        if _may_set_handlers() and signal.getsignal(signal.SIGTERM) == self._handle:
-            signal.signal(signal.SIGTERM, self._earlier)
+        if may_set_handlers() and signal.getsignal(signal.SIGTERM) == self._handle:
+            signal.signal(signal.SIGTERM, self.earlier)
         if self._is_put_off:
             os.kill(self._pid, signal.SIGTERM)
 
     def _handle(self, number: int, frame: Any) -> None:
         flush = self._flush if self._pid == os.getpid() else None
         self.was_signalled = True
-        if callable(self._earlier):
+        if callable(self.earlier):
             if flush is not None:
                 # That handler may never return. In a thread, since this one may hold our locks.
                 flushing = threading.Thread(target=flush, daemon=True)
                 flushing.start()
                 flushing.join(_FLUSH_SECONDS)
-            self._earlier(number, frame)
+            self.earlier(number, frame)
         elif signal.getsignal(number) != self._handle:
             return  # A later handler calls ours, and decides what happens.
         elif flush is None:
@@ -63,5 +71,5 @@ class Guard:
             raise Preempted
 
 
-def _may_set_handlers() -> bool:
+def may_set_handlers() -> bool:
     return threading.current_thread() is threading.main_thread()

@@ -1,11 +1,19 @@
 """Folders on this machine, and in object stores through fsspec."""
 
+import contextlib
+import functools
+import io
 import os
+import re
 import secrets
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, BinaryIO, cast
 
 _LOCAL_PROTOCOLS = ("file", "local", "memory")
+_BUCKET_MOUNT = re.compile("gcsfuse|s3fs|goofys|mountpoint-s3|blobfuse|rclone")
+# Where each write is an object of its own, scalars are gathered for this long.
+SECONDS_AN_OBJECT = 15.0
 
 
 def as_folder(location: str | os.PathLike[str]) -> Path:
@@ -28,6 +36,24 @@ def leaves_the_machine(location: str) -> bool:
 
 def is_remote(path: Any) -> bool:
     return getattr(path, "protocol", "") not in ("", "file", "local")
+
+
+def cannot_append(path: Any) -> bool:
+    """An object store, also a mounted one: it gets a file only once that is closed."""
+    if is_remote(path):
+        return True
+    place = Path(os.path.realpath(path))
+    mounts = [mount for mount in _mounts() if place.is_relative_to(mount[0])]
+    return max(mounts, key=lambda mount: len(mount[0]), default=("", False))[1]
+
+
+@functools.cache
+def _mounts() -> list[tuple[str, bool]]:
+    """Each mount point, and whether it is a bucket's."""
+    import psutil
+
+    found = psutil.disk_partitions(all=True)
+    return [(m.mountpoint, bool(_BUCKET_MOUNT.search(f"{m.device} {m.fstype}"))) for m in found]
 
 
 def make_folder(folder: Path) -> None:
@@ -66,15 +92,30 @@ def create_file(path: Any, content: bytes) -> bool:
     return True
 
 
-def replace_file(path: Path, content: bytes) -> None:
-    """Writes a whole file, so that a reader or a crash never meets half of it."""
+def replace_file(path: Path, content: bytes, durably: bool = False) -> None:
+    with replacing(path, durably) as file:
+        file.write(content)
+
+
+@contextlib.contextmanager
+def replacing(path: Path, durably: bool = False) -> Iterator[BinaryIO]:
+    """Writes a whole file, so that a reader or a crash never meets half of it.
+
+    Args:
+        durably: For the only copy of some values, which a loss of power must not take.
+    """
     if is_remote(path):
-        write_whole(path, content)
+        yield (buffer := io.BytesIO())
+        write_whole(path, buffer.getvalue())
         return
     make_folder(path.parent)
     draft = path.with_name(f".draft-{secrets.token_hex(4)}")
     try:
-        draft.write_bytes(content)
+        with draft.open("wb") as file:
+            yield file
+            if durably:
+                file.flush()
+                os.fsync(file.fileno())
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

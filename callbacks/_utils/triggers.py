@@ -1,5 +1,6 @@
 """The meaning of `every=`: a number of steps, or a duration."""
 
+import datetime
 import numbers
 import re
 from abc import ABC, abstractmethod
@@ -31,6 +32,15 @@ class Trigger(ABC):
         if every < 1:
             raise ValueError(f"every={every} is below 1. Pass {expected}.")
         return StepTrigger(int(every))
+
+
+def seconds_of(argument: str, duration: object) -> float:
+    if isinstance(duration, datetime.timedelta) and duration.total_seconds() > 0:
+        return duration.total_seconds()
+    match = _DURATION.fullmatch(duration) if isinstance(duration, str) else None
+    if match is None or float(match[1]) == 0:
+        raise ValueError(f'{argument}={duration!r} is not a duration, such as "10m".')
+    return float(match[1]) * _SECONDS[match[2]]
 
 
 class StepTrigger(Trigger):

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import functools
 import secrets
 import sys
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ from .._utils.keys import KeyFilter
 from ..backends.shared.encodings import spreadsheet_cell
 from ..backends.shared.files import files_of
 from ..backends.shared.names import Stems
+from ..backends.stdout.text import printable
 from ..runs.stored_run import StoredRun, read_run
 from .common import add_keys, add_run, progress_bar
 
@@ -56,18 +58,21 @@ def _chosen(table: Any, keys: list[str] | None) -> Any:
 
 
 def _write_scalars(table: Any, kind: str, file: BinaryIO) -> None:
-    prepared = _for_spreadsheets if kind == "csv" else lambda part: part
+    is_shown = file is sys.stdout.buffer and file.isatty()
+    for_reading = functools.partial(_for_spreadsheets, is_shown=is_shown)
+    prepared: Any = for_reading if kind == "csv" else lambda part: part
     new_writer = pyarrow.csv.CSVWriter if kind == "csv" else pyarrow.parquet.ParquetWriter
     with new_writer(file, prepared(table[:0]).schema) as writer, progress_bar() as bar:
-        if file is sys.stdout.buffer and file.isatty():
+        if is_shown:
             bar.stop()  # It would draw over the rows.
         for start in bar.track(range(0, len(table), _ROWS_AT_ONCE), description="Scalars"):
             writer.write_table(prepared(table[start : start + _ROWS_AT_ONCE]))
 
 
-def _for_spreadsheets(table: Any) -> Any:
+def _for_spreadsheets(table: Any, is_shown: bool) -> Any:
     keys = table["key"].combine_chunks()
-    names = pa.array(map(spreadsheet_cell, keys.dictionary.to_pylist()), pa.string())
+    cells = map(spreadsheet_cell, keys.dictionary.to_pylist())
+    names = pa.array(map(printable, cells) if is_shown else cells, pa.string())
     table = table.set_column(3, "key", names.take(keys.indices))
     return table.drop_columns("integer")
 

@@ -11,8 +11,12 @@ from .pipeline import Pipeline
 from .seeds import Seed
 from .sources import Examples
 
-# They would change a member's batches, and a mix takes single examples from it.
-_NOT_FOR_MEMBERS = {"batch_size": None, "num_epochs": None, "shard_by_process": True}
+# A mix takes single examples from a member, in its own workers. Each has its default's truth.
+_NOT_FOR_MEMBERS = {
+    **dict.fromkeys(("batch_size", "num_epochs", "num_workers", "read_options"), False),
+    **dict.fromkeys(("worker_init_fn", "enable_profiling"), False),
+    "shard_by_process": True,
+}
 
 
 class Mix(Pipeline):
@@ -26,7 +30,7 @@ class Mix(Pipeline):
             transforms and its overrides count.
         weights: Each dataset's share of the examples. They are equal by default.
         shuffle: Whether the datasets take random turns, and each is shuffled. Otherwise they take
-            regular turns, each in its own order.
+            regular turns, each in its own order, and every pass has the same examples.
         **options: The other keywords of `Pipeline`. Its `transforms` follow the datasets' own.
 
     Example:
@@ -44,7 +48,10 @@ class Mix(Pipeline):
             raise TypeError("datasets is not a list of pipelines. Pass one or more in a list.")
         if "source" in options:
             raise TypeError("Mix takes no source=. Put it among the datasets.")
-        self.datasets, self.weights = datasets, None if weights is None else list(weights)
+        self.datasets, self.weights = (
+            datasets,
+            None if weights is None else list(getattr(weights, "tolist", lambda: weights)()),
+        )
         given = [1] * len(datasets) if self.weights is None else self.weights
         if len(given) != len(datasets):
             raise ValueError(
@@ -52,6 +59,13 @@ class Mix(Pipeline):
             )
         self._weights = [checked_amount(f"weights[{n}]", one) for n, one in enumerate(given)]
         self._members = [_as_member(number, one) for number, one in enumerate(datasets)]
+        if not options.get("shard_by_process", True) and any(
+            m._has_own_shards for m in self._members
+        ):
+            raise ValueError(
+                "shard_by_process=False cannot hold for a dataset that shards itself in an override. "
+                "Leave it out, or give that dataset a plain source."
+            )
         super().__init__(shuffle=shuffle, **options)
 
     @property
@@ -68,7 +82,8 @@ class Mix(Pipeline):
                 members.append(Member(examples, (*own_seed, rank)))
             else:
                 members.append(Member(examples, own_seed, *((rank, world_size) if is_own else ())))
-        mixture = Mixture(members, self._weights, seed, self._shuffle)
+        period = None if self._shuffle else self._num_epochs  # Each evaluation is then the same.
+        mixture = Mixture(members, self._weights, seed, self._shuffle, period)
         return Examples(mixture, (), is_own, needs_shuffle=False)
 
     def _seed_of_the_state(self) -> Seed:
@@ -84,7 +99,7 @@ def _as_member(number: int, dataset: Any) -> Pipeline:
     if not isinstance(dataset, Pipeline):
         return Pipeline(dataset, shuffle=False)
     for name, default in _NOT_FOR_MEMBERS.items():
-        if getattr(dataset, name) != default:
+        if bool(getattr(dataset, name)) != default:
             message = f"The {name} of datasets[{number}] has no effect in a Mix. Give it to Mix."
             warnings.warn(message, stacklevel=4)
     return dataset

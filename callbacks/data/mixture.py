@@ -1,6 +1,7 @@
 """Which dataset of a mix gives each example. A change here needs a new version of the state."""
 
 import math
+import operator
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import Any, NamedTuple
@@ -28,19 +29,27 @@ class Mixture(ByEpoch):
     """An epoch ends when the first member has had a whole one. The others go on where they were."""
 
     def __init__(
-        self, members: Sequence[Member], weights: Sequence[float], seed: Seed, shuffle: bool
+        self,
+        members: Sequence[Member],
+        weights: Sequence[float],
+        seed: Seed,
+        shuffle: bool,
+        period: int | None,
     ) -> None:
+        """With a `period`, the members begin anew after that many epochs."""
         self._members, self._weights = members, whole_weights(weights)
         self._lengths = [len(member.examples.source) for member in members]
         self._orders = [
             Order(length, member.seed, shuffle or member.examples.needs_shuffle)
             for member, length in zip(members, self._lengths, strict=True)
         ]
+        own = [max(len(m.examples.source) // m.world_size, 1) for m in members]
         self._length = min(
-            max(length // member.world_size, 1) * sum(self._weights) // weight
-            for member, length, weight in zip(members, self._lengths, self._weights, strict=True)
+            n * sum(self._weights) // w for n, w in zip(own, self._weights, strict=True)
         )
-        self._seed, self._shuffle = seed, shuffle
+        while all(map(operator.lt, counts_before(self._length, self._weights), own)):
+            self._length += 1
+        self._seed, self._shuffle, self._period = seed, shuffle, period
         self._latest: tuple[int, list[tuple[int, int]]] = (-1, [])
 
     def __len__(self) -> int:
@@ -51,7 +60,9 @@ class Mixture(ByEpoch):
 
     def examples(self, keys: Keys) -> list[Any]:
         wanted: dict[int, tuple[list[int], Keys]] = {}
+        rounds = [epoch // self._period if self._period else 0 for epoch in keys.epochs]
         for at, (epoch, index) in enumerate(zip(*keys, strict=True)):
+            epoch -= rounds[at] * (self._period or 0)
             number, draw = self._block(epoch, index - index % _BLOCK)[index % _BLOCK]
             member = self._members[number]
             own_epoch, place = divmod(draw * member.world_size + member.rank, self._lengths[number])
@@ -64,7 +75,13 @@ class Mixture(ByEpoch):
             (source, steps, *_), seed = self._members[number][:2]
             named = [step._replace(name=f"datasets[{number}].{step.name}") for step in steps]
             examples = read_keys(source, own)
-            examples = Chain(named, seed)(examples, own) if named else examples
+            # Each round has the same examples, with other random numbers.
+            epochs = [
+                epoch + (rounds[at] << 32) for at, epoch in zip(places, own.epochs, strict=True)
+            ]
+            examples = (
+                Chain(named, seed)(examples, Keys(epochs, own.indices)) if named else examples
+            )
             found.update(zip(places, examples, strict=True))
         return [found[at] for at in range(len(found))]
 

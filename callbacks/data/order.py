@@ -1,5 +1,6 @@
 """The order of each epoch, computed a block at a time. A change here needs a new state version."""
 
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -18,7 +19,8 @@ class Order:
     def __init__(self, length: int, seed: Seed, shuffle: bool) -> None:
         self.length = length
         self._seed = seed
-        self._shuffle = shuffle
+        # An endless Grain dataset repeats, so a shuffle of it would draw with replacement.
+        self._shuffle = shuffle and length != sys.maxsize
         self._latest: tuple[int, int, list[int]] = (-1, -1, [])
 
     def run(self, epoch: int, place: int, most: int) -> Sequence[int]:

@@ -3,9 +3,10 @@
 import copy
 import dataclasses
 import operator
+import warnings
 import weakref
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -20,7 +21,7 @@ from .profiling import Profile, stage_names
 from .reading import ReadOptions, as_read_options
 from .seeds import Seed, SeedLike, ShardKey, as_seed, derive
 from .shards import Shard, can_ask_other_processes, lengths_in_all_processes
-from .sources import Examples, Transformed, narrowed, without_gaps
+from .sources import Examples, Transformed, in_epoch, narrowed, without_gaps
 from .structure import spec_of
 from .transforms import Step, as_steps
 from .workers import Workers
@@ -211,6 +212,19 @@ class Pipeline:
             raise IndexError(f"There is no batch {index}: a pass has {count}.")
         return _batch_at(recipe, starts[index])
 
+    def __getitems__(self, indices: object) -> NoReturn:
+        """What a `DataLoader` would call to batch these batches."""
+        raise TypeError(
+            "A Pipeline is a loader, and was taken for a dataset. Iterate over it in the "
+            "DataLoader's place, or draw from it with a Mix."
+        )
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        is_ours = type(self).__module__.startswith(f"{__package__}.")
+        if is_ours and name in vars(self).get("_arguments", ()):
+            warnings.warn(f"Setting {name} changes no batch. Make a new pipeline.", stacklevel=2)
+        super().__setattr__(name, value)
+
     def __len__(self) -> int:
         """The batches of a whole pass, in any process. An endless pipeline says 2**31 - 1."""
         return ENDLESS_LENGTH if self._num_epochs is None else len(self._prepare()[0].plan.starts())
@@ -225,7 +239,7 @@ class Pipeline:
         return self._overrides("ds_for_current_process") or self._overrides("ds_with_transforms")
 
     def without_padding(self) -> "Pipeline":
-        """A twin that repeats no example, for a loop whose processes need not keep in step."""
+        """A twin with no repeat and no zeros, for a loop whose processes need not keep in step."""
         if self._drop_remainder or self._num_epochs is None:
             return self
         if self._running is not None and (earlier := self._running()) is not None:
@@ -278,6 +292,8 @@ class Pipeline:
             raise TypeError(
                 "The pipeline has no source. Pass one, or override ds_for_current_process()."
             )
+        if isinstance(self._source, Pipeline):
+            raise TypeError("The source is a Pipeline. To draw from one, use Mix([pipeline]).")
         if self._gapless is None:
             self._gapless = without_gaps("The source", self._source)
         return Examples(self._gapless, (), is_own=False, needs_shuffle=self._shuffle)
@@ -295,7 +311,8 @@ class Pipeline:
     def _final_examples(self, seed: Seed) -> Examples:
         if not self._overrides("ds_with_transforms"):
             return self._examples_to_transform(seed)
-        own = Transformed(self._result_of("ds_with_transforms", seed))
+        with in_epoch(0):
+            own = Transformed(self._result_of("ds_with_transforms", seed))
         return Examples(own, (), is_own=True, needs_shuffle=self._shuffle)
 
     def _result_of(self, method: str, seed: Seed) -> Any:
@@ -312,7 +329,7 @@ class Pipeline:
         order, size = Order(length, seed, examples.needs_shuffle), share * world_size
         plan = Plan(order, length, self._num_epochs, size, self._drop_remainder, rank, world_size)
         batched = self._batch_size is not None
-        pads = batched and self._remainder == "pad"
+        pads = batched and self._remainder == "pad" and self._padded
         return Recipe(
             examples.source, plan, examples.steps, seed, batched, self._read_options, pads
         )

@@ -7,10 +7,11 @@ from typing import Any
 import torch.distributed
 
 from .._utils.modules import loaded
+from .order import Order
 from .plan import Plan
 from .reading import read_keys
 from .seeds import Seed
-from .sources import EPOCH
+from .sources import EPOCH, Slice
 from .transforms import Chain, Step
 
 
@@ -29,6 +30,9 @@ class Shard(Sequence[Any]):
         return whole * (plan.batch_size // plan.world_size) + len(plan.share(plan.end - rest))
 
     def __getitem__(self, item: Any) -> Any:
+        if isinstance(item, slice) and EPOCH.get() is not None:  # In an override, it stays lazy.
+            part = Slice(self, item)
+            return Shard(part, Plan(Order(len(part), (), False), len(part), 1, 1, False), (), ())
         if isinstance(item, slice):
             return [self[place] for place in range(len(self))[item]]
         place, length, plan = operator.index(item), len(self), self._plan
@@ -36,7 +40,7 @@ class Shard(Sequence[Any]):
             raise IndexError(f"Index {place} is outside a shard of {length:,} examples.")
         batch, offset = divmod(place % length, plan.batch_size // plan.world_size)
         keys = plan.keys(0, plan.share(batch * plan.batch_size)[offset : offset + 1])
-        keys = keys._replace(epochs=[EPOCH.get()])
+        keys = keys._replace(epochs=[EPOCH.get() or 0])
         examples = read_keys(self._source, keys)
         return (Chain(self._steps, self._seed)(examples, keys) if self._steps else examples)[0]
 

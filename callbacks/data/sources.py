@@ -1,6 +1,8 @@
 """Sources made from other sources: filtered, sliced, or different in each epoch."""
 
+import contextlib
 import contextvars
+import functools
 import sys
 from array import array
 from collections.abc import Callable, Iterator
@@ -13,8 +15,17 @@ from .reading import ByEpoch, checked_length, read
 from .transforms import Chain, Step
 
 # The epoch for which an override's result is being read. The `Shard` inside it asks.
-EPOCH = contextvars.ContextVar("epoch", default=0)
+EPOCH: contextvars.ContextVar[int | None] = contextvars.ContextVar("epoch", default=None)
 _AT_ONCE = 256
+
+
+@contextlib.contextmanager
+def in_epoch(epoch: int) -> Iterator[None]:
+    token = EPOCH.set(epoch)
+    try:
+        yield
+    finally:
+        EPOCH.reset(token)
 
 
 class Examples(NamedTuple):
@@ -39,6 +50,9 @@ class Selection:
         if len(source) == sys.maxsize:
             raise ValueError(f"{name} cannot filter an endless dataset. Leave its repeat() out.")
         self._source, self._maps, self._name, self._expand = source, maps, name, expand
+        # Past its length a Grain dataset draws anew, and without a shuffle keeps its gaps in place.
+        is_steady = _is_grains(source) and not _has_a_part(source, "Shuffle", "Mix")
+        self._epoch_length = len(source) if is_steady else 0
         self._indices, self._parts = array("q"), array("i")
         for start in range(0, len(source), _AT_ONCE):
             indices = list(range(start, min(start + _AT_ONCE, len(source))))
@@ -49,6 +63,9 @@ class Selection:
 
     def __len__(self) -> int:
         return len(self._indices)
+
+    def index_of(self, place: int) -> int:
+        return self._indices[place]
 
     def __getitem__(self, place: int) -> Any:
         return self.__getitems__([place])[0]
@@ -65,7 +82,9 @@ class Selection:
 
     def _expanded(self, indices: list[int]) -> list[list[Any]]:
         steps = (*self._maps, Step(self._name, self._expand, "element"))
-        return Chain(steps, (0,))(read(self._source, indices), Keys([0] * len(indices), indices))
+        offset = self._epoch_length * (EPOCH.get() or 0)
+        examples = read(self._source, [offset + index for index in indices])
+        return Chain(steps, (0,))(examples, Keys([0] * len(indices), indices))
 
 
 class Slice:
@@ -74,6 +93,9 @@ class Slice:
 
     def __len__(self) -> int:
         return len(self._indices)
+
+    def index_of(self, place: int) -> int:
+        return self._indices[place]
 
     def __getitem__(self, place: int) -> Any:
         return self._source[self._indices[place]]
@@ -94,20 +116,18 @@ class Transformed(ByEpoch):
     def example(self, epoch: int, index: int) -> Any:
         if _is_grains(self._source):  # Past its length, it reshuffles and draws anew.
             index += epoch * len(self)
-        token = EPOCH.set(epoch)
         try:
-            return self._source[index]
+            with in_epoch(epoch):
+                return self._source[index]
         except _NoLongerKeptError:  # A filter has looked at what a random transform made.
-            EPOCH.set(0)
-            return self._source[index]
-        finally:
-            EPOCH.reset(token)
+            with in_epoch(0):
+                return self._source[index]
 
 
 def without_gaps(what: str, source: Any) -> Any:
     """A Grain dataset has None in the place of each example that it has filtered out."""
     checked_length(what, source)
-    if _is_grains(source) and any(_leaves_gaps(type(part).__name__) for part in _lineage(source)):
+    if _is_grains(source) and _has_a_part(source, "Filter", "FlatMap"):
         return Selection(source, (), "The Grain dataset's filter", _unless_none)
     return source
 
@@ -115,13 +135,16 @@ def without_gaps(what: str, source: Any) -> Any:
 def narrowed(source: Any, steps: tuple[Step, ...]) -> tuple[Any, tuple[Step, ...]]:
     """Moves the steps that change the number of examples into the source. Returns the others."""
     maps: tuple[Step, ...] = ()
+    # As in Grain, an example keeps its index behind a filter, and gets a new one behind a slice.
+    filters = [source] if isinstance(source, Selection) else []
     for step in steps:
         if step.takes not in ("slice", "several"):
-            maps += (step,)
+            maps += (functools.reduce(_seen_through, filters, step),)
         elif isinstance(source, ByEpoch):
             raise TypeError(f"{step.name} would change the proportions. Give it to each dataset.")
         elif step.takes == "slice":
             checked_length(f"What {step.name} left", source := Slice(source, step.function()))
+            maps, filters = tuple(_seen_through(earlier, source) for earlier in maps), []
         elif random := [earlier.name for earlier in maps if earlier.takes == "rng"]:
             raise TypeError(
                 f"{step.name} comes after the random {random[0]}, so each epoch would have another "
@@ -129,21 +152,27 @@ def narrowed(source: Any, steps: tuple[Step, ...]) -> tuple[Any, tuple[Step, ...
             )
         else:
             source, maps = Selection(source, maps, step.name, step.function), ()
+            filters.append(source)
     return source, maps
+
+
+def _seen_through(step: Step, narrower: Selection | Slice) -> Step:
+    if step.takes != "index":
+        return step
+    return step._replace(function=functools.partial(_with_index, step.function, narrower))
+
+
+def _with_index(function: Any, narrower: Selection | Slice, place: int, element: Any) -> Any:
+    return function(narrower.index_of(place), element)
 
 
 def _is_grains(source: Any) -> bool:
     return (grain := loaded("grain")) is not None and isinstance(source, grain.MapDataset)
 
 
-def _lineage(dataset: Any) -> Iterator[Any]:
-    yield dataset
-    for parent in dataset.parents:
-        yield from _lineage(parent)
-
-
-def _leaves_gaps(kind: str) -> bool:
-    return "Filter" in kind or "FlatMap" in kind
+def _has_a_part(dataset: Any, *kinds: str) -> bool:
+    is_one = any(kind in type(dataset).__name__ for kind in kinds)
+    return is_one or any(_has_a_part(parent, *kinds) for parent in dataset.parents)
 
 
 def _unless_none(element: Any) -> list[Any]:

@@ -69,7 +69,7 @@ def shared_batch(rows: Sequence[Any]) -> torch.Tensor | None:
     if any(getattr(row, "requires_grad", False) for row in rows):
         return None
     storage = shared_storage(size)
-    return torch.empty(0, dtype=dtype).set_(storage).view(len(rows), *first.shape)
+    return torch.empty(0, dtype=dtype, device="cpu").set_(storage).view(len(rows), *first.shape)
 
 
 class _Pickled:

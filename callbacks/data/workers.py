@@ -54,7 +54,8 @@ class Workers:
             prefetch_factor=self.buffer_size,
             generator=torch.Generator().manual_seed(seed),
         )
-        fetched: Any = iter(loader)
+        with torch.device("cpu"):  # Whatever the default is. Forked workers stay in this block.
+            fetched: Any = iter(loader)
         try:
             yield from fetched
         finally:

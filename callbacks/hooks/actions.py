@@ -1,5 +1,6 @@
 """What a fit does between two steps, such as a save or a stop, at the same point on every rank."""
 
+from collections import deque
 from collections.abc import Callable
 
 from ..pipeline.ranks.agreement import Agreement
@@ -13,6 +14,7 @@ class Actions:
         self._stop = stop
         self._actions: dict[str, Callable[[], None]] = {}
         self._due: set[str] = set()
+        self._from_handlers: deque[str] = deque()
         self.may_be_due = agreement is not None  # Or a step need not look.
 
     def add(self, action: Callable[[], None]) -> str:
@@ -28,10 +30,17 @@ class Actions:
         else:
             self._agreement.wish(topic)
 
+    def ask_from_a_handler(self, topic: str) -> None:
+        """It only sets flags, and so is safe in a signal handler. It is for the next step's end."""
+        self._from_handlers.append(topic)
+        self.may_be_due = True
+
     def request_stop(self) -> None:
         self._stop() if self._agreement is None else self._agreement.wish(STOP)
 
     def run_at(self, step: int, is_epoch_end: bool) -> None:
+        while self._from_handlers and not is_epoch_end:
+            self.ask_for(self._from_handlers.popleft(), every_rank_asks=False)
         if self._agreement is not None:
             self._due |= self._agreement.arrive(step, is_epoch_end)
         self.run_due()
@@ -39,6 +48,8 @@ class Actions:
     def run_due(self) -> None:
         """What needs no agreement."""
         topics, self._due, self.may_be_due = self._due, set(), self._agreement is not None
+        if self._from_handlers:
+            self.may_be_due = True
         if STOP in topics:
             self._stop()
         for topic in sorted(topics & self._actions.keys()):

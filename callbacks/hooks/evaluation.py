@@ -7,6 +7,7 @@ from typing import Any
 
 from .._utils.keys import BATCH_SIZE, Scope, bare_name
 from .._utils.problems import Reporter, describe
+from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
 from ..pipeline.progress import Progress
 from ..pipeline.recording.recorder import Recorder
@@ -142,4 +143,4 @@ def _weighted(value: Any, weight: Any) -> Any:
 def _precise(value: Any) -> Any:
     if not is_tensor(value):
         return value
-    return value.detach().float() if value.is_mps else value.detach().double()
+    return value.detach().to(widest_float(value.device))

@@ -1,6 +1,7 @@
 """`Fit`."""
 
 import contextlib
+import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -25,6 +26,7 @@ from .evaluation import Evaluations
 from .gate import has_own
 from .learning_rates import LearningRates
 from .misspelt_hooks import misspelt_hooks
+from .preemption import Preemption
 from .runner import HookRunner
 from .saved_state import saved_state
 from .timeline import CALLBACKS, Timeline
@@ -67,6 +69,7 @@ class Fit:
         self.is_idle = self.is_abandoned = self.is_retry = False
         self._transport: Transport | None = None
         self._guard: Guard | None = None
+        self._preemption: Preemption | None = None
         self._is_finished = False
         self._closing = threading.Lock()
 
@@ -83,6 +86,15 @@ class Fit:
     def files_folder(self) -> str | None:
         """Where the run's files are, if a destination in this process keeps any."""
         return None if self.pipeline is None else self.pipeline.files_folder
+
+    @property
+    def preemption(self) -> Preemption:
+        """It is made at its first use, which must come at the same point on every rank."""
+        if self._preemption is None:
+            self._guard = self._guard or Guard(lambda: None)
+            is_alone = self.world_size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
+            self._preemption = Preemption(self.actions, self._guard, self.host, is_alone)
+        return self._preemption
 
     def open(self, is_retry: bool = False) -> None:
         self.is_retry = is_retry
@@ -228,7 +240,12 @@ class Fit:
         with contextlib.ExitStack() as stack:  # Last first, whatever the others raise.
             if guard is not None:
                 guard.hold()
+                if (preemption := self._preemption) is not None:
+                    preemption.hold()
+                    stack.callback(preemption.pass_on_what_came_late)
                 stack.callback(guard.remove)
+                if preemption is not None:
+                    stack.callback(preemption.remove)
                 is_complete = finished and progress.step >= (progress.total_steps or float("inf"))
                 if guard.was_signalled and not is_complete:
                     outcome, finished = Preempted(), False

@@ -66,6 +66,13 @@ class TrainingLoop:
     def request_stop(self) -> None:
         """Called once a callback has asked to stop. A monitor may ask from its own thread."""
 
+    def end_as_on_sigterm(self, handler: Any) -> bool:
+        """After a save for pre-emption. True if the loop has a way of its own, and now takes it.
+
+        `handler` is the one that SIGTERM had when the fit began.
+        """
+        return False
+
     def current_batch(self) -> Any:
         """The training batch under way, where the loop shows it."""
         return None

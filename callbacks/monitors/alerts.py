@@ -11,7 +11,7 @@ from .._utils.arguments import checked_amount, checked_flag, checked_steps
 from .._utils.keys import LOSS, KeyFilter, with_their_keys
 from .._utils.problems import warn
 from .._utils.spelling import misspelt_patterns
-from .._utils.triggers import TimeTrigger, Trigger
+from .._utils.triggers import seconds_of
 from ..backends.destination import Patterns
 from ..hooks.callback import Logs
 from ..values.notices import Alert
@@ -85,8 +85,8 @@ class Alerts(Monitor):
             1 if plateau_best == "min" else -1,
             plateau_min_delta and checked_amount("plateau_min_delta", plateau_min_delta),
         )
-        self._stall = None if stall is None else _seconds("stall", stall)
-        self._cooldown = _seconds("cooldown", cooldown)
+        self._stall = None if stall is None else seconds_of("stall", stall)
+        self._cooldown = seconds_of("cooldown", cooldown)
         self._best: dict[str, list[float]] = {}
         self._rules: tuple[alert_rules.Spikes, alert_rules.Plateaus] | None = None
 
@@ -170,12 +170,3 @@ def _stacks() -> str:
 
 def _keys(argument: str, given: Patterns) -> KeyFilter:
     return KeyFilter(with_their_keys(argument, given or ()), None)
-
-
-def _seconds(argument: str, duration: Any) -> float:
-    try:
-        if isinstance(trigger := Trigger.parse(duration), TimeTrigger):
-            return trigger.seconds
-    except (TypeError, ValueError):
-        pass
-    raise ValueError(f'{argument}={duration!r} is not a duration, such as "10m".')

@@ -12,6 +12,7 @@ from typing import Any
 from .._utils.storage import names_in, replace_file
 
 INDEX_VERSION = 1
+_INDEX = ".index.json"
 
 
 class CheckpointFiles:
@@ -20,7 +21,7 @@ class CheckpointFiles:
     def __init__(self, folder: Path, basename: str, fit: str | None, first_step: int) -> None:
         """`fit` is that of the checkpoint from which this one resumes, if it is known."""
         self._folder = folder
-        self._index = folder / f"{basename}.index.json"
+        self._index = folder / f"{basename}{_INDEX}"
         self._entries: list[dict[str, Any]] = self._read()
         # A branch from an earlier step of a fit that ended well must leave that fit's files alone.
         is_branch = any(
@@ -95,6 +96,14 @@ class CheckpointFiles:
         best = min(scored, key=lambda entry: entry["score"] * sign, default=None)
         return None if best is None else self._folder / best["files"][0]
 
+    def newest(self) -> Path | None:
+        """Of those whose files are all there."""
+        for entry in reversed(self._entries):
+            paths: list[Path] = [self._folder / file for file in entry["files"]]
+            if all(path.exists() for path in paths):
+                return paths[0]
+        return None
+
     def _named(self, stem: str) -> list[str]:
         """`model-4.bin` is one of `model-4`, and `model-40` and `model-4-v1` are not."""
         pattern = re.compile(rf"{re.escape(stem)}(?!\d|-v\d)")
@@ -130,6 +139,15 @@ class CheckpointFiles:
     def _write(self) -> None:
         index = {"version": INDEX_VERSION, "checkpoints": self._entries}
         replace_file(self._index, json.dumps(index, indent=1).encode())
+
+
+def newest_in(folder: Path) -> Path | None:
+    indexes = (name for name in names_in(folder) if name.endswith(_INDEX))
+    # A sharded model's own index has that ending too.
+    ours = (name for name in indexes if b'"weight_map"' not in (folder / name).read_bytes())
+    own = (name.removesuffix(_INDEX) for name in ours)
+    found = filter(None, (CheckpointFiles(folder, name, None, 0).newest() for name in own))
+    return max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
 
 
 def _is_callback_state(ending: str) -> tuple[bool, bool]:

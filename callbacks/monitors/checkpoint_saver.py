@@ -3,20 +3,24 @@
 import os
 import shutil
 from collections.abc import Iterable, Mapping
+from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
 from .._internals.torch import uncompiled_module
+from .._utils import clock
 from .._utils.arguments import checked_flag, checked_folder, checked_steps, checked_text
 from .._utils.keys import Scope, curve_key, is_evaluation_key
 from .._utils.problems import describe
+from .._utils.triggers import seconds_of
 from ..hooks.callback import Logs
 from ..hooks.timeline import SAVING
 from ..values.notices import Upload
 from ..values.scalars.rows import Rows
-from .checkpoint_files import CheckpointFiles
+from .checkpoint_files import CheckpointFiles, newest_in
 from .monitor import NO_MODEL, Monitor
 from .own_saver import checked_saver, save_with
+from .time_limit import TimeLimit
 from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
@@ -28,6 +32,8 @@ class CheckpointSaver(Monitor):
     A checkpoint has the host's own format, and appears only once it is whole. For a hand-written
     loop it is a dict for `torch.load`, with `model`, `optimizers`, `callbacks` and all of `extra`.
     No file but this fit's own is ever replaced or removed.
+
+    After SIGTERM or SIGUSR1 it saves at the next step's end, and the fit then ends as on SIGTERM.
 
     Args:
         checkpoint_dir: The folder.
@@ -44,6 +50,9 @@ class CheckpointSaver(Monitor):
         saver: Saves in the host's place. Every rank calls its `save(path, step)`, which may write
             a file, a folder, or files whose names begin with the path.
         scaffold: In its place, an object that has it as its `saver`.
+        time_limit: A duration, such as `"3.9h"`, from the start of its first fit. It saves and ends
+            the fit in the same way before that has passed.
+        grace_time: How long a signal waits for the step's end. Then the fit ends with no save.
 
     Attributes:
         last_path, best_path: This fit's newest and best checkpoint, on rank 0.
@@ -64,7 +73,13 @@ class CheckpointSaver(Monitor):
         extra: Mapping[str, Any] | None = None,
         saver: Any = None,
         scaffold: Any = None,
+        time_limit: str | timedelta | None = None,
+        grace_time: str | timedelta = "60s",
     ) -> None:
+        self._limit = (
+            None if time_limit is None else TimeLimit(seconds_of("time_limit", time_limit))
+        )
+        self._grace_seconds = seconds_of("grace_time", grace_time)
         if saver is not None and scaffold is not None:
             raise ValueError("Both saver and scaffold are set. Pass one of them.")
         if extra and (saver is not None or scaffold is not None):
@@ -107,6 +122,11 @@ class CheckpointSaver(Monitor):
         self.last_path: Path | None = None
         self.best_path: Path | None = None
 
+    @staticmethod
+    def latest(dir: str | os.PathLike[str]) -> Path | None:
+        """The newest whole checkpoint that a `CheckpointSaver` has written there, if any."""
+        return newest_in(Path(checked_folder("dir", dir)))
+
     @property
     def observes_rows(self) -> bool:
         return self._key is not None and self.running_fit.progress.training
@@ -128,6 +148,9 @@ class CheckpointSaver(Monitor):
         if self._extra and host.always_ends:
             self.warn_once(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
         self._topic = fit.actions.add(self._save)
+        fit.preemption.save_first(self._save, self._grace_seconds)
+        if self._limit is not None:
+            self._limit.begin()
         self._saved = self.last_path = self.best_path = None
         if self.loop.rank == 0:
             resumed = self._fit if step else None
@@ -141,6 +164,8 @@ class CheckpointSaver(Monitor):
 
     def on_update(self) -> None:
         loop = self.loop
+        if self._limit is not None and self._limit.is_near_after_a_step():
+            self.running_fit.preemption.time_is_up()
         # Clocks differ, so rank 0's decides, and the others agree.
         if not (self._goes_by_time and loop.rank) and self._timer.should_trigger_for_step(
             loop.step
@@ -178,7 +203,10 @@ class CheckpointSaver(Monitor):
         self._tell("before_save", step)
         try:
             with fit.timeline.doing(SAVING):
+                started = clock.now()
                 self._write(step)
+                if self._limit is not None:
+                    self._limit.note_save(clock.now() - started)
         except (OSError, RuntimeError) as error:
             if self.loop.world_size > 1:  # The other ranks may be waiting for this one.
                 raise

@@ -1,5 +1,7 @@
 """`GradientMonitor`."""
 
+import itertools
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +10,11 @@ from .._utils.arguments import checked_flag, checked_steps
 from ..hooks.callback import Logs
 from .monitor import NO_MODEL
 from .parameters import (
+    CHUNK,
+    PARTITIONED,
     NormMonitor,
+    chunks_of,
+    is_partitioned,
     local_part,
     log_roots,
     meeting_device,
@@ -17,7 +23,7 @@ from .parameters import (
     torch_parameters,
 )
 
-_ELEMENTS_AT_ONCE = 2**24
+_WEIGHTS_COPIED = 2**23
 
 
 class _Gradients(NamedTuple):
@@ -40,6 +46,7 @@ class GradientMonitor(NormMonitor):
         every: It measures each update whose step is a multiple of this.
         per_layer: Whether to log each layer's norm.
         update_ratio: Whether to log the ratio, which holds a copy of the weights over an update.
+            Of more than 8 million weights it copies an even sample of that many.
     """
 
     _prefixes = ("grad/", "grad_norm/")
@@ -51,7 +58,7 @@ class GradientMonitor(NormMonitor):
         self._update_ratio = checked_flag("update_ratio", update_ratio)
         self._before: dict[str, tuple[Any, Any]] = {}  # Each parameter, and its copy.
         self._gradients: list[_Gradients] = []  # One for each optimizer of the update.
-        self._is_sharded = False
+        self._is_sharded, self._stride = False, 1
         self._layers: tuple[list[str], list[str], Any] | None = None
         self._measured: int | None = None
 
@@ -65,6 +72,8 @@ class GradientMonitor(NormMonitor):
         if (loop.step + 1) % self._every:
             return
         self._measured = loop.step + 1
+        if is_partitioned(loop.model):
+            return self.warn_once(PARTITIONED)
         if not (named := self._parameters_of_the_update()):
             return
         given = [parameter.grad for parameter in named.values()]
@@ -74,7 +83,9 @@ class GradientMonitor(NormMonitor):
         self._gradients = [*(g for g in self._gradients if not named.keys() >= {*g.names}), found]
         self._is_sharded = shares is not None
         if self._update_ratio and (new := [n for n in named if n not in self._before]):
-            copies = internals.products([local_part(named[name]) for name in new], 1)
+            if not self._before:
+                self._stride = _stride_for(sum(local_part(one).numel() for one in named.values()))
+            copies = internals.products([self._sample(named[name]) for name in new], 1)
             self._before |= {n: (named[n], copy) for n, copy in zip(new, copies, strict=True)}
 
     def on_update(self) -> None:
@@ -116,10 +127,17 @@ class GradientMonitor(NormMonitor):
 
     def _log_update_ratio(self, parameters: Sequence[Any], copies: Sequence[Any]) -> None:
         shares = shares_of(parameters, self.loop.model, self.loop.world_size)
-        weights = squares_of(copies, shares).sum()[None]
-        internals.subtract_in_place(copies, list(map(local_part, parameters)))
-        change = squares_of(copies, shares).sum()[None]
+        weights = squares_of(copies, shares).sum()[None] * self._stride
+        internals.subtract_in_place(copies, list(map(self._sample, parameters)))
+        change = squares_of(copies, shares).sum()[None] * self._stride
         log_roots(self.running_fit, ["grad/update_ratio"], change, shares is not None, weights)
+
+    def _sample(self, parameter: Any) -> Any:
+        part = local_part(parameter)
+        if self._stride == 1:
+            return part
+        sample = part.reshape(-1)[:: self._stride]
+        return sample if part.is_contiguous() else sample.clone()  # Or it keeps a whole copy alive.
 
     def _layers_of(self, names: list[str], device: Any) -> tuple[list[str], Any]:
         if self._layers is None or self._layers[0] != names:
@@ -127,10 +145,18 @@ class GradientMonitor(NormMonitor):
 
             layers: dict[str, int] = {}
             keys = (f"grad_norm/{name.rpartition('.')[0] or name}" for name in names)
-            indices = torch.tensor([layers.setdefault(key, len(layers)) for key in keys])
+            indices = torch.tensor(
+                [layers.setdefault(key, len(layers)) for key in keys], device="cpu"
+            )
             indices = indices.pin_memory() if device.type == "cuda" else indices
             self._layers = (names, list(layers), indices.to(device, non_blocking=True))
         return self._layers[1], self._layers[2]
+
+
+def _stride_for(weights: int) -> int:
+    """One that shares no factor with a usual width, so that it meets every column."""
+    least = -(-weights // _WEIGHTS_COPIED) or 1
+    return next(stride for stride in itertools.count(least) if math.gcd(stride, 30) == 1)
 
 
 def _non_finite(grads: Sequence[Any], shares: Sequence[float] | None) -> Any:
@@ -139,10 +165,11 @@ def _non_finite(grads: Sequence[Any], shares: Sequence[float] | None) -> Any:
 
     buckets: dict[Any, list[list[Any]]] = {}
     sizes: dict[Any, int] = {}
-    for grad, share in zip(grads, shares or [1] * len(grads), strict=True):
+    whole = zip(grads, shares or [1] * len(grads), strict=True)
+    for grad, share in ((chunk, share) for one, share in whole for chunk in chunks_of(one)):
         kind = (grad.device, grad.dtype, share)
-        sizes[kind] = sizes.get(kind, _ELEMENTS_AT_ONCE) + grad.numel()
-        if sizes[kind] > _ELEMENTS_AT_ONCE or kind not in buckets:
+        sizes[kind] = sizes.get(kind, CHUNK) + grad.numel()
+        if sizes[kind] > CHUNK or kind not in buckets:
             buckets.setdefault(kind, []).append([])
             sizes[kind] = grad.numel()
         buckets[kind][-1].append(grad)

@@ -2,9 +2,11 @@
 
 import os
 import sys
+from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
 
+from .._utils.problems import describe, is_permanent
 from .checkpoint_files import CheckpointFiles
 
 
@@ -24,10 +26,14 @@ def save_with(
     if group is not None:
         group.broadcast_object_list(names)
     try:
-        saver.save(os.fspath(folder / names[0]), step)
-    except BaseException:
+        result = saver.save(os.fspath(folder / names[0]), step)
+        if isinstance(result, Future):  # Until it is done, the one before must be kept.
+            result.result()
+    except BaseException as error:
         if files is not None:
             files.remove_unfinished(names[0])
+        if isinstance(error, Exception) and not is_permanent(error):
+            raise RuntimeError(describe(error)) from error  # Libraries wrap a disk's faults.
         raise
     if group is not None:
         group.barrier()

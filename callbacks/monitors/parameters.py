@@ -11,6 +11,7 @@ import numpy as np
 from .._internals import torch as internals
 from .._utils.keys import PRIVATE
 from .._utils.modules import loaded
+from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import is_tensor
 from ..hooks.fit import Fit
 from ..values.scalars.rows import Rows
@@ -18,6 +19,11 @@ from .monitor import Monitor
 
 _WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
+# What is computed on a tensor's every value is done for this many at a time.
+CHUNK = 2**21
+PARTITIONED = (
+    "logs nothing under ZeRO 3, where a rank holds no whole parameter. Use ZeRO 2, or FSDP."
+)
 
 
 def named_parameters(model: Any) -> dict[str, Any]:
@@ -74,7 +80,7 @@ def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
     import torch
 
     device = meeting_device(tensors)
-    exact = torch.float32 if device.type == "mps" else torch.float64
+    exact = widest_float(device)
     alike: dict[Any, list[int]] = {}
     for index, tensor in enumerate(tensors):
         alike.setdefault((tensor.device, tensor.dtype), []).append(index)
@@ -82,12 +88,30 @@ def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
     for (_, dtype), indices in alike.items():
         # A norm in 16 bits would round, or overflow.
         options = {"dtype": torch.float32} if dtype.itemsize < 4 else {}
-        found = internals.norms([tensors[index] for index in indices], **options)
+        own = [tensors[index] for index in indices]
+        if options and own[0].is_cpu:  # There, that would make a wider copy of each whole tensor.
+            own = [_norms_of_chunks(one) if one.numel() > CHUNK else one for one in own]
+        found = internals.norms(own, **options)
         for index, norm in zip(indices, found, strict=True):
             norms[index] = norm if len(alike) == 1 else norm.to(device, exact, non_blocking=True)
     if shares is not None:
         norms = internals.products(norms, [share**0.5 for share in shares])
     return torch.stack(norms).to(exact).square()
+
+
+def _norms_of_chunks(tensor: Any) -> Any:
+    import torch
+
+    return torch.stack(internals.norms(chunks_of(tensor), dtype=torch.float32))
+
+
+def chunks_of(tensor: Any) -> list[Any]:
+    return list(tensor.reshape(-1).split(CHUNK)) if tensor.numel() > CHUNK else [tensor]
+
+
+def is_partitioned(model: Any) -> bool:
+    """Under DeepSpeed's ZeRO 3, parameters are empty outside their own layer's pass."""
+    return any(hasattr(parameter, "ds_id") for parameter in torch_parameters(model).values())
 
 
 def log_roots(

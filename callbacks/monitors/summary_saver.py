@@ -47,8 +47,12 @@ class _Saver(WritingMonitor):
         functions = self._functions
         if self._scaffold is not None:  # It may be filled in after the hook is made.
             functions = _functions("scaffold.summary_op", self._scaffold.summary_op)
+            if not functions:
+                self.warn_once("saves nothing, since its scaffold's summary_op is empty.")
         for function in functions:
-            values.update(self._values_of(function()))
+            result = function()
+            for part in result if isinstance(result, list) else [result]:
+                values.update(self._values_of(part))
         return values
 
     def _values_of(self, result: Any) -> Mapping[str, Any]:
@@ -61,8 +65,8 @@ class _Saver(WritingMonitor):
             return result
         elif result is not None:
             self.warn_once(
-                f"got a {type(result).__name__} from summary_fn. Return a dict of values, or a "
-                "Summary."
+                f"got a {type(result).__name__} from its function. Return a dict of values, or "
+                "a Summary."
             )
         return {}
 

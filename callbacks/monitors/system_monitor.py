@@ -4,6 +4,7 @@ import contextlib
 import threading
 from typing import Any
 
+from .._utils.modules import loaded
 from .._utils.problems import describe
 from .._utils.triggers import TimeTrigger, Trigger
 from ..hooks.callback import Logs
@@ -24,6 +25,7 @@ class SystemMonitor(Monitor):
     | `system/process_memory_gib` | Its resident memory |
     | `system/gpu<n>/percent` | Each NVIDIA GPU's use, by NVML's numbers |
     | `system/gpu<n>/memory_gib`, `system/gpu<n>/watts` | Its memory in use, and its power |
+    | `system/cuda<n>/peak_memory_gib` | The most that this process's tensors have taken there |
 
     Args:
         every: A duration, such as `"10s"`.
@@ -77,22 +79,35 @@ class SystemMonitor(Monitor):
                         "process_cpu_percent": process.cpu_percent(),
                         "process_memory_gib": process.memory_info().rss / _GIB,
                     }
-                    self.log_at(step, {"system": values | _gpu_values(gpus)})
+                    self.log_at(step, {"system": values | _gpu_values(gpus) | _peaks()})
         except Exception as error:
             self.warn_once(f"has stopped ({describe(error)}).")
 
 
-def _gpus() -> list[Any]:
+def _gpus() -> dict[int, Any]:
     import pynvml
 
     try:
         pynvml.nvmlInit()
-        return list(map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount())))
-    except pynvml.NVMLError:  # There is no fit.
-        return []
+        count = pynvml.nvmlDeviceGetCount()
+    except pynvml.NVMLError:  # There is no driver.
+        return {}
+    gpus = {}
+    for number in range(count):
+        with contextlib.suppress(pynvml.NVMLError):  # Another job's, or a broken one.
+            gpus[number] = pynvml.nvmlDeviceGetHandleByIndex(number)
+    return gpus
 
 
-def _gpu_values(gpus: list[Any]) -> dict[str, float]:
+def _peaks() -> dict[str, float]:
+    """The allocator's own counts, for which no device is asked. They are never reset."""
+    if (torch := loaded("torch")) is None or not torch.cuda.is_initialized():
+        return {}
+    peaks = map(torch.cuda.max_memory_allocated, range(torch.cuda.device_count()))
+    return {f"cuda{n}/peak_memory_gib": peak / _GIB for n, peak in enumerate(peaks) if peak}
+
+
+def _gpu_values(gpus: dict[int, Any]) -> dict[str, float]:
     import pynvml
 
     readers = {
@@ -101,7 +116,7 @@ def _gpu_values(gpus: list[Any]) -> dict[str, float]:
         "watts": lambda gpu: pynvml.nvmlDeviceGetPowerUsage(gpu) / 1000,
     }
     values = {}
-    for number, gpu in enumerate(gpus):
+    for number, gpu in gpus.items():
         for name, read in readers.items():
             with contextlib.suppress(pynvml.NVMLError):  # A part of a GPU lacks some.
                 values[f"gpu{number}/{name}"] = read(gpu)  # type: ignore[no-untyped-call]

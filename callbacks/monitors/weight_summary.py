@@ -8,8 +8,10 @@ from ..hooks.callback import Logs
 from ..values.histogram import Histogram
 from .monitor import NO_MODEL
 from .parameters import (
+    PARTITIONED,
     NormMonitor,
     flat_shard_count,
+    is_partitioned,
     local_part,
     log_roots,
     named_parameters,
@@ -51,9 +53,11 @@ class WeightSummary(WritingMonitor, NormMonitor):
             self.warn_once(NO_MODEL)
 
     def on_update(self) -> None:
-        if self.running_fit.has_reached_multiple(self._every) and (
-            named := named_parameters(self.loop.model)
-        ):
+        if not self.running_fit.has_reached_multiple(self._every):
+            return
+        if is_partitioned(self.loop.model):
+            self.warn_once(PARTITIONED)
+        elif named := named_parameters(self.loop.model):
             self._log_norms(named)
             if self._bins is not None:
                 self._log_histograms(named, self._bins)

@@ -3,7 +3,7 @@
 import contextlib
 import functools
 import time
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -188,6 +188,9 @@ class MetricsPipeline:
         last = [handle for handle in self._workers if handle.backend.closes_last]
         try:
             self._release(first, error, started)
+        except KeyboardInterrupt:
+            started = self._with_a_second_left()
+            raise
         finally:
             # Only now, so that after a kill in the final drain the run is resumed, not branched.
             for worker in self._workers.values():
@@ -196,7 +199,7 @@ class MetricsPipeline:
                 )
             self.shared.locations.update(self.locations)
             # Another backend may have used up the time, and the summary needs only a moment.
-            self._release(last, error, max(started, time.monotonic() + 1 - self._timeout))
+            self._release(last, error, max(started, self._with_a_second_left()))
             for worker in self._workers.values():
                 save_record(worker, started)
 
@@ -226,8 +229,18 @@ class MetricsPipeline:
     def _release(
         self, handles: list[BackendHandle], error: BaseException | None, started: float
     ) -> None:
-        for wait in [handle.release(self._sources[handle], error) for handle in handles]:
-            wait(started)
+        """After Ctrl-C the others are not waited for, but each still says what it lacks."""
+        waits = deque(handle.release(self._sources[handle], error) for handle in handles)
+        try:
+            while waits:
+                waits.popleft()(started)
+        finally:
+            started = self._with_a_second_left()
+            for wait in waits:
+                wait(started)
+
+    def _with_a_second_left(self) -> float:
+        return time.monotonic() + 1 - self._timeout
 
     def _pending(self, handle: BackendHandle) -> PendingMetrics | None:
         if not self._progress.training:

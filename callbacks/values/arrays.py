@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._utils.problems import BadValueError
-from .._utils.tensors import cuda, foreign
+from .._utils.tensors import cuda, devices, foreign
 from .._utils.tensors.scalars import is_tensor, plain_tensor
 
 REAL = "biuf"
@@ -68,6 +68,8 @@ class Snapshot:
             self._copy: Any = foreign.Copy(array)
         elif not is_tensor(array):
             self._copy = np.array(array)
+        elif array.device.type in devices.ONE_THREAD_ONLY:
+            self._copy = array.to("cpu", copy=True)
         else:
             self._copy = cuda.copy_to_host(array) if array.is_cuda else array.clone()
 

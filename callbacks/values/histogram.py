@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._utils.tensors.devices import widest_float
 from .._utils.tensors.foreign import is_foreign
 from .._utils.tensors.scalars import is_tensor
 from .arrays import Snapshot, as_array, detached, size_in_bytes
@@ -101,7 +102,7 @@ def binned_on_device(data: Any, bins: int, zeros: int) -> dict[str, Any]:
     import torch
 
     device = data.device
-    exact = torch.float32 if device.type == "mps" else torch.float64
+    exact = widest_float(device)
     flat, size = data.reshape(-1), _CPU_CHUNK if data.is_cpu else _DEVICE_CHUNK
 
     def chunks() -> Any:

@@ -215,3 +215,50 @@ def test_without_sharding_each_process_gets_everything():
 
     alone = [row for (row,) in taken(numbered(8, num_epochs=1))]
     assert on_each_rank(2, rows) == [alone, alone]
+
+
+class Indexed(grain.transforms.MapWithIndex):
+    def map_with_index(self, index, element):
+        return index, element
+
+
+def test_an_index_is_grains_around_filters_and_slices():
+    numbers, part = grain.MapDataset.range(10, 18), types.SimpleNamespace(slice=slice(2, 4))
+    for transforms, theirs in (
+        ([Odd(), Odd(), Indexed()], numbers.filter(Odd()).map_with_index(Indexed())),
+        ([Indexed(), part], numbers.map_with_index(Indexed())[2:4]),
+        ([part, Indexed()], numbers[2:4].map_with_index(Indexed())),
+    ):
+        assert list(Pipeline(range(10, 18), transforms=transforms, **ONCE)) == list(theirs)
+
+
+@pytest.mark.parametrize("way", ["slice", "grain"])
+def test_a_sliced_or_filtered_override_draws_anew(way):
+    class Own(Pipeline):
+        def ds_with_transforms(self, rng):
+            if way == "slice":
+                return super().ds_with_transforms(rng)[:3]
+            return grain.MapDataset.range(6).seed(1).filter(Odd()).random_map(with_draw)
+
+    rows = [row for (row,) in taken(Own(range(6), transforms=with_draw, num_workers=0), 9)]
+    assert [len(set(column)) for column in zip(*rows, strict=True)] == [3, 9]
+
+
+def test_an_endless_grain_dataset_is_not_drawn_with_replacement():
+    pipeline = Pipeline(grain.MapDataset.range(50).shuffle(1).repeat(), num_workers=0)
+    assert sorted(itertools.islice(pipeline, 50)) == [*range(50)]
+
+
+def test_a_pipeline_is_not_taken_for_a_dataset():
+    pipeline = numbered(8, batch_size=2, num_epochs=1)
+    with pytest.raises(TypeError, match="was taken for a dataset"):
+        next(iter(torch.utils.data.DataLoader(pipeline, batch_size=2)))
+    with pytest.raises(TypeError, match="use Mix"):
+        Pipeline(pipeline)
+    with pytest.warns(UserWarning, match="Setting shuffle changes no batch"):
+        pipeline.shuffle = False
+
+
+def test_the_twin_for_an_evaluation_has_no_zeros():
+    pipeline = Pipeline([1, 2, 3], batch_size=2, batch_drop_remainder="pad", **ONCE)
+    assert [batch.tolist() for batch in pipeline.without_padding()] == [[1, 2], [3]]

@@ -116,3 +116,15 @@ def test_bad_input_names_the_cause(arguments, message):
 def test_a_members_batch_size_is_named():
     with pytest.warns(UserWarning, match=r"batch_size of datasets\[0\] has no effect"):
         Mix([Pipeline([1, 2], batch_size=2)])
+
+
+def test_with_no_shuffle_every_pass_has_the_same_examples_and_new_draws():
+    pipeline = mix(shuffle=False, num_epochs=1)
+    (examples, draws), (again, other_draws) = (zip(*rows_of(pipeline), strict=True) for _ in "12")
+    assert (examples, {*draws} & {*other_draws}) == (again, set())
+
+
+@pytest.mark.parametrize(("lengths", "weights"), [((1000, 100), [7, 3]), ((31, 4), [4, 6])])
+def test_an_epoch_has_all_of_one_dataset(lengths, weights):
+    rows = rows_of(mix(lengths, weights=weights, num_epochs=1))
+    assert sum(example >= 1000 for example, _ in rows) == lengths[1]

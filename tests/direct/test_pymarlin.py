@@ -45,7 +45,7 @@ def test_what_is_held_can_be_read_and_reset():
     rebuild()
     for value in (1, 3):
         global_stats.update("loss", torch.tensor(value), frequent=True)
-    global_stats.update("epochs", 1)
+    global_stats.update(k="epochs", v=1)
     global_stats.update_multi("losses", {"train": 0.5, "val": 0.25})
     assert (global_stats.scalars_short, global_stats.scalars_long) == ({"loss": 2}, {"epochs": 1})
     assert global_stats.multi_long == {"losses": {"train": 0.5, "val": 0.25}}
@@ -123,11 +123,12 @@ def test_log_model(level, capsys):
     assert ("weight_norm/weight" in capsys.readouterr().out) == (level == "DEBUG")
 
 
-def test_exclude_list_is_a_regular_expression():
+def test_exclude_list_is_a_regular_expression(warned):
     rebuild(stats=StatInitArguments(exclude_list="^wei"))
     global_stats.log_model(1000, Net())
     global_stats.finish()
     assert read_scalars(RUN).keys() == {"weight_norm/bias"}
+    assert ["no histogram of 'weights/*'" in message for message in warned()] == [True]
 
 
 def test_log_graph(capsys, warned):

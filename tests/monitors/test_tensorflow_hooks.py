@@ -3,6 +3,7 @@
 import io
 import json
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -65,7 +66,14 @@ class FileWriter:
 
 
 @pytest.mark.parametrize(
-    "kind", [SummaryWriterCache.get, callbacks.SummaryWriter, torchs.SummaryWriter, FileWriter]
+    "kind",
+    [
+        SummaryWriterCache.get,
+        callbacks.SummaryWriter,
+        torchs.SummaryWriter,
+        tensorboardX.SummaryWriter,
+        FileWriter,
+    ],
 )
 def test_a_given_writer_wins_and_the_destinations_get_the_values_too(kind):
     def values():
@@ -195,6 +203,17 @@ def test_a_saver_replaces_no_other_fits_file_and_leaves_no_half(warned):
     fit_with_losses([1, 2], CheckpointSaver("saved", save_steps=1, saver=FailsOnce()))
     assert saved() == ["model.ckpt-0", "model.ckpt-0-v1", "model.ckpt-2"]
     assert ["the disk is full" in message for message in warned()] == [True]
+
+
+def test_a_saver_in_the_background_is_waited_for_and_a_librarys_error_is_a_warning(warned):
+    def save(path, step):
+        Safetensors().save(path if step != 1 else "no/such/folder", step)
+
+    with ThreadPoolExecutor() as pool:
+        saver = SimpleNamespace(save=lambda *arguments: pool.submit(save, *arguments))
+        fit_with_losses([1, 2], CheckpointSaver("saved", save_steps=1, keep_last=1, saver=saver))
+    assert saved() == ["model.ckpt-2"]
+    assert ["SafetensorError" in message for message in warned()] == [True]
 
 
 def test_a_saver_that_writes_elsewhere_cannot_be_pruned(warned):

@@ -1,12 +1,16 @@
 """Writes one run's datatables, and its record with the hyperparameters."""
 
+import contextlib
 import shlex
+import time
 
 from ..._utils.config import Config
 from ..._utils.problems import COMMAND
+from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append
 from ...pipeline.export.backend import Writer
 from ...pipeline.progress import Location
-from ...runs.tables.format import ARTIFACTS, SCALARS
+from ...runs.tables.contents import NOTE, recorded_contents
+from ...runs.tables.format import ARTIFACTS, SCALARS, table_files
 from ...runs.tables.reading import batches_of
 from ...runs.tables.writing import TableFiles
 from ...values.item import Item
@@ -23,6 +27,12 @@ class DatatableWriter(Writer):
         run, step = self.context.run, self.context.keeps_through
         run.notes["closed"] = False
         folder = self.context.claim_folder()
+        earlier = [path for _, table, path in table_files(folder) if table == SCALARS]
+        # No other fit writes this run now, so what the record does not list is a killed one's.
+        is_free = self.context.first_step is not None
+        self._untidy = [p for p in earlier if is_free and p.name not in run.notes.get(NOTE, ())]
+        self._began = time.time()
+        self.rows_interval = SECONDS_AN_OBJECT if cannot_append(folder) else None
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)
         self._files.begin()
         self._folder, where = folder, short_path(folder)
@@ -50,5 +60,8 @@ class DatatableWriter(Writer):
 
     def close(self, error: BaseException | None) -> None:
         self._files.close()
+        with contextlib.suppress(OSError):  # An evaluation may be writing to a newer one.
+            self._files.tidy_up([p for p in self._untidy if p.stat().st_mtime < self._began])
+        self.context.run.notes[NOTE] = recorded_contents(self._folder) | self._files.contents
         self.context.run.notes["closed"] = True
         self.context.save_record()

@@ -88,7 +88,13 @@ def adopt(client: Any, run_id: str, options: Options) -> Any:
 def own_run(client: Any, context: RunContext, options: Options, found: Surroundings) -> Any:
     record = context.run
     if record.backend_id is not None and (run := _if_it_exists(client, record.backend_id)):
-        return run
+        if run.info.lifecycle_stage != "deleted":
+            return run
+        context.warn_once(
+            "deleted",
+            f"The MLflow run {record.name!r} was deleted, so the fit goes on in a new one, without "
+            "the earlier steps. To have them, restore that run before you resume.",
+        )
     experiment = _experiment_id(client, options.experiment, found.experiment_id)
     if earlier := client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{record.id}'"):
         run = earlier[0]
@@ -111,9 +117,23 @@ def _if_it_exists(client: Any, run_id: str) -> Any:
 def _experiment_id(client: Any, name: str | None, set_by_user: str | None) -> str:
     if name is None and set_by_user:
         return set_by_user
-    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME") or "Default"
-    experiment = client.get_experiment_by_name(name)
+    name = name or os.environ.get("MLFLOW_EXPERIMENT_NAME")
+    if not name and str(client.tracking_uri).startswith("databricks"):
+        return _of_the_notebook()
+    experiment = client.get_experiment_by_name(name := name or "Default")
     return str(client.create_experiment(name) if experiment is None else experiment.experiment_id)
+
+
+def _of_the_notebook() -> str:
+    """Databricks has no default experiment, but gives a notebook or a job one of its own."""
+    from mlflow.tracking.default_experiment import DEFAULT_EXPERIMENT_ID, registry
+
+    if (found := registry.get_experiment_id()) in (None, DEFAULT_EXPERIMENT_ID):
+        raise ValueError(
+            "Databricks has no default experiment outside a notebook or a job. Pass a path in the "
+            'workspace, as in MLflowCallback(experiment="/Shared/name")'
+        )
+    return str(found)
 
 
 def _free_name(client: Any, experiment: str, wanted: str) -> str:

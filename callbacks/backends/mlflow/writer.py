@@ -21,8 +21,8 @@ from ...values.notices import RunFile, Upload
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name, with_hash
 from . import opening
+from .batches import Batches, Limits
 
-_METRICS_A_BATCH, _PARAMS_A_BATCH = 1000, 100
 _LONGEST_PARAM, _LONGEST_AZURE_PARAM = 6000, 500
 _FORBIDDEN = r"[^\w ./-]" if os.name == "nt" else r"[^\w ./:-]"
 
@@ -39,7 +39,8 @@ class MLflowWriter(Writer):
         self._params: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._stems = Stems()
-        self._unsent: tuple[Rows | None, list[Any]] = (None, [])
+        self._unsent: tuple[Rows, Batches] | None = None
+        self._metric_limits, self._param_limits = Limits(1000, 1000), Limits(100, 100)
 
     def prepare(self) -> None:
         self._found = opening.surroundings(self._options, self.context.mode == "offline")
@@ -58,6 +59,8 @@ class MLflowWriter(Writer):
         self._run_id, self._params = run.info.run_id, dict(run.data.params)
         self._was_non_finite = NON_FINITE_LOSS in run.data.tags
         self._uri = uri = str(client.tracking_uri)
+        if uri.startswith("azureml"):
+            self._metric_limits = Limits(entries=250, keys=50)
         if uri.startswith("http"):
             page = f"#/experiments/{run.info.experiment_id}/runs/{self._run_id}"
             self.location = Location("MLflow", f"{opening.shown(uri).rstrip('/')}/{page}")
@@ -79,30 +82,23 @@ class MLflowWriter(Writer):
             name = next(name for name in names if self._params.get(name, text) == text)
             if name not in self._params:
                 added[name] = text
-        pairs = list(added.items())
-        for start in range(0, len(pairs), _PARAMS_A_BATCH):
-            batch = pairs[start : start + _PARAMS_A_BATCH]
-            try:
-                self._log_batch(params=list(itertools.starmap(Param, batch)))
-            except ValueError as error:
-                message = f"MLflow refused some hyperparameters ({describe(error)})."
-                self.context.warn_once("params", message, error)
-            self._params.update(batch)
+        params = Batches(itertools.starmap(Param, added.items()), self._param_limits)
+        try:
+            params.send(lambda batch: self._log_batch(params=batch), self._report_params)
+        finally:
+            self._params |= {param.key: param.value for param in params.done}
 
     def write(self, rows: Rows) -> None:
         from mlflow.entities import Metric
 
-        if self._unsent[0] is not rows:
-            metrics = [
+        if self._unsent is None or self._unsent[0] is not rows:
+            metrics = (
                 Metric(self._name_of(key), float(value), round(row.time * 1000), row.step)
                 for row in rows
                 for key, value in row.values.items()
-            ]
-            self._unsent = (rows, metrics)
-        unsent = self._unsent[1]
-        while unsent:
-            self._log_batch(metrics=unsent[:_METRICS_A_BATCH])
-            del unsent[:_METRICS_A_BATCH]
+            )
+            self._unsent = (rows, Batches(metrics, self._metric_limits))
+        self._unsent[1].send(lambda batch: self._log_batch(metrics=batch), self._report_metrics)
 
     def takes(self, kind: str) -> bool:
         return kind in (*KINDS, RunFile.kind, Upload.kind)
@@ -138,12 +134,23 @@ class MLflowWriter(Writer):
             self._client.set_terminated(self._run_id, status)
 
     def _log_batch(self, **batch: Any) -> None:
-        try:
-            self._client.log_batch(self._run_id, **batch, synchronous=True)
-        except Exception as error:
-            if getattr(error, "error_code", None) in ("INVALID_PARAMETER_VALUE", "BAD_REQUEST"):
-                raise ValueError(str(error)) from error
-            raise
+        self._client.log_batch(self._run_id, **batch, synchronous=True)
+
+    def _report_params(self, params: list[Any], error: Exception) -> None:
+        key = params[0].key
+        message = (
+            f"MLflow refused the hyperparameter {key!r} ({describe(error)}), and has the rest."
+        )
+        self.context.warn_once(("refused param", key), message, error)
+
+    def _report_metrics(self, metrics: list[Any], error: Exception) -> None:
+        key = metrics[0].key
+        self.context.warn_once(
+            ("refused metric", key),
+            f"MLflow refused {key!r} at step {metrics[0].step} ({describe(error)}). It lacks each "
+            "value of that key that it refuses, and gets all others.",
+            error,
+        )
 
     def _name_of(self, key: str) -> str:
         """One key that MLflow does not allow would make it refuse the whole batch."""

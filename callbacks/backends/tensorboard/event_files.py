@@ -1,16 +1,19 @@
 """The event files of one folder: appending to a new one, and looking into the earlier ones."""
 
+import io
+import itertools
 import os
 import re
 import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
-from ..._utils.append_file import AppendFile, RemoteFile, append_file
-from ..._utils.storage import make_folder, names_in, replace_file
+from ..._utils.append_file import AppendFile, WholeFile, append_file
+from ..._utils.storage import is_remote, make_folder, names_in, replacing
 from .records import record
 
 PREFIX = "events.out.tfevents."
@@ -26,11 +29,14 @@ class EventFiles:
     def __init__(self, folder: Path, restart_step: int | None) -> None:
         self._folder = folder
         self._restart_step = restart_step
-        self._file: AppendFile | RemoteFile | None = None
+        self._stamp = 0
+        self._file: AppendFile | WholeFile | None = None
 
     @property
     def needs_a_file(self) -> bool:
-        return self._file is None or self._file.closed
+        """Whether its next file is the first, or follows a failure."""
+        is_full = isinstance(self._file, WholeFile) and self._file.size > 0
+        return self._file is None or (self._file.closed and not is_full)
 
     @property
     def has_begun(self) -> bool:
@@ -53,7 +59,7 @@ class EventFiles:
     def scalars_from(self, first_step: int) -> dict[tuple[int, str], float]:
         found = {}
         for path in self._paths():
-            for step, data in _records(path.read_bytes()):
+            for step, data in _records(path):
                 for value in (
                     Event.FromString(data[12:-4]).summary.value if step >= first_step else ()
                 ):
@@ -61,27 +67,32 @@ class EventFiles:
                         found[step, value.tag] = value.simple_value
         return found
 
-    def _new_file(self) -> AppendFile | RemoteFile:
+    def _new_file(self) -> AppendFile | WholeFile:
         make_folder(self._folder)
         if self._restart_step:
             self._set_aside(self._restart_step)
         # Files load in name order, so this one must sort last even if a clock was set back.
-        stamps = (re.match(rf"{PREFIX}(\d+)", name) for name in names_in(self._folder))
-        stamp = max([int(time.time()), *(int(match[1]) + 1 for match in stamps if match)])
-        return append_file(self._folder / f"{PREFIX}{stamp:010d}.{os.getpid()}")
+        # Listing a store for each object would take ever longer.
+        names = (
+            () if isinstance(self._file, WholeFile) and self._file.size else names_in(self._folder)
+        )
+        matches = (re.match(rf"{PREFIX}(\d+)", name) for name in names)
+        taken = [self._stamp, *(int(match[1]) for match in matches if match)]
+        self._stamp = max(int(time.time()), max(taken) + 1)
+        return append_file(self._folder / f"{PREFIX}{self._stamp:010d}.{os.getpid()}")
 
     def _set_aside(self, first_step: int) -> None:
         """TensorBoard's default loader keeps the stale tail of a key that is not written again."""
+
+        def is_stale(step: int, data: bytes) -> bool:
+            return step >= first_step and not _is_start(data)
+
         for path in self._paths():
-            kept: list[memoryview] = []
-            stale: list[memoryview] = []
-            for step, data in _records(path.read_bytes()):
-                is_stale = step >= first_step and not _is_start(data)
-                (stale if is_stale else kept).append(data)
-            if stale:
+            if any(itertools.starmap(is_stale, _records(path))):
                 name = f"{_SET_ASIDE}{path.name.removeprefix(PREFIX)}.from-{first_step}"
-                replace_file(path.with_name(name), b"".join(stale))
-                replace_file(path, b"".join(kept))
+                with replacing(path) as kept, replacing(path.with_name(name)) as stale:
+                    for step, data in _records(path):
+                        (stale if is_stale(step, data) else kept).write(data)
 
     def _paths(self) -> list[Path]:
         return [self._folder / name for name in names_in(self._folder) if _OURS.fullmatch(name)]
@@ -103,22 +114,22 @@ def holds_events(folder: Path) -> bool:
     return any("tfevents" in name for name in names_in(folder))
 
 
-def _is_start(data: memoryview) -> bool:
+def _is_start(data: bytes) -> bool:
     return len(data) < 48 and Event.FromString(data[12:-4]).HasField("session_log")
 
 
-def _records(content: bytes) -> Iterator[tuple[int, memoryview]]:
+def _records(path: Path) -> Iterator[tuple[int, bytes]]:
     """Each whole record with its step, which follows the wall time. No Event is parsed."""
-    view, at = memoryview(content), 0
-    while at + 12 <= len(content):
-        end = at + 16 + struct.unpack_from("<Q", content, at)[0]
-        if end > len(content):
-            return
-        place, step, shift = at + 12 + _WALL_TIME_SIZE, 0, 0
-        has_more = place < end - 4 and content[place] == _STEP_TAG
-        while has_more:
-            place += 1
-            step, has_more = step | (content[place] & 0x7F) << shift, content[place] > 0x7F
-            shift += 7
-        yield step, view[at:end]
-        at = end
+    file: BinaryIO = io.BytesIO(path.read_bytes()) if is_remote(path) else path.open("rb")
+    with file:
+        left = file.seek(0, io.SEEK_END)
+        file.seek(0)
+        while left >= 16 and (size := 16 + struct.unpack("<Q", length := file.read(8))[0]) <= left:
+            data, left = length + file.read(size - 8), left - size
+            place, step, shift = 12 + _WALL_TIME_SIZE, 0, 0
+            has_more = place < size - 4 and data[place] == _STEP_TAG
+            while has_more:
+                place += 1
+                step, has_more = step | (data[place] & 0x7F) << shift, data[place] > 0x7F
+                shift += 7
+            yield step, data

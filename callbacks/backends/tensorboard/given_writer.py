@@ -1,5 +1,6 @@
 """A summary writer that the user has opened, as a backend: torch's, ours or TensorFlow's kind."""
 
+import sys
 from typing import Any
 
 from ..._internals.summary_writer import summary_taker_of
@@ -43,13 +44,20 @@ class _GivenWriter(Writer):
             self._given.add_embedding(value.vectors, value.labels, None, item.step, item.key)
         elif isinstance(value, TensorBoardEvents):
             for event in value.content:
-                summary_taker_of(self._given).add_summary(event.summary, item.step)
+                self._add(event.summary, item.step)
         else:
-            summary_taker_of(self._given).add_summary(summary_of(item.key, value), item.step)
+            self._add(summary_of(item.key, value), item.step)
 
     def close(self, error: BaseException | None) -> None:
         if hasattr(self._given, "flush"):
             self._given.flush()
+
+    def _add(self, summary: Any, step: int) -> None:
+        taker = summary_taker_of(self._given)
+        if type(taker).__module__.startswith("tensorboardX"):  # It has a class of its own.
+            theirs = sys.modules["tensorboardX.proto.summary_pb2"].Summary
+            summary = theirs.FromString(summary.SerializeToString())
+        taker.add_summary(summary, step)
 
     def _write_row(self, row: Row) -> None:
         from tensorboard.compat.proto.summary_pb2 import Summary

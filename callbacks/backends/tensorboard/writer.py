@@ -10,7 +10,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 
 from ..._utils.config import Config
 from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, series_of
-from ..._utils.storage import replace_file
+from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append, replace_file
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
@@ -57,6 +57,7 @@ class TensorBoardWriter(Writer):
 
     def open(self) -> None:
         self._folder = self.context.claim_folder()
+        self.rows_interval = SECONDS_AN_OBJECT if cannot_append(self._folder) else None
         self._restart_step = self._first_step_to_replace()
         self._files = EventFiles(self._folder, self._restart_step)
         self.files_folder = short_path(self._folder / ARTIFACTS)

@@ -6,6 +6,7 @@ import os
 import re
 import shlex
 import tempfile
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from time import monotonic
@@ -40,6 +41,7 @@ from .pace import GuidanceTrigger
 _NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
 _FAILED, _PREEMPTED, _KILLED = 1, 143, 255
 _PROBE_SECONDS = 1.0
+_FILES_A_RUN = 1000  # By W&B's guidance.
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
 
 
@@ -61,6 +63,7 @@ class WandbWriter(Writer):
         self._sweep: Config = {}
         self._queued: Rows | None = None
         self._stems = Stems()
+        self._files: Counter[str] = Counter()
         self._summary: dict[str, float] = {}  # What W&B's summary holds now.
         self._earlier = {k: Total(*v) for k, v in context.run.notes.get("summary", {}).items()}
 
@@ -112,6 +115,14 @@ class WandbWriter(Writer):
     def write_item(self, item: Item) -> None:
         with self._watched():
             self._write_item(item)
+        self._files[item.key] += 1
+        if self._files.total() == _FILES_A_RUN + 1:
+            self.context.warn_once(
+                "files",
+                f"The W&B run has over {_FILES_A_RUN:,} media files at step {item.step}, most "
+                f"of them of {self._files.most_common(1)[0][0]!r}. They are still sent, but W&B "
+                "slows such runs down. Log it less often, or give WandbCallback an exclude=.",
+            )
 
     def all_totals(self) -> dict[str, Total]:
         totals = {} if self.context.carries_totals else dict(self._earlier)

@@ -2,10 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from ..._utils import shutdown
 from ..._utils.config import flatten_config
@@ -22,6 +23,22 @@ from .held import Held
 from .measures import flat_parameters, graph_of, system_stats
 from .writers import StatWriters
 
+_Method = TypeVar("_Method", bound=Callable[..., None])
+
+
+def _also_as_k_and_v(*names: str) -> Callable[[_Method], _Method]:
+    """PyMarlin's names for the first two arguments."""
+    ours = dict(zip("kv", names, strict=True))
+
+    def decorate(method: _Method) -> _Method:
+        @functools.wraps(method)
+        def call(*arguments: Any, **keywords: Any) -> None:
+            method(*arguments, **{ours.get(name, name): value for name, value in keywords.items()})
+
+        return cast(_Method, call)
+
+    return decorate
+
 
 class GlobalStats:
     """Collects values from anywhere, and writes them when told the step. Safe across threads.
@@ -37,6 +54,14 @@ class GlobalStats:
         self._reset()
         if hasattr(os, "register_at_fork"):  # A data worker has no threads to write through.
             os.register_at_fork(after_in_child=self._reset_after_fork)
+
+    @property
+    def args(self) -> StatInitArgs:
+        return self._args
+
+    @property
+    def writers(self) -> list[Any]:
+        return [] if self._writers is None else list(self._writers.given)
 
     @property
     def scalars_short(self) -> dict[str, float]:
@@ -80,6 +105,15 @@ class GlobalStats:
         with self._lock:
             self._held = {True: Held(), False: Held()}  # By whether they are frequent.
 
+    def reset_short(self) -> None:
+        with self._lock:
+            self._held[True] = Held()
+
+    def reset_long(self) -> None:
+        with self._lock:
+            self._held[False] = Held()
+
+    @_also_as_k_and_v("key", "value")
     def update(self, key: str, value: Any, frequent: bool = False, *, reduce: str = "mean") -> None:
         """Takes a snapshot of a scalar or a typed value. No tensor is read here.
 
@@ -92,6 +126,7 @@ class GlobalStats:
             if self._writers is not None:
                 self._held[bool(frequent)].add(self._writers.run.snapshot({key: value}, reduce))
 
+    @_also_as_k_and_v("key", "values")
     def update_multi(
         self, key: str, values: Mapping[str, Any], frequent: bool = False, *, reduce: str = "mean"
     ) -> None:
@@ -132,7 +167,11 @@ class GlobalStats:
 
                 held = self._held[False].histograms
                 earlier = held.get(k, []) if extend else []
-                values = torch.as_tensor(vals).detach().flatten()
+                values = (
+                    torch.as_tensor(vals, device=vals.device if torch.is_tensor(vals) else "cpu")
+                    .detach()
+                    .flatten()
+                )
                 earlier.append(values.to((earlier or [values])[0].device, copy=True))
                 held[k] = earlier
 

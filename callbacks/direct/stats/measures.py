@@ -40,4 +40,9 @@ def flat_parameters(
 def graph_of(model: Any, device: Any) -> TensorBoardEvents:
     given = model.get_sample_input()
     inputs = tuple(part.to(device) for part in (given if isinstance(given, tuple) else [given]))
-    return TensorBoardEvents(events_of("add_graph", {"model": model, "input_to_model": inputs}))
+    modes = {module: module.training for module in model.modules()}
+    try:
+        return TensorBoardEvents(events_of("add_graph", {"model": model, "input_to_model": inputs}))
+    finally:  # torch gives every part the mode of the whole.
+        for module, mode in modes.items():
+            module.training = mode

@@ -27,6 +27,7 @@ class StatWriters:
     def __init__(self, writers: Any) -> None:
         is_several = isinstance(writers, Iterable) and not isinstance(writers, str)
         listed = list(writers) if is_several else [writers]
+        self.given = listed
         self._destinations = as_destinations("writers", [w for w in listed if not _is_own(w)])
         is_on = may_be_rank_zero() and effective_mode(None) != "disabled"
         self.own = [writer for writer in listed if is_on and _is_own(writer)]
@@ -94,15 +95,19 @@ class StatWriters:
                 self.tell(method, *arguments, step=step, **keywords)
 
     def _write_histograms(self, step: int, histograms: Mapping[str, Any]) -> None:
-        is_missed = any(not _takes_histograms(one, step) for one in self._destinations)
-        for key in histograms:
-            self._histograms_missed[key] = is_missed and self._histograms_missed.get(key, True)
+        self._note_histograms(step, histograms)
         self._write(step, histograms, lambda one: _takes_histograms(one, step))
+
+    def _note_histograms(self, step: int, keys: Iterable[str]) -> None:
+        is_missed = any(not _takes_histograms(one, step) for one in self._destinations)
+        for key in keys:
+            self._histograms_missed[key] = is_missed and self._histograms_missed.get(key, True)
 
     def write_model(
         self, step: int, norms: Mapping[str, Any], histograms: Mapping[str, Any]
     ) -> None:
         self._write(step, norms, _takes_models)
+        self._note_histograms(step, ["weights/*"] if histograms else [])
         self._write(
             step, histograms, lambda one: _takes_models(one) and _takes_histograms(one, step)
         )

@@ -10,7 +10,7 @@ from typing import Any
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._internals.summary_writer import events_of
-from ..._utils.append_file import AppendFile, RemoteFile, append_file
+from ..._utils.append_file import AppendFile, WholeFile, append_file
 from ..._utils.config import flatten_config
 from ..._utils.problems import Reporter, describe
 from ..._utils.storage import make_folder
@@ -34,7 +34,7 @@ class EventFolder:
     ) -> None:
         self._folder, self._suffix, self._reporter = folder, suffix, reporter
         self._pid = os.getpid()
-        self._files: dict[str, AppendFile | RemoteFile] = {}
+        self._files: dict[str, AppendFile | WholeFile] = {}
         self._unwritten: dict[str, list[bytes]] = {"": []}  # By the folder inside.
         self._failure: Exception | None = None
         if purge_step is not None:

@@ -16,7 +16,7 @@ from ..._utils.arguments import checked_amount, checked_store
 from ..._utils.modes import effective_mode
 from ..._utils.problems import Reporter, describe
 from ..._utils.shutdown import failure_in
-from ..._utils.storage import make_folder
+from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append, make_folder
 from ...backends.tensorboard.backend import TensorBoardBackend
 from ..direct_run import as_destinations
 from .call_queue import MAX_CALLS, CallQueue
@@ -44,7 +44,8 @@ class SummaryWriter(SummaryMethods):
     Args:
         log_dir, comment, purge_step, filename_suffix: As in torch. `log_dir` may be an fsspec URL.
         max_queue: How many tensors may wait before the background thread is woken.
-        flush_secs: The longest time between two writes. It is a second at most.
+        flush_secs: The longest time between two writes. It is a second at most, or in an
+            object store 15.
         backends: Further destinations, such as a `WandbCallback`. Rank 0 writes to them.
         mode, close_timeout: As for a destination. `mode` also holds for `backends`.
 
@@ -75,10 +76,13 @@ class SummaryWriter(SummaryMethods):
         self._reporter = Reporter()
         destinations = as_destinations("backends", backends)
         self._others = OtherBackends(destinations, mode, self._reporter) if destinations else None
-        interval = min(max(flush_secs, 0.01), _LONGEST_INTERVAL)
+        backend = TensorBoardBackend(checked_store("log_dir", self.log_dir), None)
+        is_a_store = cannot_append(backend.root(effective_mode(mode)))
+        interval = min(
+            max(flush_secs, 0.01), SECONDS_AN_OBJECT if is_a_store else _LONGEST_INTERVAL
+        )
         timeout = checked_amount("close_timeout", close_timeout)
         self._queue = CallQueue(self._deliver, self._end, interval, timeout, self._reporter)
-        backend = TensorBoardBackend(checked_store("log_dir", self.log_dir), None)
         self._folder: EventFolder | None = None
         if (own_mode := effective_mode(mode)) != "disabled":
             from . import event_folder

@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from ..._internals.frames import all_host_variables, host_variables
-from ..._internals.lightning import logs_hyperparameters
+from ..._internals.lightning import end_as_on_sigterm, logs_hyperparameters, requeue_signal
 from ..._internals.torch import unscales_in_its_step
 from ..._utils.keys import BATCH_SIZE
 from ...hooks.callback import Callback
@@ -96,6 +96,10 @@ class LightningHost(ListHost):
     def request_stop(self) -> None:
         self.trainer.should_stop = True
 
+    def end_as_on_sigterm(self, handler: Any) -> bool:
+        end_as_on_sigterm(self.trainer, handler)
+        return True
+
     def current_batch(self) -> Any:
         return host_variables("batch_idx").get("batch")
 
@@ -147,6 +151,9 @@ class LightningHost(ListHost):
         self.total_steps, self.optimizers = self._updates.total(), tuple(trainer.optimizers)
         self._listen()
         hooks.on_train_begin()
+        # In the middle of a step, its checkpoint would have our state of the step before.
+        if (number := requeue_signal(trainer)) is not None and hooks.fit and not hooks.fit.is_idle:
+            hooks.fit.preemption.put_off(number)
         self._deliver_held()
         busy = [
             n for n in _BUSY_HOOKS if n != "on_before_optimizer_step" or hooks.wants("on_gradients")

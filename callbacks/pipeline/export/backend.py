@@ -34,6 +34,10 @@ class Writer(ABC):
     replay_target: str | None = None
     # Seconds after which `flush` is called though nothing was written.
     flush_interval: float | None = None
+    # The fewest seconds between two blocks of rows, unless somebody waits for them.
+    rows_interval: float | None = None
+    # How many of the last values that it took a kill may still lose. A checkpoint carries them.
+    values_at_risk = 0
     location: Location | None = None
     files_folder: str | None = None
 

@@ -1,5 +1,7 @@
 """What a backend did not get: said at once, and saved at the end."""
 
+import sys
+
 from ..._utils.keys import KeyFilter
 from ..._utils.problems import describe
 from ...runs.tables.rescue import rescue
@@ -86,9 +88,9 @@ class Losses:
         if is_closed and self._error is None:
             return
         if not is_closed and error is None:
-            text = (
-                f"{label} did not finish within close_timeout={writer.context.close_timeout:g} s."
-            )
+            limit = f"within close_timeout={writer.context.close_timeout:g} s"
+            was_interrupted = isinstance(sys.exc_info()[1], KeyboardInterrupt)
+            text = f"{label} did not finish {'before the interrupt' if was_interrupted else limit}."
         elif cause := error or (self._error if self._has_failed_at_the_end else None):
             text = f"{label} still failed at the end ({describe(cause)})."
         else:

@@ -7,7 +7,7 @@ from typing import Any
 from ..._utils.config import Config
 from ..._utils.keys import KeyFilter
 from ..._utils.problems import describe, is_permanent
-from ...values.scalars.points import Points, join
+from ...values.scalars.points import NO_POINTS, Points, join
 from ...values.scalars.rows import Rows, rows_of
 from ..recording.captures import QueuedItem
 from ..windows import widen
@@ -37,6 +37,8 @@ class ExportWorker:
         self._opening = self._queue.put(OPEN)
         self._closing: tuple[Message, float] | None = None  # With the time at which it began.
         self._rows: tuple[Message, Rows] | None = None  # So that a retry gets the same object.
+        self._rows_due_at = 0.0
+        self._at_risk = NO_POINTS
         self._busy_since: float | None = None
         self._is_given_up = False
         self._thread = threading.Thread(target=self._serve, name=f"callbacks-{label}", daemon=True)
@@ -89,8 +91,11 @@ class ExportWorker:
     def undelivered(self, deadline: float) -> Points:
         """After a wait for the queue to empty. A backend that is failing is not waited for."""
         with self._changed:
+            self._rows_due_at = 0.0
+            self._changed.notify_all()
             self._wait_for(lambda: not self._queue or self._retries.errors, deadline)
-            points = join(*(p for message in self._queue.of_kinds(ROWS) for p in message.parts))
+            queued = (part for message in self._queue.of_kinds(ROWS) for part in message.parts)
+            points = join(self._at_risk, *queued)
         return widen(points, _MOST_CARRIED) if len(points) > _MOST_CARRIED else points
 
     def report_stall(self) -> None:
@@ -142,6 +147,10 @@ class ExportWorker:
         with self._changed:
             while True:
                 waits = self._retries.waits(time.monotonic(), self._queue.is_awaited)
+                if (
+                    left := self._rows_due_at - time.monotonic()
+                ) > 0 and not self._queue.is_awaited:
+                    waits.setdefault((ROWS, None), left)
                 if message := self._queue.begin_next(lambda topic: topic not in waits):  # noqa: B023
                     return message
                 interval = None if self._queue else self.writer.flush_interval
@@ -165,6 +174,8 @@ class ExportWorker:
                 ):
                     self._losses.set_aside(message, error)
                     is_final = True
+            if error is None and kind == ROWS:
+                self._note_delivery(message, now)
             if is_final:
                 self._queue.finish(message)
                 if kind in (CONFIG, ROWS, ITEM):
@@ -172,6 +183,16 @@ class ExportWorker:
             self._changed.notify_all()
             has_no_try_left = self._is_given_up and not is_final and kind in (OPEN, CLOSE)
             return not (has_no_try_left or (is_final and kind == CLOSE))
+
+    def _note_delivery(self, message: Message, now: float) -> None:
+        if (interval := self.writer.rows_interval) and not self._queue.of_kinds(ROWS)[1:]:
+            self._rows_due_at = now + interval
+        if most := self.writer.values_at_risk:
+            points = join(self._at_risk, *message.parts)
+            first = max(len(points) - most, 0)
+            while first and points["group"][first - 1] == points["group"][first]:  # Whole rows.
+                first -= 1
+            self._at_risk = points[first:].copy()
 
     def _send(self, message: Message) -> None:
         writer, context, kind = self.writer, self.context, message.kind

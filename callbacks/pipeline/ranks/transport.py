@@ -5,6 +5,7 @@ It opens no port, and never touches a process group.
 
 import contextlib
 import os
+import struct
 import sys
 import threading
 import time
@@ -20,6 +21,9 @@ from .agreement import Agreement
 _MOST_UNREAD = 600
 _GAP_SECONDS = 5.0
 _HURRIED_POLL = 0.01
+_PART_BYTES = 2**22  # The store takes 8 MiB for a value.
+_PART = struct.Struct("<III")  # The rank, the part's number, and how many there are.
+FILE_STORE_BYTES = 2**30
 
 # For each process group, how many fits, and evaluations since the last, have begun.
 _counts: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()
@@ -40,9 +44,35 @@ def open_transport(rank: int, world_size: int, training: bool, step: int) -> "Tr
     counts = _counts.setdefault(distributed.group.WORLD, Counter())
     counts["fits"] += training
     counts["evaluations"] = 0 if training else counts["evaluations"] + 1
-    attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-    name = f"fit_callbacks/{attempt}/{counts['fits']}/{counts['evaluations']}"
-    return Transport(default_store(), name, rank, world_size, step)
+    store = default_store()
+    if "generation" not in counts:
+        try:
+            counts["generation"] = _generation(store, rank, world_size)
+        except RuntimeError:  # The transport's thread meets the same fault, and reports it.
+            counts["generation"] = 0
+    name = "/".join(str(counts[part]) for part in ("generation", "fits", "evaluations"))
+    return Transport(store, f"fit_callbacks/{world_size}/{name}", rank, world_size, step)
+
+
+def _generation(store: Any, rank: int, world_size: int) -> int:
+    """Numbers the process groups, since a store may outlast them, and even the processes.
+
+    Rank 0 counts. Another rank that has used the newest number already knows that the next is due.
+    torchrun's own count of restarts differs between nodes.
+    """
+    prefix = f"fit_callbacks/{world_size}/generation"
+    newest = int(store.add(prefix, int(rank == 0)))
+    if rank:
+        used = store.add(f"{prefix}/{rank}", 0)
+        newest += used >= newest
+        store.add(f"{prefix}/{rank}", newest - used)
+    return newest
+
+
+def _file_of(store: Any) -> str | None:
+    while (inner := getattr(store, "underlying_store", None)) is not None:
+        store = inner
+    return getattr(store, "path", None)
 
 
 class Transport:
@@ -56,6 +86,8 @@ class Transport:
         self._outbox: deque[bytes] = deque()
         self._unread: deque[int] = deque()
         self._read = 0
+        self._parts: dict[int, list[bytes]] = {}
+        self._file = _file_of(store) if rank == 0 else None
         self._gaps: dict[int, float] = {}
         self._hurried_until = 0.0
         self._closing = False
@@ -69,7 +101,11 @@ class Transport:
 
     def send(self, message: bytes) -> None:
         if not self.is_broken and len(self._outbox) < _MOST_UNREAD:
-            self._outbox.append(message)
+            starts = range(0, len(message), _PART_BYTES)
+            self._outbox.extend(
+                _PART.pack(self.rank, number, len(starts)) + message[start : start + _PART_BYTES]
+                for number, start in enumerate(starts)
+            )
             self._wake.set()
 
     def hurry(self) -> None:
@@ -98,6 +134,8 @@ class Transport:
                 closing = self._closing
                 self._receive(store) if self.rank == 0 else self._send(store)
                 self.agreement.poll(store)
+                with contextlib.suppress(OSError):
+                    self._check_size()
                 self.rounds += 1
             store.add("joined", -1)
         except Exception as error:
@@ -127,9 +165,27 @@ class Transport:
         if keys and not store.check(keys):  # A rank has taken a number, and not yet filled it.
             keys, numbers = self._ready(store, numbers)
         if keys:
-            self.inbox.extend(store.multi_get(keys))
+            for part in store.multi_get(keys):
+                self._join(part)
         if numbers:
             self._read = store.add("read", len(numbers))
+
+    def _join(self, part: bytes) -> None:
+        rank, number, count = _PART.unpack_from(part)
+        parts = [*(self._parts.pop(rank, []) if number else []), part[_PART.size :]]
+        if number + 1 < count:
+            self._parts[rank] = parts
+        elif len(parts) == count:
+            self.inbox.append(b"".join(parts))
+
+    def _check_size(self) -> None:
+        if self._file is not None and os.path.getsize(self._file) > FILE_STORE_BYTES:
+            warn(
+                f"The job's FileStore, {self._file}, has passed {FILE_STORE_BYTES >> 20:,} MiB. It "
+                "keeps all values that ranks have sent. Start the job with torchrun or a tcp:// "
+                "address, or set CALLBACKS_RANKS=apart."
+            )
+            self._file = None
 
     def _ready(self, store: Any, numbers: range) -> tuple[list[str], range]:
         keys, now = [], time.monotonic()

@@ -83,7 +83,7 @@ class Recorder:
         self.wake = threading.Event()
         self._progress = progress
         self._reporter = reporter
-        self._claims = Claims(reporter, takes_typed)
+        self._claims = Claims(reporter, takes_typed, lambda: progress.step)
         self._snapshotters: dict[tuple[Scope, Source, str], Snapshotter] = {}
         self._batch_logs = self._snapshotter(_TRAINING, BATCH_LOGS, "mean")
         self._rates = self._snapshotter(_TRAINING, LEARNING_RATE, "last")

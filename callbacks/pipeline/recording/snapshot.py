@@ -8,7 +8,7 @@ import numpy as np
 
 from ..._utils.keys import BATCH_SIZE, Scope
 from ..._utils.problems import Reporter, describe
-from ..._utils.tensors import cuda, foreign
+from ..._utils.tensors import cuda, devices, foreign
 from ..._utils.tensors.scalars import flattened, is_tensor, scalars_of
 from ...values.kinds import as_typed
 from ...values.scalars.points import Integers
@@ -120,7 +120,7 @@ class Snapshotter:
                     parts.append((TYPED, Capture(name, typed, self._reporter)))
                     continue
                 key = self._claims.typed_key(name, self._claim[0], typed.kind)
-                if self._claims.takes_typed:
+                if key is not None and self._claims.takes_typed:
                     parts.append((TYPED, Capture(key, typed, self._reporter)))
             except Exception as error:
                 self._refuse(name, why_not(error))
@@ -234,6 +234,8 @@ def _apply(layout: Layout, values: Sequence[Any]) -> Snapshot:
                     if cuda.capturing():
                         raise _LayoutChangedError
                     data = cuda.mark(data)
+                elif device.type in devices.ONE_THREAD_ONLY:
+                    data = data.cpu()
         elif name == "int" and not -(2**63) <= min(data) <= max(data) < 2**63:
             raise _LayoutChangedError
         parts.append((lane, data))

@@ -1,15 +1,21 @@
 """Who may write a key, when several sources give it."""
 
-from collections.abc import Hashable
+import re
+from collections import Counter
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
-from ..._utils.keys import Scope, curve_key
+from ..._utils.keys import PRIVATE, Scope, curve_key
 from ..._utils.problems import BadValueError, Reporter
 from ...values.scalars.points import KEYS, UNASKED, USUAL
 
 # A slot is a key's id and its source's priority, in one integer.
 PRIORITY_BITS = 3
 WEIGHT_SLOT = -1
+MAX_KEYS = 100_000
+# Keys that differ only in a number may be a model's layers, but those do not keep on coming.
+_STEPS_WITH_A_NEW_ONE = 100
+_NUMBER = re.compile(r"\d+")
 
 _GIVES_WAY, _UNASKED, _SECOND, _FIRST, _RESULT = 0, UNASKED, 2, USUAL, 4
 
@@ -48,7 +54,11 @@ def is_unasked(priority: int) -> bool:
 class Claims:
     """Gives each source's names their slots, and warns when two of them meet in one key."""
 
-    def __init__(self, reporter: Reporter, takes_typed: bool = True) -> None:
+    def __init__(self, reporter: Reporter, takes_typed: bool, step: Callable[[], int]) -> None:
+        self._step = step
+        self._keys: set[str] = set()
+        self._newest_of: dict[str, int] = {}  # By pattern, as is the next.
+        self._steps_with_a_new_one: Counter[str] = Counter()
         self.takes_typed = takes_typed
         self._passed_over = 0
         self._reporter = reporter
@@ -71,16 +81,20 @@ class Claims:
         self._passed_over += len(keys)
         return keys
 
-    def typed_key(self, name: str, scope: Scope, kind: str) -> str:
-        """A backend's panel for a key shows one kind of value."""
+    def typed_key(self, name: str, scope: Scope, kind: str) -> str | None:
+        """A backend's panel for a key shows one kind of value. None past the limit of keys."""
         key = curve_key(name, scope)
+        if not self._admits(key):
+            return None
         if (first := self._kinds.setdefault(key, "scalar" if self.knows(key) else kind)) != kind:
             raise BadValueError(f"its key is in use for the kind {first!r}. Give it another name.")
         return key
 
     def slot(self, name: str, scope: Scope, source: Source, reduce: str) -> int | None:
-        """Returns None for a name whose key holds typed values."""
+        """Returns None for a name whose key holds typed values, or is past the limit."""
         key = curve_key(name, scope)
+        if not self._admits(key):
+            return None
         if (kind := self._kinds.get(key, "scalar")) != "scalar":
             self._reporter.report(
                 ("value", name),
@@ -102,6 +116,29 @@ class Claims:
         if source.is_result:
             priority += _RESULT
         return KEYS.id_of(key, reduce) << PRIORITY_BITS | priority
+
+    def _admits(self, key: str) -> bool:
+        if key in self._keys:
+            return True
+        if len(self._keys) >= MAX_KEYS and not key.startswith(PRIVATE):
+            self._reporter.report(
+                "too many keys",
+                f"A fit may have {MAX_KEYS:,} keys, so {key!r} and all further new ones are not "
+                "written. Log many values as one Histogram, Array or Table.",
+            )
+            return False
+        self._keys.add(key)
+        pattern, step = _NUMBER.sub("<n>", key), self._step()
+        if pattern != key and self._newest_of.get(pattern) != step:
+            self._newest_of[pattern] = step
+            self._steps_with_a_new_one[pattern] += 1
+            if self._steps_with_a_new_one[pattern] == _STEPS_WITH_A_NEW_ONE:
+                self._reporter.report(
+                    ("pattern", pattern),
+                    f"New keys of the form {pattern!r} keep coming, each with a curve of its own. "
+                    "If the number is the step or the epoch, leave it out of the name.",
+                )
+        return True
 
     def _claim(self, key: str, contest: Hashable, source: Source, name: str) -> int:
         if contest not in self._owners and key in self._unasked:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows
+from . import format
 
 _STAMP = [("step", pa.int64()), ("epoch", pa.int32()), ("time", pa.float64())]
 _PART = pa.struct(
@@ -39,28 +40,23 @@ ARRAYS_SCHEMA = pa.schema(
 )
 
 
-class ScalarBatches:
-    """Its dictionary of keys only grows, so that a stream has to repeat it only then."""
+SCHEMAS = {format.SCALARS: SCALARS_SCHEMA, format.ARRAYS: ARRAYS_SCHEMA}
 
-    def __init__(self) -> None:
-        self._index_of: dict[str, int] = {}
-        self._dictionary = pa.array([], pa.string())
 
-    def of(self, rows: Rows) -> Any:
-        index_of = self._index_of
-        present = np.flatnonzero(np.bincount(rows.key_ids))
-        indices = np.zeros(present[-1] + 1, np.int32)
-        indices[present] = [index_of.setdefault(rows.names[key], len(index_of)) for key in present]
-        if len(self._dictionary) < len(index_of):
-            self._dictionary = pa.array(list(index_of), pa.string())
-        sizes = np.diff(rows.starts)
-        columns = [
-            *(pa.array(stamps.repeat(sizes)) for stamps in (rows.steps, rows.epochs, rows.times)),
-            pa.DictionaryArray.from_arrays(pa.array(indices[rows.key_ids]), self._dictionary),
-            pa.array(rows.values),
-            pa.array(rows.integers * rows.is_integer, mask=~rows.is_integer),
-        ]
-        return pa.RecordBatch.from_arrays(columns, schema=SCALARS_SCHEMA)
+def scalar_batch(rows: Rows) -> Any:
+    """Its dictionary has its own keys alone, however many the run has."""
+    index_of: dict[str, int] = {}
+    present = np.flatnonzero(np.bincount(rows.key_ids))
+    indices = np.zeros(present[-1] + 1, np.int32)
+    indices[present] = [index_of.setdefault(rows.names[key], len(index_of)) for key in present]
+    sizes, names = np.diff(rows.starts), pa.array(list(index_of), pa.string())
+    columns = [
+        *(pa.array(stamps.repeat(sizes)) for stamps in (rows.steps, rows.epochs, rows.times)),
+        pa.DictionaryArray.from_arrays(pa.array(indices[rows.key_ids]), names),
+        pa.array(rows.values),
+        pa.array(rows.integers * rows.is_integer, mask=~rows.is_integer),
+    ]
+    return pa.RecordBatch.from_arrays(columns, schema=SCALARS_SCHEMA)
 
 
 def item_batch(item: Item) -> Any:

@@ -10,6 +10,9 @@ SCALARS, ARRAYS = "scalars", "arrays"
 ARTIFACTS = "artifacts"
 # In each file's schema metadata.
 VERSION_KEY, REPLACES_KEY = b"fit_callbacks.version", b"fit_callbacks.replaces_from"
+SEALED_KEY = b"fit_callbacks.checksums"
+# In each batch's custom metadata.
+SEAL_KEY = b"fit_callbacks.seal"
 
 _FILE = re.compile(rf"({SCALARS}|{ARRAYS})-(\d+)\.arrows")
 

@@ -12,6 +12,7 @@ from ...values.notices import Upload
 from ...values.scalars.rows import Rows
 from ..run import Run
 from ..store import TABLES_RECORD, write_record
+from .contents import NOTE
 
 
 def rescue(rows: Iterable[Rows], items: Iterable[Item], run: Run, target: str | None) -> str:
@@ -31,7 +32,6 @@ def _save(rows: Iterable[Rows], items: Iterable[Item], run: Run) -> str:
     from .writing import TableFiles  # Here, since it loads pyarrow.
 
     folder = Path(tempfile.mkdtemp(prefix="callbacks-undelivered-"))
-    write_record(folder / TABLES_RECORD, replace(run, preempted=False, notes={"closed": True}))
     files = TableFiles(folder, replaces_from=None)
     try:
         for block in rows:
@@ -41,4 +41,6 @@ def _save(rows: Iterable[Rows], items: Iterable[Item], run: Run) -> str:
                 files.add_item(item)
     finally:
         files.close()
+    notes = {"closed": True, NOTE: files.contents}
+    write_record(folder / TABLES_RECORD, replace(run, preempted=False, notes=notes))
     return shlex.quote(str(folder))

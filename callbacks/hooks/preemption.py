@@ -1,0 +1,133 @@
+"""Puts a scheduler's signal off until the step's end, where every rank can save the same step."""
+
+import functools
+import os
+import queue
+import signal
+import threading
+import time
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .._utils.preemption import Guard, Preempted, may_set_handlers
+from .actions import Actions
+from .training_loop import TrainingLoop
+
+GRACE_SECONDS = 60.0
+SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGUSR1") if hasattr(signal, name)]
+# A launcher passes on the signal that a scheduler has sent to all of the job's processes.
+_ECHO_SECONDS = 1.0
+_TIME_IS_UP = 0
+
+
+class Preemption:
+    """Its handlers lie over the guard's and the host's, and get out of the way again at the end."""
+
+    def __init__(self, actions: Actions, guard: Guard, host: TrainingLoop, is_alone: bool) -> None:
+        self._actions, self._guard, self._host = actions, guard, host
+        self._echo_seconds = 0 if is_alone else _ECHO_SECONDS
+        self._saves: list[Callable[[], None]] = []
+        self._grace_seconds = GRACE_SECONDS
+        self._earlier: dict[int, Any] = {}
+        self._topics = {_TIME_IS_UP: actions.add(functools.partial(self._act, _TIME_IS_UP))}
+        self._notice: tuple[int, float] | None = None  # The signal, and when it came.
+        self._notices: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A handler may use it.
+        self._is_acting = self._is_ending = self._is_given_up = False
+        self._pid = os.getpid()
+        threading.Thread(target=self._watch, name="callbacks-preemption", daemon=True).start()
+
+    def put_off(self, number: int) -> None:
+        """This signal's handler then runs at the next step's end, on every rank."""
+        if number not in self._topics:
+            self._topics[number] = self._actions.add(functools.partial(self._act, number))
+            if may_set_handlers() and signal.getsignal(number) not in (signal.SIG_IGN, None):
+                self._earlier[number] = signal.signal(number, self._handle)
+
+    def save_first(self, save: Callable[[], None], grace_seconds: float) -> None:
+        """The fit then ends after a signal's save."""
+        self._grace_seconds = max(grace_seconds, self._grace_seconds if self._saves else 0)
+        self._saves.append(save)
+        for number in SIGNALS:
+            self.put_off(number)
+
+    def time_is_up(self) -> None:
+        self._actions.ask_from_a_handler(self._topics[_TIME_IS_UP])
+
+    def hold(self) -> None:
+        """The run is being delivered, which no signal may cut short."""
+        if self._notice is not None and self._notice[0] == signal.SIGTERM:
+            self._guard.note_signal()
+        self._is_ending = True
+
+    def remove(self) -> None:
+        self._notices.put(False)
+        for number, earlier in self._earlier.items():
+            if may_set_handlers() and signal.getsignal(number) == self._handle:
+                signal.signal(number, earlier)
+
+    def pass_on_what_came_late(self) -> None:
+        """After the last step, a SIGTERM still means that the process is to end."""
+        if self._notice is not None and self._notice[0] == signal.SIGTERM and not self._is_acting:
+            os.kill(self._pid, signal.SIGTERM)
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if os.getpid() != self._pid:  # A forked data worker. It must outlive a mere warning.
+            return self._pass_on(number, frame) if number == signal.SIGTERM else None
+        if self._notice is None:
+            self._notice = (number, time.monotonic())
+            self._actions.ask_from_a_handler(self._topics[number])
+            self._notices.put(True)
+            _ignore_dead_workers(number)
+        elif not self._is_ending and time.monotonic() - self._notice[1] >= self._echo_seconds:
+            self._is_given_up = self._is_acting = True
+            self.remove()
+            self._pass_on(signal.SIGTERM if self._saves else self._notice[0], frame)
+
+    def _pass_on(self, number: int, frame: FrameType | None) -> None:
+        signal.signal(number, earlier := self._earlier.get(number, signal.getsignal(number)))
+        earlier(number, frame) if callable(earlier) else os.kill(os.getpid(), number)
+
+    def _watch(self) -> None:
+        seconds = None
+        while True:
+            try:
+                if not self._notices.get(timeout=seconds):
+                    return
+            except queue.Empty:
+                seconds = None
+                if (notice := self._notice) and not (self._is_acting or self._is_ending):
+                    os.kill(self._pid, notice[0])  # As a second signal.
+            else:
+                seconds = max(self._grace_seconds, self._echo_seconds)
+                threading.Thread(
+                    target=self._guard.flush, daemon=True
+                ).start()  # A kill may follow.
+
+    def _act(self, number: int) -> None:
+        if self._is_ending or self._is_given_up:
+            return
+        # On the other ranks, a signal that comes now is an echo.
+        self._notice, self._is_acting = self._notice or (number, time.monotonic()), True
+        for save in self._saves:
+            save()
+        earlier = self._earlier.get(number)
+        if number != signal.SIGTERM and callable(earlier):
+            earlier(number, None)  # Such as Lightning's, which requeues the job.
+        if self._saves:
+            self._guard.note_signal()
+            self._is_ending = True
+            if self._host.end_as_on_sigterm(self._guard.earlier):
+                return
+            if number != signal.SIGTERM or not callable(self._guard.earlier):
+                raise Preempted
+            self._guard.earlier(number, None)  # The user's own handler decides how the fit ends.
+        self._notice, self._is_acting, self._is_ending = None, False, False
+
+
+def _ignore_dead_workers(number: int) -> None:
+    """The same signal kills a loader's workers, and torch would raise in the middle of the save."""
+    if number == signal.SIGTERM and hasattr(signal, "SIGCHLD"):
+        handler = signal.getsignal(signal.SIGCHLD)
+        if getattr(handler, "__module__", "").startswith("torch."):
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
