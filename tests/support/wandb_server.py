@@ -62,7 +62,12 @@ class WandbServer(ThreadingHTTPServer):
     def on_stream(self, run, message):
         chunk = message.get("files", {}).get("wandb-history.jsonl")
         if chunk:
-            run.history[chunk["offset"] :] = map(json.loads, chunk["content"])
+            # As the real one, it keeps lines by their offset, whatever was there.
+            start, lines = chunk["offset"], list(map(json.loads, chunk["content"]))
+            assert start <= len(run.history), "the client has left a gap"
+            run.history[start : start + len(lines)] = lines
+        if summary := message.get("files", {}).get("wandb-summary.json"):
+            run.summary = json.loads(summary["content"][-1])
         run.exit_code = message.get("exitcode", run.exit_code)
 
     def on_Viewer(self, variables):

@@ -158,8 +158,8 @@ def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> 
         # Two callbacks in one fit have one identity, and W&B takes each id once.
         twins = sum(other.id.partition("-")[0] == run.id for other in _our_runs)
         options["id"] = run.backend_id or (f"{run.id}-{twins + 1}" if twins else run.id)
-    # Offline too: the server keeps rows by their offset, and a sync would begin at 0 again.
-    if reopens and "fork_from" not in options:
+    # The server keeps rows by their offset, so each folder's sync must go on from the others'.
+    if (reopens or offline) and "fork_from" not in options:
         options["resume"] = "allow" if run.backend_id else options.get("resume", "allow")
     return options
 

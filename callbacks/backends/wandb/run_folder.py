@@ -1,5 +1,6 @@
 """Checks on a W&B run's own folder, whose losses its client passes over in silence."""
 
+import glob
 import json
 import os
 import struct
@@ -24,8 +25,25 @@ def check_writable(folder: Path) -> None:
         probe.unlink(missing_ok=True)
 
 
-def has_records(folder: str) -> bool:
-    return any(path.stat().st_size > _HEADER for path in Path(folder).glob("*.wandb"))
+def awaits_its_sync(folder: str) -> bool:
+    has_records = any(path.stat().st_size > _HEADER for path in Path(folder).glob("*.wandb"))
+    return has_records and not any(Path(folder).glob("*.wandb.synced"))
+
+
+def earlier_files(sync_file: str) -> list[Path]:
+    """Those of the same run, from each time that it was opened before."""
+    own = Path(sync_file)
+    run_id = glob.escape(own.stem.removeprefix("run-"))
+    found = own.parents[1].glob(f"*run-*-{run_id}*/run-{run_id}.wandb")
+    return [path for path in found if path.parent.name != own.parent.name]
+
+
+def is_offline(path: Path) -> bool:
+    return path.parent.name.startswith("offline-")
+
+
+def start_of(folder: str) -> str:
+    return os.path.basename(folder).removeprefix("offline-")
 
 
 def ends_at(path: str, timestamp: float | None) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import math
 import os
 import re
 import shlex
@@ -41,6 +42,8 @@ from .pace import GuidanceTrigger
 _NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
 _FAILED, _PREEMPTED, _KILLED = 1, 143, 255
 _PROBE_SECONDS = 1.0
+# A kill loses the last block of a run's file, and what has not yet gone to the server: 15 seconds.
+_AT_RISK_OFFLINE, _AT_RISK_ONLINE = 2_000, 10_000
 _FILES_A_RUN = 1000  # By W&B's guidance.
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
 
@@ -62,6 +65,7 @@ class WandbWriter(Writer):
         self._adopted = False
         self._sweep: Config = {}
         self._queued: Rows | None = None
+        self._held: tuple[float, float] | None = None  # The last row of earlier attempts.
         self._stems = Stems()
         self._files: Counter[str] = Counter()
         self._summary: dict[str, float] = {}  # What W&B's summary holds now.
@@ -87,6 +91,9 @@ class WandbWriter(Writer):
             self.context.shared.sweep.update(self._sweep)
         if run.resumed and not self._earlier:  # The last attempt died before it could leave notes.
             self._earlier = _totals_in(dict(run.summary))
+        self.values_at_risk = _AT_RISK_OFFLINE if run.offline else _AT_RISK_ONLINE
+        if self.context.keeps_through and self._held is None:
+            self._held = self._last_row_so_far()
         self._bulk = Bulk(run)
         self._history.begin(run, self._bulk)
         self.files_folder = short_path(run.dir)
@@ -273,9 +280,25 @@ class WandbWriter(Writer):
                 f"Upload it later with: {self._sync_command()}",
             )
 
+    def _last_row_so_far(self) -> tuple[float, float]:
+        """Its step and its time: on the server, or in a folder that is yet to be synced."""
+        run, found = self.wandb_run, [(-1.0, 0.0)]
+        summary = dict(run.summary) if run.resumed and not run.offline else {}
+        if isinstance(summary.get("step"), int | float) and "_timestamp" in summary:
+            found.append((summary["step"], summary["_timestamp"]))
+        for path in () if run.disabled else run_folder.earlier_files(run.settings.sync_file):
+            is_trusted = run.offline or run_folder.is_offline(path)
+            if is_trusted and (time := run_folder.last_timestamp(str(path))) is not None:
+                found.append((math.inf, time))
+        return max(found, key=lambda row: row[1])
+
     def _queue(self, rows: Rows) -> None:
         has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.key_ids.tolist()))
+        last_step, last_time = self._held or (-1, 0.0)
+        last_step = min(last_step, self.context.keeps_through or 0) if self._held else last_step
         for step, epoch, time, values in rows:
+            if time <= last_time and (step <= last_step or epoch in OWN_AXES):
+                continue  # A checkpoint has carried it, in case it was lost.
             named = {self._name_of(k): v for k, v in values.items()} if has_reserved else values
             self._history.unsent.append(self._with_axes(step, epoch, time, named))
             self._summary.update(named)
@@ -330,9 +353,10 @@ class WandbWriter(Writer):
         if run.disabled:
             return
         folder = run.settings.sync_dir
-        earlier = [
-            p for p in notes.get("unsynced", ()) if p != folder and run_folder.has_records(p)
-        ]
+        files = run_folder.earlier_files(run.settings.sync_file)  # A killed one left no notes.
+        offline = [str(path.parent) for path in files if run_folder.is_offline(path)]
+        known = sorted({*notes.get("unsynced", ()), *offline} - {folder}, key=run_folder.start_of)
+        earlier = list(filter(run_folder.awaits_its_sync, known))
         unsynced = notes["unsynced"] = earlier if synced else [*earlier, folder]
         option = (
             "" if all("offline-" in os.path.basename(p) for p in unsynced) else "--include-online "
