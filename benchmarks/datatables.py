@@ -13,7 +13,7 @@ import callbacks
 from .measure import KEYS, scratch_folder
 
 # Each second's values are one record batch, whose header weighs more in a slow fit.
-PACES, PACED_SECONDS = (10, 1), 30
+PACES, PACED_SECONDS = (10, 1), 60
 
 
 def write(steps: int, seconds_a_step: float = 0) -> None:

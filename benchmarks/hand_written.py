@@ -5,7 +5,6 @@ import uuid
 from argparse import Namespace
 from collections.abc import Callable, Iterator
 
-import tensorboardX
 import torch
 import trackio
 import wandb
@@ -71,7 +70,6 @@ FLOATS, PEERS_FLOATS = "Floats to our `SummaryWriter`", "Floats to torch's"
 TENSORBOARD = Suite(
     "A hand-written loop to TensorBoard, every step",
     {
-        "tensorboardX": functools.partial(scalar_writer, tensorboardX.SummaryWriter),
         "`SummaryWriter`": functools.partial(scalar_writer, SummaryWriter),
         "Trackio": trackio_log,
         OURS: functools.partial(ours, callbacks.TensorBoardCallback),
@@ -83,10 +81,9 @@ TENSORBOARD = Suite(
     [
         Comparison("`add_scalar` of 20 floats, beside torch's", NONE, PEERS_FLOATS, FLOATS, 25),
         Comparison("Beside `SummaryWriter`", NONE, "`SummaryWriter`", OURS, 100),
-        Comparison("Beside tensorboardX", NONE, "tensorboardX", OURS, ""),
         Comparison("Beside Trackio, which writes to SQLite", NONE, "Trackio", OURS, ""),
     ],
-    slow=("tensorboardX", "`SummaryWriter`", "Trackio", PEERS_FLOATS),
+    slow=("`SummaryWriter`", "Trackio", PEERS_FLOATS),
 )
 WANDB = Suite(
     "The same to W&B, offline",
@@ -108,6 +105,6 @@ DISABLED = Suite(
 
 
 def report(options: Namespace) -> None:
-    run_and_print(TENSORBOARD, options.steps, options, options.rounds * 10)
+    run_and_print(TENSORBOARD, options.steps, options, options.rounds * 8)
     run_and_print(WANDB, options.steps, options)
     run_and_print(DISABLED, options.steps * 10, options)

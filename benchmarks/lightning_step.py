@@ -120,4 +120,4 @@ SUITE = Suite(
 
 
 def report(options: Namespace) -> None:
-    run_and_print(SUITE, options.steps // 5, options, options.rounds * 10)
+    run_and_print(SUITE, options.steps // 5, options, options.rounds * 8)

@@ -158,7 +158,7 @@ def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, 
 def report(options: Namespace) -> None:
     if options.device == "cuda":
         return report_on_a_gpu(options)
-    steps = max(options.steps * 3 // 10, 6)
+    steps = max(options.steps // 4, 20)
     print(f"\nA small GPT, over {steps:,} steps (target: 0.5% over no callbacks)\n")
     print("| Way | Step, ms | Wall time beside it, % | CPU time beside it on all cores, % |")
     print("|---|--:|--:|--:|")
@@ -168,7 +168,7 @@ def report(options: Namespace) -> None:
         rounds = []
         for _ in range(max(options.rounds // 3, 1)):  # It is not subject to the drift.
             with scratch_folder():
-                rounds.append(shares_beside_the_model(steps if keys else steps // 6, keys))
+                rounds.append(shares_beside_the_model(steps if keys else steps // 20, keys))
         step, wall, processor = zip(*rounds, strict=True)
         way = f"`standard()`, {len(keys)} scalars" if keys else "No callbacks"
         print(f"| {way} | {spread(step)} | {spread(wall, 2)} | {spread(processor, 2)} |")

@@ -58,6 +58,6 @@ def report(options: Namespace) -> None:
         print("  - MiB:", *(f"{size:.0f}" for size in memory))
         print("  - µs a step:", *(f"{each:.0f}" for each in times))
     print("\n| Keys | ns a value, to TensorBoard and the datatables |\n|--:|--:|")
-    for keys in (10, 100, 1000, 10_000):
+    for keys in (10, 100, 1000, 10_000, 100_000):
         rounds = [nanoseconds_a_value(keys, 2 * steps) for _ in range(options.rounds)]
         print(f"| {keys:,} | {spread(rounds)} |")

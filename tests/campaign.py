@@ -5,11 +5,18 @@ Each attempt is a real process, forked from this one so that it need not import 
 
 import argparse
 import collections
+import contextlib
+import importlib
+import io
+import math
 import multiprocessing
 import os
 import random
+import re
 import resource
+import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 import threading
@@ -20,13 +27,17 @@ from pathlib import Path
 import torch
 
 import callbacks
+from callbacks.runs import store
 from tests.support.datatables import table_curves
+from tests.support.mlflow_server import strict_mlflow
+from tests.support.mlflow_store import client, mlflow_curves
 from tests.support.regression import assert_same_curves
 from tests.support.tensorboard_files import read_scalars, run_folders
+from tests.support.wandb_server import WandbServer
 
 STEPS = 120
 ENDINGS = ("kill", "kill in the background", "sigterm", "exception")
-FAULTS = ("full disk", "raises", "hangs")
+FAULTS = ("full disk", "raises", "hangs", "slow record")
 SECONDS_AN_ATTEMPT = 60
 
 
@@ -44,6 +55,25 @@ class PlannedError(Exception):
     pass
 
 
+class Saver:
+    """Saves as the loop does, and so as if checkpoints had a disk of their own."""
+
+    hooks = None
+    disk_is_full = False
+
+    def save(self, path=None, step=1):
+        if step:
+            state = self.hooks.state_dict()
+            allow_files(resource.RLIM_INFINITY)
+            torch.save(state, "draft.pt")
+            os.replace("draft.pt", "hooks.pt")
+            allow_files(0 if self.disk_is_full else resource.RLIM_INFINITY)
+
+
+def slowly(write):
+    return lambda *arguments: time.sleep(0.4) or write(*arguments)
+
+
 def allow_files(size):
     resource.setrlimit(resource.RLIMIT_FSIZE, (size, resource.RLIM_INFINITY))
 
@@ -57,7 +87,17 @@ def attempt(seed, number, is_harmed):
     options = {"every": every, "continue_run": "run", "close_timeout": 3}
     unreliable = Unreliable(close_timeout=0.2)
     suite = [callbacks.TensorBoardCallback(**options), callbacks.DatatableCallback(**options)]
-    hooks = callbacks.CallbackList([*suite, unreliable])
+    printed, saver = io.StringIO(), Saver()
+    # A save in the middle of a window rightly splits it in two.
+    saves_on_a_signal, refused_at = every == 1 and shape.random() < 0.7, shape.randint(1, STEPS)
+    if saves_on_a_signal:
+        suite.append(callbacks.CheckpointSaver("saved", save_steps=10**9, saver=saver))
+    if is_harmed:
+        options["close_timeout"] = 6
+        suite += [callbacks.WandbCallback(mode="offline", **options)]
+        suite += [callbacks.MLflowCallback(f"seed {seed}", **options)]
+        suite += [callbacks.StdoutCallback(printed)]
+    hooks = saver.hooks = callbacks.CallbackList([*suite, unreliable])
     if os.path.exists("hooks.pt"):
         hooks.load_state_dict(torch.load("hooks.pt", weights_only=True))
 
@@ -72,29 +112,36 @@ def attempt(seed, number, is_harmed):
             step, ending = harm.choice(steps), harm.choice(ENDINGS)
             # An orderly end at a checkpoint's own step rightly splits the open window in two.
             splits = every > 1 and step % save_every == 0 and "kill" not in ending
+            if ending == "sigterm" and saves_on_a_signal:
+                # That save comes before the step's evaluation, which the next attempt would skip.
+                ending, splits = "pre-emption with a save", (step + 1) % evaluate_every == 0
             events[step].append("kill" if splits else ending)
-    disk_is_full = False
+    write_record = store.replace_file
     with hooks:
         for step in steps:
             values = random.Random(f"{seed} step {step}")
+            if step == refused_at:
+                os.write(LOG, b"refused batch\n" * is_harmed)
             for index in range(accumulate):
                 callbacks.log({"tokens": values.randint(1, 99)}, reduce="sum")
                 logs = {"loss": torch.tensor(values.random()), "batch_size": values.randint(1, 9)}
+                logs |= {"refused": 1} if step == refused_at else {}
                 hooks.on_train_batch_end(index, logs, updated=index == accumulate - 1)
             if step % evaluate_every == 0:
                 hooks.on_eval_begin()
                 hooks.on_eval_end({"loss": values.random()})
             if step % save_every == 0:
-                state = hooks.state_dict()
-                allow_files(resource.RLIM_INFINITY)  # As if checkpoints had a disk of their own.
-                torch.save(state, "draft.pt")
-                os.replace("draft.pt", "hooks.pt")
-                allow_files(0 if disk_is_full else resource.RLIM_INFINITY)
+                saver.save()
             for event in events[step]:
                 os.write(LOG, f"{event}\n".encode())
                 if event.endswith("full disk"):
-                    disk_is_full = event == "full disk"
-                    allow_files(0 if disk_is_full else resource.RLIM_INFINITY)
+                    saver.disk_is_full = event == "full disk"
+                    allow_files(0 if saver.disk_is_full else resource.RLIM_INFINITY)
+                elif event.endswith("slow record"):
+                    is_slow = event == "slow record"
+                    store.replace_file = slowly(write_record) if is_slow else write_record
+                elif event == "pre-emption with a save":
+                    os.kill(os.getpid(), harm.choice([signal.SIGTERM, signal.SIGUSR1]))
                 elif event == "exception":
                     raise PlannedError
                 elif event == "kill in the background":
@@ -105,6 +152,7 @@ def attempt(seed, number, is_harmed):
                 else:
                     unreliable.fault = event
             time.sleep(0.002)
+    Path("printed.txt").write_text(printed.getvalue())
 
 
 def guarded_attempt(*arguments):
@@ -124,7 +172,9 @@ def run_to_the_end(seed, is_harmed, counts):
         if process.exitcode is None:
             process.kill()
             raise AssertionError("an attempt hung")
-        assert process.exitcode in (0, 3, 143, -signal.SIGKILL), "logging ended the training"
+        assert process.exitcode in (0, 3, 143, -signal.SIGKILL, -signal.SIGTERM), (
+            "logging ended the training"
+        )
         # A late kill may come after the run was delivered, and nobody resumes a finished run.
         if process.exitcode == 0 or is_finished():
             return
@@ -136,16 +186,93 @@ def is_finished():
     return any('"finished": true' in path.read_text() for path in Path().glob("runs/*/*.json"))
 
 
+def wandb_curves():
+    """On the server, after the command that the last attempt has printed."""
+    printed = Path("printed.txt").read_text() if os.path.exists("printed.txt") else ""
+    found = re.search("wandb sync .*", printed)  # Or a kill came just before the end.
+    command = shlex.split(found[0]) if found else ["wandb", "sync", *Path().glob("wandb/offline-*")]
+    with WandbServer() as server:
+        login = {"WANDB_BASE_URL": server.url, "WANDB_API_KEY": "0" * 40}
+        options = {"env": os.environ | login, "capture_output": True, "timeout": 60}
+        done = subprocess.run([sys.executable, "-m", *command], **options)
+        assert done.returncode == 0 and len(server.runs) == 1, done.stderr
+        return {
+            key: server.run.curve(key) for row in server.run.history for key in row if "/" in key
+        }
+
+
+def check_the_services(seed, expected):
+    """They keep the points of all attempts, so they may have more, and must lack none."""
+    runs = client().search_runs([client().get_experiment_by_name(f"seed {seed}").experiment_id])
+    assert len(runs) == 1, "MLflow has several runs"
+    for service, curves in (("W&B", wandb_curves()), ("MLflow", mlflow_curves(run=runs[0]))):
+        for key, curve in expected.items():
+            for step, value in () if service == "MLflow" and "refused" in key else curve:
+                theirs = [other for at, other in curves.get(key, ()) if at == step]
+                is_there = any(math.isclose(other, value, rel_tol=1e-6) for other in theirs)
+                assert is_there, f"{service} has {theirs} for {key} at step {step}, not {value}"
+
+
+def check_a_damaged_table(seed, whole, counts):
+    chance = random.Random(f"{seed} damage")
+    path = max(Path().glob("runs/*/scalars-*"))  # The last attempt's, which has no torn end.
+    content = bytearray(path.read_bytes())
+    at = chance.randrange(len(content))
+    if is_cut := os.path.exists("printed.txt") and chance.random() < 0.5 and len(content) > 2000:
+        del content[at:]
+    else:
+        content[at] ^= 1 << chance.randrange(8)
+    path.write_bytes(content)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        found = table_curves()
+    counts["cut table" if is_cut else "flipped bit"] += 1
+    assert found == whole or any(path.name in str(w.message) for w in caught), "damage went unsaid"
+
+
+def serve_mlflow(folder, address):
+    with strict_mlflow(folder) as (url, _):
+        address.send(url)
+        threading.Event().wait()
+
+
+@contextlib.contextmanager
+def services():
+    """MLflow has a process of its own, so that no fork inherits its threads."""
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
+        os.environ.update(
+            MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true", HOME=home
+        )
+        os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true", WANDB_CONSOLE="off")
+        os.environ.update(WANDB_X_DISABLE_STATS="true", WANDB_X_DISABLE_MACHINE_INFO="true")
+        os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
+        for name in ("mlflow", "callbacks.backends.wandb.writer"):
+            importlib.import_module(name)
+        ours, theirs = multiprocessing.Pipe()
+        server = multiprocessing.get_context("fork").Process(
+            target=serve_mlflow, args=(f"{home}/mlflow", theirs), daemon=True
+        )
+        server.start()
+        os.environ["MLFLOW_TRACKING_URI"] = ours.recv()
+        try:
+            yield
+        finally:
+            server.kill()
+
+
 def check(seed, counts):
     found = {}
     for is_harmed in (False, True):
-        with tempfile.TemporaryDirectory() as folder:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             os.chdir(folder)
             tempfile.tempdir = folder  # For what a broken backend leaves.
             try:
                 run_to_the_end(seed, is_harmed, counts)
                 assert len(run_folders()) == 1, "there are several runs"
                 found[is_harmed] = (read_scalars(), table_curves())
+                if is_harmed:
+                    check_the_services(seed, found[False][1])
+                    check_a_damaged_table(seed, found[True][1], counts)
             finally:
                 os.chdir("/")
                 tempfile.tempdir = None
@@ -157,6 +284,7 @@ def check(seed, counts):
 EVENTS, LOG = os.pipe()  # A pipe, since a full disk does not stop it.
 
 
+@services()
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.campaign", description=__doc__)
     parser.add_argument("--runs", type=int, default=200)

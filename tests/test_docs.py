@@ -3,8 +3,6 @@
 import math
 import os
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -15,6 +13,7 @@ from tests.support.loops import run_script
 from tests.support.regression import assert_same_curves
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.wandb_files import wandb_run, wandb_runs
+from tests.support.warm import run_warm
 
 ROOT = Path(__file__).parents[1]
 EXAMPLES = ROOT / "examples"
@@ -28,7 +27,7 @@ def snippets(page):
 
 
 def run_example(name):
-    done = subprocess.run([sys.executable, EXAMPLES / name], capture_output=True, text=True)
+    done = run_warm([EXAMPLES / name])
     assert done.returncode == 0, done.stderr
     return done
 

@@ -178,9 +178,12 @@ class CheckpointSaver(Monitor):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         self._save()
-        self._prune()
-        if self._files is not None:
-            self._files.note_end(self.loop.step)
+        try:
+            self._prune()
+            if self._files is not None:
+                self._files.note_end(self.loop.step)
+        except OSError as error:
+            self.warn_once(f"could not update its index ({describe(error)}).")
         if self._key and self.best_path is None and self._files is not None:
             self.warn_once(
                 f"found no finite {self._key!r} at any checkpoint's step. Check the key."

@@ -1,13 +1,15 @@
 """Folders on a real S3-compatible server."""
 
 from pathlib import Path
+from types import SimpleNamespace
 
+import psutil
 import pytest
 import s3fs
 from moto.server import ThreadedMotoServer
 
 import callbacks
-from callbacks._utils import append_file
+from callbacks._utils import storage
 from callbacks.cli.main import main
 from tests.support.datatables import table_curves
 from tests.support.loops import eventually, fit_with_logs, fit_with_losses
@@ -44,7 +46,7 @@ def suite(**options):
 
 
 def test_a_run_is_readable_while_it_trains_and_is_resumed(store, monkeypatch):
-    monkeypatch.setattr(append_file, "_LARGEST_OBJECT", 100)
+    monkeypatch.setattr("callbacks.backends.datatable.writer.SECONDS_AN_OBJECT", 0.2)
     with pytest.raises(ZeroDivisionError), callbacks.CallbackList(suite()) as hooks:
         for step in (1, 2, 3):
             hooks.on_train_batch_end(step, {"loss": step})
@@ -61,7 +63,43 @@ def test_a_run_is_readable_while_it_trains_and_is_resumed(store, monkeypatch):
     store.get("bucket/logs", "runs", recursive=True)
     assert read_scalars() == table_curves(URL) == {"train/loss": [(1, 1), (2, 2), (3, 30)]}
     assert (read_status(), callbacks.read_run(URL).status) == ("success", "finished")
-    assert len(store.glob("bucket/logs/one/events.out.tfevents.1*")) > 2
+    assert len(store.glob("bucket/logs/one/events.out.tfevents.1*")) >= 2
+
+
+def test_no_byte_is_sent_twice_and_rows_are_gathered(store, monkeypatch):
+    sent, pipe_file = [], s3fs.S3FileSystem._pipe_file
+
+    async def counted(self, path, data, *arguments, **options):
+        sent.append(len(data))
+        return await pipe_file(self, path, data, *arguments, **options)
+
+    monkeypatch.setattr(s3fs.S3FileSystem, "_pipe_file", counted)
+    s3fs.S3FileSystem.clear_instance_cache()
+    with callbacks.CallbackList(suite()) as hooks:
+        for step in range(3000):
+            hooks.on_train_batch_end(step, {f"k{n}": step / (n + 7) for n in range(20)})
+            if step % 50 == 0:
+                hooks.fit.pipeline.flush() if step % 500 == 0 else hooks.fit.settle()
+    assert 2**20 < store.du("bucket") < sum(sent) < 1.1 * store.du("bucket")
+    assert len(store.glob("bucket/logs/one/scalars-*")) < 15
+    assert len(table_curves(URL)["train/k0"]) == 3000
+
+
+def test_a_mounted_bucket_gets_closed_files(monkeypatch, tmp_path):
+    mounts = [("/", "ext4", "/dev/sda"), (str(tmp_path.resolve()), "fuse.gcsfuse", "bucket")]
+    found = [SimpleNamespace(mountpoint=at, fstype=kind, device=name) for at, kind, name in mounts]
+    monkeypatch.setattr(psutil, "disk_partitions", lambda all: found)
+    monkeypatch.setattr(storage, "_mounts", storage._mounts.__wrapped__)
+    both = [callbacks.TensorBoardCallback(name="one"), callbacks.DatatableCallback(name="one")]
+    with callbacks.CallbackList(both) as hooks:
+        for step in (1, 2):
+            hooks.on_train_batch_end(step, {"loss": step})
+            hooks.state_dict()
+            eventually(lambda step=step: len(list(Path().glob("runs/one/scalars-*"))) == step)
+        hooks.fit.pipeline.flush()
+        names = [Path(file.path).name for file in psutil.Process().open_files()]
+        assert not [name for name in names if name.startswith(("events", "scalars"))]
+        assert read_scalars() == table_curves() == {"train/loss": [(1, 1), (2, 2)]}
 
 
 def test_every_kind_arrives_and_a_taken_name_gets_a_suffix(store, capsys):

@@ -5,6 +5,7 @@ import shlex
 import shutil
 import signal
 import struct
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -141,3 +142,13 @@ def test_a_write_that_the_disk_cuts_short_is_whole_after_its_retry(warned):
             signal.signal(signal.SIGXFSZ, handler)
     assert read_scalars() == {"train/loss": [(step, step) for step in range(1, 1001)]}
     assert ["File too large" in message for message in heard] == [True]
+
+
+def test_a_resume_does_not_hold_an_earlier_event_file_in_memory():
+    logs = [{"text": callbacks.Text(f"{step}" * 500_000)} for step in range(10, 30)]
+    fit_with_logs(logs, callbacks.TensorBoardCallback(continue_run="one"))
+    tracemalloc.start()
+    fit_with_logs([{"loss": 1}], callbacks.TensorBoardCallback(continue_run="one"), step=10)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert list(Path("runs").glob("*/replaced-steps.*")) and peak < 8 * 2**20

@@ -8,6 +8,7 @@ import subprocess
 import sys
 
 import pytest
+import torch
 import wandb
 
 import callbacks
@@ -112,3 +113,40 @@ def test_an_outage_at_the_end_is_bounded_and_the_printed_command_mends_it(wandb_
     wandb_server.status = 200
     sync(message)
     assert wandb_server.run.curve("train/loss") == CURVE
+
+
+@pytest.mark.parametrize("order", [[1], [0, 1], [1, 0]])
+def test_the_printed_commands_sync_a_fit_and_its_test_in_any_order(order, wandb_server):
+    stream = io.StringIO()
+    suite = [callbacks.WandbCallback(mode="offline"), callbacks.StdoutCallback(stream)]
+    evaluate(fit(*suite), result={"loss": 7}, phase="test")
+    commands = re.findall("wandb sync .*", stream.getvalue())
+    for number in order:
+        sync(commands[number])
+    run = wandb_server.run
+    assert (run.curve("train/loss"), run.curve("test/loss")) == (CURVE, [(3, 7)])
+
+
+@pytest.mark.parametrize("mode", ["offline", "online"])
+def test_a_kill_just_after_a_checkpoint_leaves_no_gap_and_no_repeat(mode, wandb_server):
+    def suite():
+        return [callbacks.WandbCallback(mode=mode), callbacks.StdoutCallback(stream)]
+
+    source = f"""
+        import os, torch, callbacks
+
+        hooks = callbacks.CallbackList(callbacks.WandbCallback(mode={mode!r}))
+        for index in range(700):
+            hooks.on_train_batch_end(index, {{"loss": index + 1}})
+        torch.save(hooks.state_dict(), "state.pt")
+        os.kill(os.getpid(), 9)
+        """
+    run_script(source, check=False)
+    stream = io.StringIO()
+    hooks = callbacks.CallbackList(suite())
+    hooks.load_state_dict(torch.load("state.pt"))
+    with hooks:
+        hooks.on_train_batch_end(0, {"loss": 701})
+    if mode == "offline":
+        sync(stream.getvalue())
+    assert sorted(wandb_server.run.curve("train/loss")) == [(n, n) for n in range(1, 702)]

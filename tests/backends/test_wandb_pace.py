@@ -1,9 +1,13 @@
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
+import callbacks
 from callbacks.backends.wandb.pace import GuidanceTrigger
 from callbacks.pipeline.progress import Progress
+from tests.support.loops import fit_with_logs
+from tests.support.wandb_files import wandb_run
 
 
 def window_ends(steps, seconds_a_step, keys, total_steps=None):
@@ -27,3 +31,11 @@ def test_a_slow_fit_keeps_every_step():
 @pytest.mark.parametrize("total_steps", [None, 2_000_000])
 def test_a_long_fit_keeps_to_500_000_rows(total_steps):
     assert 250_000 < len(window_ends(2_000_000, 1.0, 1, total_steps)) <= 500_000
+
+
+def test_media_past_the_guidance_are_named(monkeypatch, warned):
+    monkeypatch.setattr("callbacks.backends.wandb.writer._FILES_A_RUN", 3)
+    logs = [{"picture": callbacks.Image(np.full((2, 2), n / 9))} for n in range(6)]
+    fit_with_logs(logs, callbacks.WandbCallback(mode="offline"))
+    assert sum("train/picture" in row for row in wandb_run().history) == 6
+    assert ["most of them of 'train/picture'" in message for message in warned()] == [True]

@@ -160,3 +160,15 @@ def test_a_replay_that_sends_nothing_fails(monkeypatch, capsys):
     monkeypatch.setenv("CALLBACKS_MODE", "disabled")
     assert main(["replay", "old", "--to", "tensorboard"]) == 2
     assert "nothing was sent" in capsys.readouterr().err
+
+
+def test_export_to_a_terminal_shows_escapes_as_text(monkeypatch):
+    fit_with_logs([{"\x1b[2J": 1}], callbacks.DatatableCallback())
+    controller, terminal = os.openpty()
+    with open(terminal, "w") as stdout:
+        monkeypatch.setattr(sys, "stdout", stdout)
+        assert main(["export", "runs"]) == 0
+        stdout.flush()
+        shown = os.read(controller, 4096)
+    os.close(controller)
+    assert rb"train/\x1b[2J" in shown and b"\x1b" not in shown

@@ -2,8 +2,6 @@
 
 import multiprocessing
 import signal
-import subprocess
-import sys
 from pathlib import Path
 
 import lightning.pytorch as pl
@@ -15,6 +13,7 @@ import callbacks
 from callbacks.data import Pipeline
 from callbacks.data.lightning import RestorePipeline
 from tests.support.loops import Memory, run_script
+from tests.support.warm import run_warm
 
 INPUTS = torch.randn(26, 4, generator=torch.Generator().manual_seed(0))
 DATA = TensorDataset(INPUTS, INPUTS.sum(1, keepdim=True))
@@ -292,5 +291,6 @@ def test_model_refuses_a_pipeline_that_it_cannot_run(call, words):
 
 def test_the_example_has_the_same_losses_with_and_without_its_crash():
     example = Path(__file__).parents[2] / "examples/resumable_pipeline.py"
-    done = subprocess.run([sys.executable, example], capture_output=True, text=True, check=True)
+    done = run_warm([example])
+    assert done.returncode == 0, done.stderr
     assert "The two curves are identical" in done.stdout

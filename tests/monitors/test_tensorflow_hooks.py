@@ -82,6 +82,8 @@ def test_a_given_writer_wins_and_the_destinations_get_the_values_too(kind):
     writer, memory = kind("given"), Memory()
     saver = SummarySaver(values, 2, output_dir="other", summary_writer=writer)
     fit_with_losses(range(3), [saver, memory])
+    if kind is tensorboardX.SummaryWriter:  # Its flush does not wait for its queue.
+        writer.close()
     assert read_scalars("given") == {"one": [(1, 1), (3, 1)]}
     assert steps_of(read_tensors("note", "text", "given")) == [1, 3]
     assert (memory.curves["train/one"], os.path.exists("other")) == ([(1, 1), (3, 1)], False)

@@ -147,3 +147,31 @@ def test_data_workers_neither_hang_nor_write(method):
         assert [value for _, value in curves["train/loss"]] == [0, 1, 2] * 2
         assert "train/from_a_worker" not in curves
     assert (done.stdout.count("finished at step"), "LoggingWarning" in done.stderr) == (1, False)
+
+
+def test_a_second_ctrl_c_ends_a_process_whose_disk_hangs():
+    source = """
+        import os, signal, threading, time, callbacks
+        from callbacks._utils import append_file
+        from callbacks.pipeline.export.context import RunContext
+
+        def hang(*arguments):
+            if threading.current_thread().name == "callbacks-TensorBoard":
+                time.sleep(1)
+                os.kill(os.getpid(), signal.SIGINT)
+            threading.Event().wait()
+
+        original = append_file.AppendFile.append
+        append_file.AppendFile.append = lambda file, data: (
+            original if "undelivered" in str(file.path) else hang
+        )(file, data)
+        options = {"close_timeout": 600}
+        suite = [callbacks.TensorBoardCallback(**options), callbacks.DatatableCallback(**options)]
+        with callbacks.CallbackList(suite) as hooks:
+            hooks.on_train_batch_end(0, {"loss": 1})
+            threading.Timer(0.5, setattr, (RunContext, "save_record", hang)).start()
+            signal.raise_signal(signal.SIGINT)
+        """
+    done = run_script(source, check=False)
+    assert done.returncode == -2
+    assert done.stderr.count("before the interrupt") == done.stderr.count("Steps 1 to 1 were") == 2

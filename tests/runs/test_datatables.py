@@ -24,10 +24,12 @@ def tables(**options):
 
 
 def write_in_three_batches():
-    with callbacks.MetricWriter("runs", "one", add_artifacts=False) as writer:
+    """As a kill leaves it."""
+    with callbacks.MetricWriter("live", "one", add_artifacts=False) as writer:
         for step in (1, 2, 3):
             writer.write_scalars(step, {f"key{step}": step})
             writer.flush()
+        shutil.copytree("live", "runs")
     return Path("runs/one/scalars-000001.arrows")
 
 
@@ -106,7 +108,7 @@ def test_damage_inside_a_file_is_reported(warned):
     at = data.index(b"\xff\xff\xff\xff", len(data) // 2) + 8
     path.write_bytes(data[:at] + b"\x7f" * 64 + data[at + 64 :])
     assert 0 < len(callbacks.read_run("runs").scalars()) < 3
-    assert ["is damaged near byte" in message for message in warned()] == [True]
+    assert ["is cut short or damaged" in message for message in warned()] == [True]
 
 
 def test_a_missing_record_costs_no_values(warned):

@@ -1,5 +1,6 @@
 """Small loops, and backends that a test can watch or break."""
 
+import re
 import subprocess
 import sys
 import textwrap
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import callbacks
 from callbacks.testing import MemoryCallback
+from tests.support.warm import run_warm
 
 
 def fit_with_logs(all_logs, suite, **options):
@@ -42,8 +44,13 @@ def script(source):
 
 
 def run_script(source, *arguments, check=True, **options):
+    """One that imports torch is forked with that done, unless it looks at what is imported."""
     command = [*script(source), *arguments]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
+    needs_torch = re.search(r"torch|lightning|tests\.support\.(hosts|regression)", source)
+    if needs_torch and "sys.modules" not in source and not options:
+        done = run_warm(command[1:])
+    else:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
 

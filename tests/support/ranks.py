@@ -7,6 +7,7 @@ import sys
 import textwrap
 
 from tests.support.loops import script
+from tests.support.warm import WarmProcess
 
 PRELUDE = """
 import os, sys, time, torch, callbacks
@@ -30,16 +31,9 @@ def run_ranks(source, world_size=2, *arguments, prelude=PRELUDE, codes=None):
     command = [*script(prelude + textwrap.dedent(source)), *arguments]
     shared = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": world_size}
     shared |= {"GLOO_SOCKET_IFNAME": "lo", "LOCAL_WORLD_SIZE": world_size}
-    processes = [
-        subprocess.Popen(
-            command,
-            env=os.environ | {k: str(v) for k, v in {**shared, "RANK": n, "LOCAL_RANK": n}.items()},
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        for n in range(world_size)
-    ]
+    settings = ({**shared, "RANK": n, "LOCAL_RANK": n} for n in range(world_size))
+    environments = (os.environ | {k: str(v) for k, v in own.items()} for own in settings)
+    processes = [WarmProcess(command[1:], one, merged=True) for one in environments]
     try:
         outputs = [process.communicate(timeout=200)[0] for process in processes]
     finally:

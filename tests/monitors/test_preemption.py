@@ -1,0 +1,187 @@
+import contextlib
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+import torch
+from lightning.pytorch.plugins.environments import SLURMEnvironment
+
+import callbacks
+from callbacks import CheckpointSaver
+from callbacks.testing import FakeClock
+from tests.hosts.test_lightning import Given, given, trainer_with
+from tests.support.datatables import table_curves
+from tests.support.hosts import HOSTS
+from tests.support.loops import eventually, fit_with_losses
+from tests.support.ranks import free_port
+from tests.support.regression import batches, new_net
+from tests.support.tensorboard_files import read_scalars
+
+EXAMPLE = Path(__file__).parents[2] / "examples/preemptible.py"
+
+
+class Signals(callbacks.Callback):
+    """Sends them to this process, in the middle of a step."""
+
+    def __init__(self, step, *numbers, then=lambda: None):
+        self._step, self._numbers, self._then = step, numbers, then
+
+    def on_train_batch_begin(self, step, logs=None):
+        if self.loop.step + 1 == self._step:
+            for number in self._numbers:
+                signal.raise_signal(number)
+            self._then()
+
+
+def suite(*others, **options):
+    saver = CheckpointSaver("saved", save_steps=1000, **options)
+    return [callbacks.DatatableCallback(), saver, *others]
+
+
+def train(suite, steps=9, each=lambda: None):
+    with callbacks.CallbackList(suite, model=new_net()) as hooks:
+        for index in range(steps):
+            hooks.on_train_batch_begin(index)
+            each()
+            hooks.on_train_batch_end(index, {"loss": 1})
+
+
+def outcome():
+    steps = [step for step, _ in table_curves()["train/loss"]]
+    assert steps == [*range(1, len(steps) + 1)]
+    saved = int(CheckpointSaver.latest("saved").name.partition("-")[2].partition(".")[0])
+    return callbacks.read_run("runs").status, len(steps), saved
+
+
+@pytest.fixture(autouse=True)
+def handlers_are_put_back():
+    numbers = (signal.SIGTERM, signal.SIGUSR1)
+    before = list(map(signal.getsignal, numbers))
+    yield
+    assert list(map(signal.getsignal, numbers)) == before
+
+
+@pytest.mark.parametrize("name", [name for name in HOSTS if "self.log" not in name])
+def test_every_host_saves_the_step_of_the_signal_and_ends(name):
+    number = random.Random(name).choice([signal.SIGTERM, signal.SIGUSR1])
+    with pytest.raises(SystemExit):
+        HOSTS[name]().fit(new_net(), suite(Signals(3, number)), batches([2] * 6))
+    callbacks._utils.shutdown._close_all()  # Some hosts tell no callback of an exception.
+    assert outcome() == ("preempted", 3, 3)
+
+
+def test_a_second_signal_ends_it_with_no_save():
+    with pytest.raises(SystemExit, match="pre-empted") as ended:
+        train(suite(Signals(3, signal.SIGUSR1, signal.SIGTERM)))
+    assert (ended.value.code, outcome()) == (143, ("preempted", 2, 0))
+
+
+def test_so_does_the_grace_time():
+    with pytest.raises(SystemExit):
+        train(suite(Signals(3, signal.SIGUSR1, then=lambda: time.sleep(60)), grace_time="50ms"))
+    assert outcome() == ("preempted", 2, 0)
+
+
+def test_it_saves_while_there_is_time_for_no_further_step():
+    with FakeClock() as clock, pytest.raises(SystemExit):
+        train(suite(time_limit="1h"), each=lambda: clock.advance(600))
+    assert outcome() == ("preempted", 5, 5)
+
+
+def test_your_own_handler_runs_after_the_save_and_decides():
+    heard = []
+    earlier = signal.signal(signal.SIGTERM, lambda *_: heard.append(outcome_of_the_saver()))
+
+    def outcome_of_the_saver():
+        return CheckpointSaver.latest("saved").name
+
+    try:
+        train(suite(Signals(3, signal.SIGTERM), Signals(5, signal.SIGTERM)))
+    finally:
+        signal.signal(signal.SIGTERM, earlier)
+    assert (heard, outcome()[1:]) == (["model.ckpt-3", "model.ckpt-5"], (9, 9))
+
+
+@pytest.mark.parametrize("saves", [False, True])
+def test_lightnings_requeue_saves_at_the_steps_end(saves, monkeypatch):
+    Path("scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')
+    Path("scontrol").chmod(0o755)
+    monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
+    for name, value in dict(JOB_ID=7, NTASKS=1, PROCID=0, LOCALID=0, NODEID=0).items():
+        monkeypatch.setenv(f"SLURM_{name}", str(value))
+
+    class Signalled(Given):
+        def on_before_backward(self, loss):
+            if self.global_step == 2:
+                signal.raise_signal(signal.SIGUSR1)
+
+    ours = suite() if saves else suite()[:1]
+    with pytest.raises(SystemExit) if saves else contextlib.nullcontext():
+        trainer_with(*ours, plugins=SLURMEnvironment()).fit(Signalled(), given(*range(6)))
+    checkpoint = torch.load("hpc_ckpt_1.ckpt")
+    assert checkpoint["global_step"] == checkpoint["fit_callbacks"]["step"] == 3
+    assert Path("requeued").read_text() == "requeue 7\n"
+    assert len(table_curves()["train/loss"]) == (3 if saves else 6)
+
+
+def test_latest_is_the_newest_whole_checkpoint():
+    assert CheckpointSaver.latest("saved") is None
+    fit_with_losses(range(10), CheckpointSaver("saved", save_steps=9), model=new_net())
+    Path("saved/model.ckpt-11").write_text("half")
+    assert CheckpointSaver.latest("saved") == Path("saved/model.ckpt-10").absolute()
+    Path("saved/model.ckpt-10").unlink()
+    assert CheckpointSaver.latest(dir=Path("saved")).name == "model.ckpt-9"
+
+
+@pytest.mark.parametrize("argument", ["time_limit", "grace_time"])
+def test_a_bad_duration_is_named(argument):
+    with pytest.raises(ValueError, match=f"{argument}=60 is not a duration"):
+        CheckpointSaver("saved", save_steps=1, **{argument: 60})
+
+
+def two_agents(folder, steps, harm=None):
+    """Runs the example. `harm` gets the two agents once the fit has begun."""
+    Path(folder).mkdir(exist_ok=True)
+    before = set(Path(folder).glob("runs/*/scalars-*"))
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nnodes=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    options = {"cwd": folder, "env": os.environ | {"GLOO_SOCKET_IFNAME": "lo"}, "text": True}
+    commands = ([*launcher, f"--node-rank={n}", EXAMPLE, f"--steps={steps}"] for n in range(2))
+    agents = [subprocess.Popen(one, stderr=subprocess.PIPE, **options) for one in commands]
+    try:
+        if harm is not None:
+            eventually(lambda: set(Path(folder).glob("runs/*/scalars-*")) - before, 120)
+            harm(agents)
+        errors = [agent.communicate(timeout=120)[1] for agent in agents]
+    finally:
+        for agent in agents:
+            agent.kill()
+    assert not any("LoggingWarning" in text for text in errors), errors
+    assert [bool(agent.returncode) for agent in agents] == [harm is not None] * 2, errors
+
+
+def test_a_job_that_is_signalled_at_random_ends_as_one_that_never_was():
+    chance, stops = random.Random(0), []
+
+    def harm(agents):
+        time.sleep(chance.uniform(0.2, 0.6))
+        agents[len(stops) % 2].send_signal(signal.SIGTERM)
+
+    for _ in range(2):
+        two_agents("stopped", 10**9, harm)
+        run = callbacks.read_run("stopped/runs")
+        stops.append(int(CheckpointSaver.latest("stopped/saved").name.partition("-")[2]))
+        assert (run.status, max(run.scalars()["step"].to_pylist())) == ("preempted", stops[-1])
+        assert not Path("stopped/final.pt").exists()
+    for folder in ("stopped", "whole"):
+        two_agents(folder, stops[-1] + 20)
+    (stopped,), (whole,) = (Path(folder, "runs").iterdir() for folder in ("stopped", "whole"))
+    assert table_curves(stopped) == table_curves(whole)
+    assert read_scalars(stopped) == read_scalars(whole)
+    weights = (torch.load(f"{folder}/final.pt") for folder in ("stopped", "whole"))
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
