@@ -12,7 +12,7 @@ import callbacks
 from callbacks._utils import storage
 from callbacks.cli.main import main
 from tests.support.datatables import table_curves
-from tests.support.loops import eventually, fit_with_logs, fit_with_losses
+from tests.support.loops import eventually, fit_with_logs, fit_with_losses, running_fit
 from tests.support.media import Datatables, TensorBoard, assert_content, one_of_each
 from tests.support.tensorboard_files import read_scalars, read_status
 
@@ -79,7 +79,9 @@ def test_no_byte_is_sent_twice_and_rows_are_gathered(store, monkeypatch):
         for step in range(3000):
             hooks.on_train_batch_end(step, {f"k{n}": step / (n + 7) for n in range(20)})
             if step % 50 == 0:
-                hooks.fit.pipeline.flush() if step % 500 == 0 else hooks.fit.settle()
+                running_fit(hooks).pipeline.flush() if step % 500 == 0 else running_fit(
+                    hooks
+                ).settle()
     assert 2**20 < store.du("bucket") < sum(sent) < 1.1 * store.du("bucket")
     assert len(store.glob("bucket/logs/one/scalars-*")) < 15
     assert len(table_curves(URL)["train/k0"]) == 3000
@@ -96,7 +98,7 @@ def test_a_mounted_bucket_gets_closed_files(monkeypatch, tmp_path):
             hooks.on_train_batch_end(step, {"loss": step})
             hooks.state_dict()
             eventually(lambda step=step: len(list(Path().glob("runs/one/scalars-*"))) == step)
-        hooks.fit.pipeline.flush()
+        running_fit(hooks).pipeline.flush()
         names = [Path(file.path).name for file in psutil.Process().open_files()]
         assert not [name for name in names if name.startswith(("events", "scalars"))]
         assert read_scalars() == table_curves() == {"train/loss": [(1, 1), (2, 2)]}

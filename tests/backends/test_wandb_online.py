@@ -134,11 +134,13 @@ def test_a_kill_just_after_a_checkpoint_leaves_no_gap_and_no_repeat(mode, wandb_
 
     source = f"""
         import os, torch, callbacks
+        from tests.support.loops import eventually
 
-        hooks = callbacks.CallbackList(callbacks.WandbCallback(mode={mode!r}))
+        hooks = callbacks.CallbackList(destination := callbacks.WandbCallback(mode={mode!r}))
         for index in range(700):
             hooks.on_train_batch_end(index, {{"loss": index + 1}})
         torch.save(hooks.state_dict(), "state.pt")
+        eventually(lambda: os.path.getsize(destination.run.settings.sync_file) >= 2**16)
         os.kill(os.getpid(), 9)
         """
     run_script(source, check=False)

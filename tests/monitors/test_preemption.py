@@ -112,7 +112,7 @@ def test_lightnings_requeue_saves_at_the_steps_end(saves, monkeypatch):
     Path("scontrol").write_text('#!/bin/sh\necho "$@" > requeued\n')
     Path("scontrol").chmod(0o755)
     monkeypatch.setenv("PATH", f"{os.getcwd()}:{os.environ['PATH']}")
-    for name, value in dict(JOB_ID=7, NTASKS=1, PROCID=0, LOCALID=0, NODEID=0).items():
+    for name, value in {"JOB_ID": 7, "NTASKS": 1, "PROCID": 0, "LOCALID": 0, "NODEID": 0}.items():
         monkeypatch.setenv(f"SLURM_{name}", str(value))
 
     class Signalled(Given):

@@ -1,4 +1,4 @@
-"""What other devices than CUDA and the CPU need. Each is a stand-in, made from its documentation."""
+"""What other devices than CUDA and the CPU need. Each is a stand-in, made from its docs."""
 
 import threading
 from types import SimpleNamespace

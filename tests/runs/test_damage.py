@@ -12,7 +12,7 @@ import callbacks
 from callbacks.pipeline.recording import sources
 from callbacks.runs.tables import writing
 from tests.support.datatables import table_curves
-from tests.support.loops import Memory, fit_with_logs
+from tests.support.loops import Memory, fit_with_logs, running_fit
 
 FILE = Path("runs/one/scalars-000001.arrows")
 
@@ -24,7 +24,7 @@ def slow_fit(steps, keys=1, steps_a_batch=1, **options):
         for step in range(1, steps + 1):
             hooks.on_train_batch_end(step, {f"k{n}": chance.random() for n in range(keys)})
             if step % steps_a_batch == 0:
-                hooks.fit.pipeline.flush()
+                running_fit(hooks).pipeline.flush()
     return memory.curves
 
 
@@ -65,7 +65,13 @@ def test_every_flipped_bit_is_found_and_costs_its_own_batch_alone(has_its_record
 
 
 def test_damage_to_a_header_does_not_bring_replaced_steps_back(warned):
-    slow_fit(5)
+    with (
+        pytest.raises(KeyError),
+        callbacks.CallbackList(callbacks.DatatableCallback(name="one")) as hooks,
+    ):
+        for index in range(5):
+            hooks.on_train_batch_end(index, {"k0": 9})
+        raise KeyError
     slow_fit(4000, steps_a_batch=2000, step=2)
     later = FILE.with_name("scalars-000002.arrows")
     later.write_bytes(later.read_bytes().replace(b"replaces_from", b"replaces_frog"))
@@ -100,7 +106,7 @@ def test_a_key_that_holds_the_step_costs_in_proportion_and_is_named(warned):
         for step in range(4000):
             hooks.on_train_batch_end(step, {f"loss_{step}": 1})
             if step % 10 == 0:
-                hooks.fit.pipeline.flush()
+                running_fit(hooks).pipeline.flush()
     assert size() < 4000 * 30 and len(table_curves()) == 4000
     assert ["of the form 'train/loss_<n>'" in message for message in warned()] == [True]
 

@@ -24,6 +24,10 @@ def fit_with_losses(losses, suite, **options):
     return fit_with_logs(({"loss": loss} for loss in losses), suite, **options)
 
 
+def running_fit(hooks):
+    return hooks.loop._source.fit
+
+
 def evaluate(hooks, batches=(), result=None, **begin):
     hooks.on_eval_begin(begin)
     for index, logs in enumerate(batches):

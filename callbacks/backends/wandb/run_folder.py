@@ -1,12 +1,14 @@
 """Checks on a W&B run's own folder, whose losses its client passes over in silence."""
 
 import glob
+import io
 import json
 import os
 import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
+from typing import BinaryIO
 
 _PROBE = bytes(64 * 1024)
 # The `.wandb` file is a LevelDB log: blocks of 32 KiB, of chunks with a 7-byte header.
@@ -62,9 +64,7 @@ def last_timestamp(path: str) -> float | None:
 
     try:
         with open(path, "rb") as file:
-            start = max(file.seek(0, 2) - _TAIL, 0) // _BLOCK * _BLOCK
-            file.seek(start)
-            payloads = list(_payloads(file.read(), 0 if start else _HEADER))
+            payloads = [payload for payload, _ in _last_records(file)]
     except OSError:
         return None
     for payload in reversed(payloads):
@@ -78,8 +78,21 @@ def last_timestamp(path: str) -> float | None:
     return None
 
 
-def _payloads(data: bytes, at: int) -> Iterator[bytes]:
-    payload = b""
+def set_torn_end_aside(path: Path) -> None:
+    """A kill leaves half a record, at which `wandb sync` gives up the run's later folders."""
+    with path.open("r+b") as file:
+        ends = [end for _, end in _last_records(file)]
+        if ends and ends[-1] < file.seek(0, io.SEEK_END):
+            file.seek(ends[-1])
+            path.with_suffix(".torn").write_bytes(file.read())
+            file.truncate(ends[-1])
+
+
+def _last_records(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
+    """Each whole one, with the offset of its end."""
+    start = max(file.seek(0, io.SEEK_END) - _TAIL, 0) // _BLOCK * _BLOCK
+    file.seek(start)
+    data, at, payload = file.read(), 0 if start else _HEADER, b""
     while at + _HEADER <= len(data):
         if 0 < -at % _BLOCK < _HEADER:
             at += -at % _BLOCK
@@ -88,4 +101,4 @@ def _payloads(data: bytes, at: int) -> Iterator[bytes]:
         part, at = data[at + _HEADER : at + _HEADER + size], at + _HEADER + size
         payload = part if kind in (_WHOLE, _FIRST_PART) else payload + part
         if kind in (_WHOLE, _LAST_PART) and at <= len(data):
-            yield payload
+            yield payload, start + at

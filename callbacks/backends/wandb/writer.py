@@ -85,6 +85,10 @@ class WandbWriter(Writer):
         if self.wandb_run is None:
             self._start()
         run = self.wandb_run
+        if self.context.first_step is not None and not (self._adopted or run.disabled):
+            for path in run_folder.earlier_files(run.settings.sync_file):  # Their fits are gone.
+                with contextlib.suppress(OSError):
+                    run_folder.set_torn_end_aside(path)
         self._locate(synced=not run.offline)
         if run.sweep_id:
             self._sweep = flatten_config(dict(run.config))
