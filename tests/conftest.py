@@ -49,6 +49,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         "MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri(),
         "NETRC": home / ".netrc",
         "OMP_NUM_THREADS": 1,
+        "PYTHONDONTWRITEBYTECODE": 1,  # A child with a full disk would leave half a file.
         "PYTHONPATH": Path(__file__).parents[1],
         "WANDB_BASE_URL": refusing_url,
         "WANDB_ERROR_REPORTING": "false",

@@ -1,7 +1,5 @@
 """The benchmarks run. Their figures are no tests."""
 
-import subprocess
-import sys
 from argparse import Namespace
 
 import torch
@@ -11,10 +9,10 @@ from tests.support.loops import run_script
 
 
 def test_the_quick_suites_print_their_tables():
-    suites = ["lightning_step", "models"]
-    command = [sys.executable, "-m", "benchmarks", "--steps=20", "--rounds=1", "--only", *suites]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
+    done = run_script(
+        "import torch, benchmarks.__main__ as benchmark; benchmark.main()",
+        *("--steps=20", "--rounds=1", "--only", "lightning_step", "models"),
+    )
     assert done.stdout.count("|---|") == 3
 
 

@@ -145,8 +145,12 @@ def test_a_write_that_the_disk_cuts_short_is_whole_after_its_retry(warned):
 
 
 def test_a_resume_does_not_hold_an_earlier_event_file_in_memory():
-    logs = [{"text": callbacks.Text(f"{step}" * 500_000)} for step in range(10, 30)]
-    fit_with_logs(logs, callbacks.TensorBoardCallback(continue_run="one"))
+    def logs():
+        yield from ({"text": callbacks.Text(f"{step}" * 500_000)} for step in range(10, 30))
+        raise MemoryError
+
+    with pytest.raises(MemoryError):
+        fit_with_logs(logs(), callbacks.TensorBoardCallback(continue_run="one"))
     tracemalloc.start()
     fit_with_logs([{"loss": 1}], callbacks.TensorBoardCallback(continue_run="one"), step=10)
     peak = tracemalloc.get_traced_memory()[1]

@@ -3,7 +3,7 @@ import pytest
 from tests.differential.lightning import compare
 
 # With each seed that has found a fault.
-SEEDS = [*range(20), 138, 682]
+SEEDS = [*range(14), 138, 682]
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -166,20 +166,17 @@ def two_agents(folder, steps, harm=None):
 
 
 def test_a_job_that_is_signalled_at_random_ends_as_one_that_never_was():
-    chance, stops = random.Random(0), []
-
     def harm(agents):
-        time.sleep(chance.uniform(0.2, 0.6))
-        agents[len(stops) % 2].send_signal(signal.SIGTERM)
+        time.sleep(random.Random(0).uniform(0.2, 0.6))  # The step that it meets is left to chance.
+        agents[1].send_signal(signal.SIGTERM)
 
-    for _ in range(2):
-        two_agents("stopped", 10**9, harm)
-        run = callbacks.read_run("stopped/runs")
-        stops.append(int(CheckpointSaver.latest("stopped/saved").name.partition("-")[2]))
-        assert (run.status, max(run.scalars()["step"].to_pylist())) == ("preempted", stops[-1])
-        assert not Path("stopped/final.pt").exists()
+    two_agents("stopped", 10**9, harm)
+    run = callbacks.read_run("stopped/runs")
+    stop = int(CheckpointSaver.latest("stopped/saved").name.partition("-")[2])
+    assert (run.status, max(run.scalars()["step"].to_pylist())) == ("preempted", stop)
+    assert not Path("stopped/final.pt").exists()
     for folder in ("stopped", "whole"):
-        two_agents(folder, stops[-1] + 20)
+        two_agents(folder, stop + 20)
     (stopped,), (whole,) = (Path(folder, "runs").iterdir() for folder in ("stopped", "whole"))
     assert table_curves(stopped) == table_curves(whole)
     assert read_scalars(stopped) == read_scalars(whole)

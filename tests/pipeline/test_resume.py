@@ -1,7 +1,7 @@
 """Real crashes and signals: no gap before a checkpoint, and no stale tail after it."""
 
+import os
 import signal
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -11,6 +11,7 @@ from tests.support.datatables import table_curves
 from tests.support.loops import eventually, run_script, script
 from tests.support.tensorboard_files import read_scalars, read_status, serving
 from tests.support.wandb_files import wandb_run
+from tests.support.warm import WarmProcess
 
 CRASHES = """
 import os, resource, sys, torch, callbacks
@@ -62,7 +63,8 @@ def test_a_resumed_run_has_each_step_once(every, fault):
     if fault == "none":
         run = wandb_run()
         assert {row["attempt"] for row in run.history if row["step"] > 130} == {2}
-        assert {row["attempt"] for row in run.history if row["step"] <= 100} <= {1}
+        early = [step for step, _ in run.curves["train/loss"] if step <= 100]
+        assert early == [end for end in windows if end <= 100]
         assert (run.summary["max/train/loss"], run.summary["min/train/loss"]) == (900, 1)
 
 
@@ -152,14 +154,13 @@ else:
     [("loop", "none", 143), ("loop", "exits", 0), ("loop", "stops", 0), ("lightning", "own", 0)],
 )
 def test_sigterm_delivers_everything_and_marks_the_run_preempted(host, handler, code):
-    command = [*script(PREEMPTED), host, handler]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            eventually(Path("ready").exists, 120)
-            process.send_signal(signal.SIGTERM)
-            printed = process.communicate(timeout=100)[0]
-        finally:
-            process.kill()
+    process = WarmProcess([*script(PREEMPTED)[1:], host, handler])
+    try:
+        eventually(Path("ready").exists, 120)
+        os.kill(process.pid, signal.SIGTERM)
+        printed = process.communicate(timeout=100)[0]
+    finally:
+        process.kill()
     steps = [*range(1, int(Path("last").read_text()) + 1)]
     for curves in (read_scalars(), table_curves(), wandb_run().curves):
         assert [step for step, _ in curves["train/loss"]] == steps

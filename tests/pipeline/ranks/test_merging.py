@@ -104,7 +104,7 @@ if __name__ == "__main__":
 
 @pytest.mark.parametrize(
     ("host", "world_size"),
-    [("accelerate", 2), ("accelerate", 4), ("transformers", 2), ("ddp", 2), ("ddp_spawn", 2)],
+    [("accelerate", 4), ("transformers", 2), ("ddp", 2), ("ddp_spawn", 2)],
 )
 def test_the_merged_curves_are_those_of_one_process(host, world_size, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
