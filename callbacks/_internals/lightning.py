@@ -1,8 +1,9 @@
 """What Lightning and Fabric have no public call for. `self.log` has a module of its own."""
 
 import signal
+import sys
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NoReturn
 
 from .taps import Tap
 
@@ -47,13 +48,15 @@ def requeue_signal(trainer: Any) -> int | None:
     return number if number and callable(signal.getsignal(number)) else None
 
 
-def end_as_on_sigterm(trainer: Any, handler: Any) -> None:
+def end_as_on_sigterm(trainer: Any, handler: Any) -> NoReturn:
     """Lightning's own handlers are left out, since their collectives assume that rank 0 began."""
     connector = trainer._signal_connector
     connector.received_sigterm = True
     for part in getattr(handler, "signal_handlers", [handler]):
         if callable(part) and getattr(part, "__self__", None) is not connector:
             part(signal.SIGTERM, None)
+    namespace = type(connector).__module__.partition(".trainer")[0]
+    raise sys.modules[f"{namespace}.utilities.exceptions"].SIGTERMException
 
 
 def fabric_callbacks(fabric: Any) -> list[Any]:

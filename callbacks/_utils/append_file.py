@@ -22,7 +22,7 @@ class WholeFile:
 
     def append(self, data: bytes) -> None:
         # It may be our own, from a try whose answer was lost.
-        if not create_file(self.path, data) and self.path.read_bytes()[-64:] != data[-64:]:
+        if not create_file(self.path, data) and self.path.read_bytes() != data:
             self.closed = True
             raise FileExistsError(f"{self.path} is another writer's")
         self.size, self.closed = len(data), True

@@ -32,6 +32,11 @@ from .saved_state import saved_state
 from .timeline import CALLBACKS, Timeline
 from .training_loop import TrainingLoop
 
+_CUT_SHORT = (
+    "The fit was saved at step {}, but its evaluation there was cut short, and is missing. "
+    "A longer grace_time for CheckpointSaver lets it finish."
+)
+
 
 class AbandonedFitError(RuntimeError):
     """What a fit's run ends with when its loop has died without a word."""
@@ -241,7 +246,9 @@ class Fit:
             if guard is not None:
                 guard.hold()
                 if (preemption := self._preemption) is not None:
-                    preemption.hold()
+                    preemption.hold(has_failed=error is not None)
+                    if preemption.has_saved and self.evaluations.stack:
+                        self.warn_once("cut", _CUT_SHORT.format(progress.step))
                     stack.callback(preemption.pass_on_what_came_late)
                 stack.callback(guard.remove)
                 if preemption is not None:

@@ -81,6 +81,9 @@ class Hooks(FitOwner):
         fit = self.fit
         if fit is None or not self.progress.training or self.progress.evaluating:
             fit = self._training()
+        fit.actions.sees_batches_begin = True
+        if fit.actions.before_the_next_batch is not None:
+            fit.actions.before_the_next_batch()
         if fit.recorder is not None:
             fit.recorder.begin_batch()
         if self._listeners["on_train_batch_begin"]:

@@ -34,11 +34,17 @@ class Preemption:
         self._notice: tuple[int, float] | None = None  # The signal, and when it came.
         self._notices: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A handler may use it.
         self._is_acting = self._is_ending = self._is_given_up = False
+        self._of_the_host: set[int] = set()
+        self.has_saved = False  # While it waits for the next batch, to end the fit there.
         self._pid = os.getpid()
         threading.Thread(target=self._watch, name="callbacks-preemption", daemon=True).start()
 
     def put_off(self, number: int) -> None:
-        """This signal's handler then runs at the next step's end, on every rank."""
+        """The host's handler of this signal then runs at the next step's end, on every rank."""
+        self._of_the_host.add(number)
+        self._listen_to(number)
+
+    def _listen_to(self, number: int) -> None:
         if number not in self._topics:
             self._topics[number] = self._actions.add(functools.partial(self._act, number))
             if may_set_handlers() and signal.getsignal(number) not in (signal.SIG_IGN, None):
@@ -49,14 +55,14 @@ class Preemption:
         self._grace_seconds = max(grace_seconds, self._grace_seconds if self._saves else 0)
         self._saves.append(save)
         for number in SIGNALS:
-            self.put_off(number)
+            self._listen_to(number)
 
     def time_is_up(self) -> None:
         self._actions.ask_from_a_handler(self._topics[_TIME_IS_UP])
 
-    def hold(self) -> None:
+    def hold(self, has_failed: bool) -> None:
         """The run is being delivered, which no signal may cut short."""
-        if self._notice is not None and self._notice[0] == signal.SIGTERM:
+        if self._notice and (self._notice[0] == signal.SIGTERM or (has_failed and self.has_saved)):
             self._guard.note_signal()
         self._is_ending = True
 
@@ -78,7 +84,7 @@ class Preemption:
             self._notice = (number, time.monotonic())
             self._actions.ask_from_a_handler(self._topics[number])
             self._notices.put(True)
-            _ignore_dead_workers(number)
+            _ignore_dead_workers()
         elif not self._is_ending and time.monotonic() - self._notice[1] >= self._echo_seconds:
             self._is_given_up = self._is_acting = True
             self.remove()
@@ -105,29 +111,45 @@ class Preemption:
                 ).start()  # A kill may follow.
 
     def _act(self, number: int) -> None:
-        if self._is_ending or self._is_given_up:
+        if self._is_ending or self._is_given_up or self.has_saved:
             return
         # On the other ranks, a signal that comes now is an echo.
         self._notice, self._is_acting = self._notice or (number, time.monotonic()), True
         for save in self._saves:
             save()
         earlier = self._earlier.get(number)
-        if number != signal.SIGTERM and callable(earlier):
-            earlier(number, None)  # Such as Lightning's, which requeues the job.
-        if self._saves:
-            self._guard.note_signal()
-            self._is_ending = True
-            if self._host.end_as_on_sigterm(self._guard.earlier):
-                return
-            if number != signal.SIGTERM or not callable(self._guard.earlier):
-                raise Preempted
-            self._guard.earlier(number, None)  # The user's own handler decides how the fit ends.
+        has_a_handler = number != signal.SIGTERM and callable(earlier)
+        if has_a_handler:
+            earlier(number, None)  # type: ignore[misc]
+        if not self._saves or (has_a_handler and number not in self._of_the_host):
+            self._notice, self._is_acting = None, False  # A user's own handler decides.
+        elif self._actions.sees_batches_begin:
+            # An evaluation or an epoch's end may follow at this step, and no resume repeats those.
+            self.has_saved, self._is_acting = True, False
+            self._actions.before_the_next_batch = functools.partial(self._end, number)
+            self._notices.put(True)
+        else:
+            self._end(number)
+
+    def _end(self, number: int) -> None:
+        self._actions.before_the_next_batch, self.has_saved = None, False
+        if self._is_given_up:
+            return
+        self._guard.note_signal()
+        self._is_acting = self._is_ending = True
+        for save in self._saves:  # That evaluation may have given the checkpoint its score.
+            save()
+        if self._host.end_as_on_sigterm(self._guard.earlier):
+            return
+        if number != signal.SIGTERM or not callable(self._guard.earlier):
+            raise Preempted
+        self._guard.earlier(number, None)  # The user's own handler decides how the fit ends.
         self._notice, self._is_acting, self._is_ending = None, False, False
 
 
-def _ignore_dead_workers(number: int) -> None:
+def _ignore_dead_workers() -> None:
     """The same signal kills a loader's workers, and torch would raise in the middle of the save."""
-    if number == signal.SIGTERM and hasattr(signal, "SIGCHLD"):
+    if hasattr(signal, "SIGCHLD"):
         handler = signal.getsignal(signal.SIGCHLD)
         if getattr(handler, "__module__", "").startswith("torch."):
             signal.signal(signal.SIGCHLD, signal.SIG_DFL)

@@ -1,5 +1,6 @@
 """`CheckpointSaver`."""
 
+import contextlib
 import os
 import shutil
 from collections.abc import Iterable, Mapping
@@ -199,6 +200,9 @@ class CheckpointSaver(Monitor):
     def _save(self) -> None:
         fit, step = self.running_fit, self.loop.step
         if self._saved == step:
+            if self._key:
+                with contextlib.suppress(OSError):  # The next save reports it.
+                    self._prune()
             return
         if step == 0 or self._timer.should_trigger_for_step(step) or self._goes_by_time:
             self._timer.update_last_triggered_step(step)

@@ -40,7 +40,7 @@ def test_what_is_refused_is_found_named_and_given_up_alone(refused, warned):
         "MLflow refused 'train/loss' at step 67",
         "MLflow refused 'train/refused' at step 1",
     ]
-    assert len(refused) < 60
+    assert len(refused) < 80
 
 
 def test_a_deleted_run_is_resumed_in_a_new_one(warned):

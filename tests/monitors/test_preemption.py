@@ -1,4 +1,5 @@
 import contextlib
+import json
 import os
 import random
 import signal
@@ -17,7 +18,7 @@ from callbacks.testing import FakeClock
 from tests.hosts.test_lightning import Given, given, trainer_with
 from tests.support.datatables import table_curves
 from tests.support.hosts import HOSTS
-from tests.support.loops import eventually, fit_with_losses
+from tests.support.loops import Memory, eventually, fit_with_losses
 from tests.support.ranks import free_port
 from tests.support.regression import batches, new_net
 from tests.support.tensorboard_files import read_scalars
@@ -75,6 +76,34 @@ def test_every_host_saves_the_step_of_the_signal_and_ends(name):
     assert outcome() == ("preempted", 3, 3)
 
 
+@pytest.mark.parametrize("name", ["model", "lightning-self.log", "keras", "transformers"])
+def test_the_evaluation_and_the_epochs_end_at_that_step_still_come(name):
+    def fit(*ours):
+        HOSTS[name]().fit(new_net(), list(ours), batches([2] * 3), batches([2]), epochs=2)
+
+    fit(whole := Memory())
+    with pytest.raises(SystemExit):
+        fit(*suite(Signals(3, signal.SIGUSR1), keep_best="eval/loss"))
+    callbacks._utils.shutdown._close_all()
+    early = {key: [p for p in curve if p[0] <= 3] for key, curve in whole.curves.items()}
+    timeless = {key for key, curve in early.items() if curve and "sec" not in key}
+    assert {"eval/loss", "train/loss"} <= timeless == {k for k in table_curves() if "sec" not in k}
+    assert (table_curves()["eval/loss"], outcome()) == (early["eval/loss"], ("preempted", 3, 3))
+    index = json.loads(Path("saved/model.ckpt.index.json").read_text())
+    assert index["checkpoints"][-1]["score"] == early["eval/loss"][0][1]
+
+
+def test_an_evaluation_that_outlasts_the_grace_time_is_named(warned):
+    ours = suite(Signals(1, signal.SIGTERM), grace_time="2s")
+    with pytest.raises(SystemExit), callbacks.CallbackList(ours, model=new_net()) as hooks:
+        hooks.on_train_batch_begin(0)
+        hooks.on_train_batch_end(0, {"loss": 1})
+        hooks.on_eval_begin()
+        time.sleep(60)
+    assert outcome() == ("preempted", 1, 1)
+    assert ["evaluation there was cut short" in message for message in warned()] == [True]
+
+
 def test_a_second_signal_ends_it_with_no_save():
     with pytest.raises(SystemExit, match="pre-empted") as ended:
         train(suite(Signals(3, signal.SIGUSR1, signal.SIGTERM)))
@@ -93,17 +122,18 @@ def test_it_saves_while_there_is_time_for_no_further_step():
     assert outcome() == ("preempted", 5, 5)
 
 
-def test_your_own_handler_runs_after_the_save_and_decides():
+@pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1])
+def test_your_own_handler_runs_after_the_save_and_decides(number):
     heard = []
-    earlier = signal.signal(signal.SIGTERM, lambda *_: heard.append(outcome_of_the_saver()))
+    earlier = signal.signal(number, lambda *_: heard.append(outcome_of_the_saver()))
 
     def outcome_of_the_saver():
         return CheckpointSaver.latest("saved").name
 
     try:
-        train(suite(Signals(3, signal.SIGTERM), Signals(5, signal.SIGTERM)))
+        train(suite(Signals(3, number), Signals(5, number)))
     finally:
-        signal.signal(signal.SIGTERM, earlier)
+        signal.signal(number, earlier)
     assert (heard, outcome()[1:]) == (["model.ckpt-3", "model.ckpt-5"], (9, 9))
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shutil
 from pathlib import Path
 
 import pyarrow as pa
@@ -99,6 +100,46 @@ def test_a_killed_attempts_file_is_compacted_when_the_run_ends(monkeypatch):
     assert size() > 16 * 2000
     slow_fit(0, step=100)
     assert size() < 16 * 2000 and table_curves() == curves
+
+
+def test_what_a_loss_of_power_has_cut_before_a_checkpoint_is_named(warned):
+    with callbacks.CallbackList(callbacks.DatatableCallback("live", continue_run="one")) as hooks:
+        for step in range(1, 11):
+            hooks.on_train_batch_end(step, {"k0": step})
+            running_fit(hooks).pipeline.flush()
+        hooks.state_dict()
+        running_fit(hooks).pipeline.flush()
+        shutil.copytree("live", "runs")
+    FILE.write_bytes(FILE.read_bytes()[: size() // 2])
+    slow_fit(1, step=10)
+    steps = [step for step, _ in table_curves()["train/k0"]]
+    assert [f"lacks steps {steps[-2] + 1} to 10" in message for message in warned()] == [True]
+
+
+def test_two_writers_in_a_store_lose_nothing_and_a_lost_object_is_named(warned, tmp_path):
+    url = f"memory://{tmp_path.name}"
+    with callbacks.MetricWriter(url) as one, callbacks.MetricWriter(url) as other:
+        for step in range(5):
+            for key, writer in (("a", one), ("b", other)):
+                writer.write_scalars(step, {key: step})
+                writer.flush()
+        curve = [(step, step) for step in range(5)]
+        assert table_curves(f"{url}/train") == {"a": curve, "b": curve}
+        (callbacks.read_run(url).path / "scalars-000003.arrows").unlink()
+        table_curves(f"{url}/train")
+    assert ["lacks the tables' file number 3" in message for message in warned()] == [True]
+
+
+def test_a_copied_folder_is_written_to_and_not_its_original():
+    for name in ("first", "copy"):
+        with callbacks.MetricWriter("runs", name) as writer:
+            writer.write_scalars(0, {name: 1})
+        if name == "first":
+            shutil.copytree("runs/first", "runs/copy")
+    assert [[*table_curves(f"runs/{name}")] for name in ("first", "copy")] == [
+        ["first"],
+        ["first", "copy"],
+    ]
 
 
 def test_a_key_that_holds_the_step_costs_in_proportion_and_is_named(warned):

@@ -3,13 +3,15 @@
 import contextlib
 import shlex
 import time
+from pathlib import Path
 
 from ..._utils.config import Config
 from ..._utils.problems import COMMAND
 from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append
 from ...pipeline.export.backend import Writer
 from ...pipeline.progress import Location
-from ...runs.tables.contents import NOTE, recorded_contents
+from ...runs.tables.compaction import is_wasteful
+from ...runs.tables.contents import NOTE, NOTHING, recorded_contents
 from ...runs.tables.format import ARTIFACTS, SCALARS, table_files
 from ...runs.tables.reading import batches_of
 from ...runs.tables.writing import TableFiles
@@ -27,10 +29,13 @@ class DatatableWriter(Writer):
         run, step = self.context.run, self.context.keeps_through
         run.notes["closed"] = False
         folder = self.context.claim_folder()
-        earlier = [path for _, table, path in table_files(folder) if table == SCALARS]
-        # No other fit writes this run now, so what the record does not list is a killed one's.
-        is_free = self.context.first_step is not None
-        self._untidy = [p for p in earlier if is_free and p.name not in run.notes.get(NOTE, ())]
+        self._recorded = recorded_contents(folder)
+        run.notes[NOTE] = self._recorded
+        # No other fit writes this run now, so a file that is not compact is a killed one's.
+        is_free = self.context.first_step is not None and not cannot_append(folder)
+        earlier = table_files(folder) if is_free else ()
+        self._untidy = [path for _, table, path in earlier if table == SCALARS]
+        self.has_growing_notes = not cannot_append(folder)
         self._began = time.time()
         self.rows_interval = SECONDS_AN_OBJECT if cannot_append(folder) else None
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)
@@ -51,6 +56,7 @@ class DatatableWriter(Writer):
 
     def write(self, rows: Rows) -> None:
         self._files.add_rows(rows)
+        self._note_contents()
 
     def takes(self, kind: str) -> bool:
         return kind in (*KINDS, RunFile.kind)
@@ -61,7 +67,21 @@ class DatatableWriter(Writer):
     def close(self, error: BaseException | None) -> None:
         self._files.close()
         with contextlib.suppress(OSError):  # An evaluation may be writing to a newer one.
-            self._files.tidy_up([p for p in self._untidy if p.stat().st_mtime < self._began])
-        self.context.run.notes[NOTE] = recorded_contents(self._folder) | self._files.contents
+            self._files.tidy_up(list(filter(self._is_untidy, self._untidy)))
+        self._recorded |= recorded_contents(self._folder)
+        self._note_contents()
         self.context.run.notes["closed"] = True
         self.context.save_record()
+
+    def _is_untidy(self, path: Path) -> bool:
+        status, known = path.stat(), self._recorded.get(path.name)
+        return status.st_mtime < self._began and (not known or is_wasteful(status.st_size, known))
+
+    def _note_contents(self) -> None:
+        """A file that now holds less than was once recorded has lost the rest."""
+        grown = {
+            name: contents
+            for name, contents in self._files.contents.items()
+            if contents.rows >= self._recorded.get(name, NOTHING).rows
+        }
+        self.context.run.notes[NOTE] = self._recorded | grown

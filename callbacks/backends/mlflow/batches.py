@@ -3,14 +3,14 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 _REFUSALS = ("INVALID_PARAMETER_VALUE", "BAD_REQUEST")
 # Azure ML's and a proxy's have no such code.
 _REFUSALS_IN_WORDS = ("ValidationError", "error code 413")
-# After this many of a key's values in a row, it is the key that is refused.
-_TRIES_A_KEY = 3
+# After this many of a key's values in a row, with none ever taken, it is the key that is refused.
+_TRIES_A_KEY = 8
 
 
 @dataclass
@@ -19,6 +19,7 @@ class Limits:
 
     entries: int
     keys: int
+    known_keys: set[str] = field(default_factory=set)  # It has taken a value of each.
 
 
 class Batches:
@@ -54,6 +55,7 @@ class Batches:
                 else:
                     taken.append(self._parts.popleft())
                     self.done += part
+                    self._limits.known_keys.update(entry.key for entry in part)
                     self._refused_in_a_row = (None, 0)
             if len(taken) > 1 and not has_a_culprit:  # Then it was the batch's size.
                 self._limits.entries = min(max(map(len, taken)), len(whole) - 1)
@@ -70,7 +72,7 @@ class Batches:
         self, part: list[Any], error: Exception, give_up: Callable[[list[Any], Exception], None]
     ) -> bool:
         key, (last_key, count) = part[0].key, self._refused_in_a_row
-        is_one_key = key == part[-1].key
+        is_one_key = key == part[-1].key and key not in self._limits.known_keys
         if len(part) > 1 and not (is_one_key and key == last_key and count >= _TRIES_A_KEY):
             starts = [n for n, pair in enumerate(itertools.pairwise(part), 1) if _differ(*pair)]
             middle = starts[len(starts) // 2] if starts else len(part) // 2

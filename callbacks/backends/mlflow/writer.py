@@ -147,8 +147,8 @@ class MLflowWriter(Writer):
         key = metrics[0].key
         self.context.warn_once(
             ("refused metric", key),
-            f"MLflow refused {key!r} at step {metrics[0].step} ({describe(error)}). It lacks each "
-            "value of that key that it refuses, and gets all others.",
+            f"MLflow refused {key!r} at step {metrics[0].step} ({describe(error)}). It may lack "
+            "more values of that key, and gets all other keys.",
             error,
         )
 

@@ -1,5 +1,6 @@
 """The event files of one folder: appending to a new one, and looking into the earlier ones."""
 
+import contextlib
 import io
 import itertools
 import os
@@ -43,13 +44,17 @@ class EventFiles:
         return self._file is not None
 
     def append(self, data: bytes, keep_open: bool = True) -> None:
-        if self._file is None or self._file.closed:
-            self._file = self._new_file()
-        try:
-            self._file.append(data if self._file.size else self._header() + data)
-        finally:
-            if not keep_open:
-                self._file.rest()
+        while True:
+            with contextlib.suppress(FileExistsError):  # Another writer has taken that name.
+                if self._file is None or self._file.closed:
+                    self._file = self._new_file()
+                try:
+                    self._file.append(data if self._file.size else self._header() + data)
+                finally:
+                    if not keep_open:
+                        self._file.rest()
+                break
+            make_folder(self._folder)  # Raises if the cause was a file in the folder's place.
         self._restart_step = None
 
     def close(self) -> None:

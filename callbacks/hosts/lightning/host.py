@@ -97,8 +97,8 @@ class LightningHost(ListHost):
         self.trainer.should_stop = True
 
     def end_as_on_sigterm(self, handler: Any) -> bool:
+        self.in_batch = False
         end_as_on_sigterm(self.trainer, handler)
-        return True
 
     def current_batch(self) -> Any:
         return host_variables("batch_idx").get("batch")

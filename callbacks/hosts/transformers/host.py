@@ -46,6 +46,8 @@ class _Evaluation:
 
 
 class TransformersHost(ListHost):
+    _is_resumed = False
+
     label = "transformers"
     may_begin = ("on_prediction_step", "on_log", "on_predict")
     needs = (
@@ -141,7 +143,7 @@ class TransformersHost(ListHost):
 
     def on_train_begin(self) -> None:
         args, state, variables = self._args, self._state, host_variables(_FIT)
-        self._trainer = variables.get("self")
+        self._trainer, self._is_resumed = variables.get("self"), state.global_step > 0
         checkpoint = variables.get("resume_from_checkpoint")
         if checkpoint and state.global_step and (path := Path(checkpoint, STATE_FILE)).is_file():
             self.hooks.load_state_dict(read_state_file(path))
@@ -269,7 +271,7 @@ class TransformersHost(ListHost):
     def _of_training(self, logs: Mapping[str, Any], is_periodic: bool) -> dict[str, Any]:
         """Without the values that we have at every step."""
         if "train_runtime" in logs and "train_loss" in logs:
-            return sort.of_the_whole_fit(sort.own_values(logs))
+            return sort.of_the_whole_fit(sort.own_values(logs), self._is_resumed)
         if not is_periodic or self._events()[1:]:  # Or a callback logs, as in `on_save`.
             return sort.own_values(logs)
         known = ("epoch", "learning_rate", *(_GIVEN_EACH_STEP if self._sees_losses else ()))

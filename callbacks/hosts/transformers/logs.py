@@ -23,9 +23,10 @@ def of_an_eval_batch(logs: Mapping[str, Any]) -> dict[str, Any]:
     return {split_phase(name)[1]: value for name, value in own_values(logs).items()}
 
 
-def of_the_whole_fit(logs: Mapping[str, Any]) -> dict[str, Any]:
-    """Its `train_loss` is the mean of all steps."""
-    return {"mean_loss" if name == "train_loss" else name: v for name, v in logs.items()}
+def of_the_whole_fit(logs: Mapping[str, Any], is_resumed: bool) -> dict[str, Any]:
+    """Its `train_loss` is the mean of all steps, but counts those before a resume as zero."""
+    others = {name: value for name, value in logs.items() if name != "train_loss"}
+    return others if is_resumed else {**others, "mean_loss": logs["train_loss"]}
 
 
 def is_changed(value: Any, original: Any) -> bool:

@@ -38,6 +38,8 @@ class Writer(ABC):
     rows_interval: float | None = None
     # How many of the last values that it took a kill may still lose. A checkpoint carries them.
     values_at_risk = 0
+    # Whether its notes are worth saving at each checkpoint.
+    has_growing_notes = False
     location: Location | None = None
     files_folder: str | None = None
 

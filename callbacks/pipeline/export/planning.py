@@ -44,6 +44,9 @@ def open_runs(
     stores = map(BackendHandle.store, handles, modes)
     wanted = [_wanted(start, *each) for each in zip(known, stores, locks, strict=True)]
     stored = look_up(wanted, OPEN_SECONDS)
+    for history, run in zip(known, stored, strict=True):
+        if isinstance(run, Run) and (asked := run_in_question(start, history)) is not None:
+            run.rename(asked.name)  # The record of a folder that was copied has the old name.
     known = [replace(history, stored=run) for history, run in zip(known, stored, strict=True)]
 
     plan = plan_run(start, known, Run.new(subject.name))

@@ -92,6 +92,8 @@ class ExportWorker:
         """After a wait for the queue to empty. A backend that is failing is not waited for."""
         with self._changed:
             self._rows_due_at = 0.0
+            if self.writer.has_growing_notes:
+                self._queue.put(RECORD)
             self._changed.notify_all()
             self._wait_for(lambda: not self._queue or self._retries.errors, deadline)
             queued = (part for message in self._queue.of_kinds(ROWS) for part in message.parts)

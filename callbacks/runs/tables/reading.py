@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 
 from ..._utils.keys import OWN_AXES
 from ..._utils.problems import describe, warn
-from ..._utils.storage import is_remote
+from ..._utils.storage import cannot_append, is_remote
 from . import format, parcels
 from .batches import ARRAYS_SCHEMA, SCHEMAS
 from .contents import NOTHING, Contents, recorded_contents
@@ -28,6 +28,8 @@ def batches_of(folder: Path, table: str, columns: list[str] | None = None) -> It
     recorded = recorded_contents(folder)  # Before the files, which hold at least what it says.
     present = format.table_files(folder)
     _report_missing(folder, table, recorded, {path.name for _, _, path in present})
+    if table == format.SCALARS and cannot_append(folder):
+        _report_gaps(folder, [number for number, _, _ in present], recorded)
     files, limit = [], math.inf
     for _, name, path in reversed(present):
         is_sealed, replaces_from = _about(path)
@@ -117,6 +119,14 @@ def _report_missing(
     for name, (rows, first, last) in recorded.items():
         if name.startswith(table) and name not in present and rows:
             warn(f"{folder / name} is missing, with {_steps(first, last)}. {_RESTORE}")
+
+
+def _report_gaps(folder: Path, numbers: list[int], recorded: Mapping[str, Contents]) -> None:
+    """In a store, no record lists a killed attempt's files. But their numbers have no gaps."""
+    absent = set(range(1, max(numbers, default=0))) - set(numbers)
+    tables = (format.SCALARS, format.ARRAYS)
+    if lost := [n for n in absent if not any(format.file_name(t, n) in recorded for t in tables)]:
+        warn(f"{folder} lacks the tables' file number {min(lost)}, and so some values. {_RESTORE}")
 
 
 def _unsealed_batches(path: Path, options: Any) -> Iterator[Any]:

@@ -79,6 +79,7 @@ class TableFiles:
             except FileExistsError:  # Another writer of this run was quicker.
                 self._files.pop(table, None)
                 self._number = None
+                make_folder(self._folder)  # Raises if the cause was a file in the folder's place.
             except FileNotFoundError:  # Its writer is told, and its readers need not be.
                 self.contents.clear()
                 raise
