@@ -55,4 +55,4 @@ def test_report_progress():
         report = periodic_actions.ReportProgress(num_train_steps=9, writer=writer, every_steps=4)
         for step in range(1, 10):
             report(step)
-    assert [step for step, _ in read_scalars("work/train")["steps_per_sec"]] == [4, 8]
+    assert [step for step, _ in read_scalars("work/train")["steps_per_sec"]] == [4, 8, 9]
