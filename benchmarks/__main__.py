@@ -33,7 +33,7 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="every suite")
     parser.add_argument("--steps", type=int, default=10_000, help="slow suites take a part of it")
     parser.add_argument("--long-steps", type=int, default=1_000_000, help="steps of a long run")
-    parser.add_argument("--rounds", type=int, default=3, help="short fits get eight times as many")
+    parser.add_argument("--rounds", type=int, default=3, help="short fits get five times as many")
     parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
 

@@ -105,6 +105,7 @@ DISABLED = Suite(
 
 
 def report(options: Namespace) -> None:
-    run_and_print(TENSORBOARD, options.steps, options, options.rounds * 8)
-    run_and_print(WANDB, options.steps, options)
-    run_and_print(DISABLED, options.steps * 10, options)
+    run_and_print(TENSORBOARD, options.steps, options, options.rounds * 5)
+    if options.all or options.only:
+        run_and_print(WANDB, options.steps, options)
+        run_and_print(DISABLED, options.steps * 10, options)

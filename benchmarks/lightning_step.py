@@ -102,7 +102,6 @@ SUITE = Suite(
     "A Lightning step. After step 1,000 our W&B gets its default windows, and the peer's each step",
     {
         PEER: functools.partial(fit, LOGS_ALL, loggers),
-        SLOW: fit_with_no_fast_path,
         KEPT: functools.partial(fit, LOGS_ALL, destinations),
         RETURNED: functools.partial(fit, RETURNS, destinations),
         NONE: functools.partial(fit, RETURNS, no_logger),
@@ -113,11 +112,21 @@ SUITE = Suite(
         Comparison("`self.log` of 20 keys, to W&B and TensorBoard", NONE, PEER, KEPT, 20),
         Comparison("`self.log` of 3 keys, to TensorBoard", NONE, FEW_PEER, FEW, 5),
         Comparison("20 values returned, beside the first row's peer", NONE, PEER, RETURNED, 100),
+    ],
+    slow=(PEER, FEW_PEER),
+)
+
+
+WITH_THE_SWITCH = SUITE._replace(
+    ways={SLOW: fit_with_no_fast_path, **SUITE.ways},
+    comparisons=[
+        *SUITE.comparisons,
         Comparison("The first row, beside ours with no fast path", NONE, SLOW, KEPT, ""),
     ],
-    slow=(PEER, SLOW, FEW_PEER),
+    slow=(SLOW, *SUITE.slow),
 )
 
 
 def report(options: Namespace) -> None:
-    run_and_print(SUITE, options.steps // 5, options, options.rounds * 8)
+    suite = WITH_THE_SWITCH if options.all or options.only else SUITE
+    run_and_print(suite, options.steps // 5, options, options.rounds * 5)

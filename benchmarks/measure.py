@@ -29,7 +29,7 @@ KEYS = ["loss", *(f"metric_{index}" for index in range(19))]
 Way = Callable[[int, str], None]
 # Each way's microseconds a step, by the number of the round.
 Timings = dict[str, dict[int, float]]
-_ROUNDS_A_SLOW_ONE = 11  # Odd, so that these turn round too.
+_ROUNDS_A_SLOW_ONE = 7  # Odd, so that these turn round too.
 
 
 class Comparison(NamedTuple):
