@@ -69,6 +69,11 @@ def names_in(folder: Path) -> list[str]:
         return []
 
 
+def open_to_read(path: Path) -> BinaryIO:
+    """An object is fetched whole, or each seek could cost a request."""
+    return io.BytesIO(path.read_bytes()) if is_remote(path) else path.open("rb")
+
+
 def write_whole(path: Any, content: bytes) -> None:
     path.fs.pipe_file(path.path, content)
 

@@ -31,13 +31,14 @@ class DatatableWriter(Writer):
         folder = self.context.claim_folder()
         self._recorded = recorded_contents(folder)
         run.notes[NOTE] = self._recorded
+        can_append = not cannot_append(folder)
         # No other fit writes this run now, so a file that is not compact is a killed one's.
-        is_free = self.context.first_step is not None and not cannot_append(folder)
+        is_free = self.context.first_step is not None and can_append
         earlier = table_files(folder) if is_free else ()
         self._untidy = [path for _, table, path in earlier if table == SCALARS]
-        self.has_growing_notes = not cannot_append(folder)
+        self.has_growing_notes = can_append
         self._began = time.time()
-        self.rows_interval = SECONDS_AN_OBJECT if cannot_append(folder) else None
+        self.rows_interval = None if can_append else SECONDS_AN_OBJECT
         self._files = TableFiles(folder, replaces_from=None if step is None else step + 1)
         self._files.begin()
         self._folder, where = folder, short_path(folder)

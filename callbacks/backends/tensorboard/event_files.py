@@ -9,12 +9,11 @@ import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._utils.append_file import AppendFile, WholeFile, append_file
-from ..._utils.storage import is_remote, make_folder, names_in, replacing
+from ..._utils.storage import make_folder, names_in, open_to_read, replacing
 from .records import record
 
 PREFIX = "events.out.tfevents."
@@ -125,8 +124,7 @@ def _is_start(data: bytes) -> bool:
 
 def _records(path: Path) -> Iterator[tuple[int, bytes]]:
     """Each whole record with its step, which follows the wall time. No Event is parsed."""
-    file: BinaryIO = io.BytesIO(path.read_bytes()) if is_remote(path) else path.open("rb")
-    with file:
+    with open_to_read(path) as file:
         left = file.seek(0, io.SEEK_END)
         file.seek(0)
         while left >= 16 and (size := 16 + struct.unpack("<Q", length := file.read(8))[0]) <= left:

@@ -4,14 +4,14 @@ import io
 import math
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._utils.keys import OWN_AXES
 from ..._utils.problems import describe, warn
-from ..._utils.storage import cannot_append, is_remote
+from ..._utils.storage import cannot_append, is_remote, open_to_read
 from . import format, parcels
 from .batches import ARRAYS_SCHEMA, SCHEMAS
 from .contents import NOTHING, Contents, recorded_contents
@@ -47,10 +47,6 @@ def batches_of(folder: Path, table: str, columns: list[str] | None = None) -> It
             yield batch if limit == math.inf else _before(batch, limit)
 
 
-def _opened(path: Path) -> BinaryIO:
-    return io.BytesIO(path.read_bytes()) if is_remote(path) else path.open("rb")
-
-
 def _before(batch: Any, limit: float) -> Any:
     # The number of an episode or of a batch is no step.
     is_on_own_axis = pc.is_in(batch["epoch"], pa.array(list(OWN_AXES)))
@@ -59,7 +55,7 @@ def _before(batch: Any, limit: float) -> Any:
 
 def _about(path: Path) -> tuple[bool, int | None]:
     """Whether the file has checksums, and the step from which it replaces earlier ones."""
-    with _opened(path) as file:
+    with open_to_read(path) as file:
         first = next(parcels.sound_parcels(file), None)
         if first is not None and first.start:
             return True, first.replaces_from
@@ -86,7 +82,7 @@ def _sound_batches(
 ) -> Iterator[Any]:
     found, gaps, end = NOTHING, [], 0
     first_step = None if recorded is None else recorded.first_step
-    with _opened(path) as file:
+    with open_to_read(path) as file:
         size = file.seek(0, io.SEEK_END)
         for parcel in parcels.sound_parcels(file):
             batch = parcels.batch_in(parcel, schema, options)
