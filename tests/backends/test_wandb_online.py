@@ -128,7 +128,7 @@ def test_the_printed_commands_sync_a_fit_and_its_test_in_any_order(order, wandb_
 
 
 @pytest.mark.parametrize("mode", ["offline", "online"])
-def test_a_kill_just_after_a_checkpoint_leaves_no_gap_and_no_repeat(mode, wandb_server):
+def test_a_kill_just_after_a_checkpoint_leaves_no_gap(mode, wandb_server):
     def suite():
         return [callbacks.WandbCallback(mode=mode), callbacks.StdoutCallback(stream)]
 
@@ -151,4 +151,22 @@ def test_a_kill_just_after_a_checkpoint_leaves_no_gap_and_no_repeat(mode, wandb_
         hooks.on_train_batch_end(0, {"loss": 701})
     if mode == "offline":
         sync(stream.getvalue())
-    assert sorted(wandb_server.run.curve("train/loss")) == [(n, n) for n in range(1, 702)]
+    curve = wandb_server.run.curve("train/loss")
+    assert sorted(set(curve)) == [(n, n) for n in range(1, 702)]
+    assert len(curve) - 701 in ((0,) if mode == "offline" else (0, 1))  # The summary's own row.
+
+
+@pytest.mark.parametrize(("rows_kept", "is_killed"), [(2, True), (3, False)])
+def test_a_row_that_only_the_servers_summary_got_is_sent_again(rows_kept, is_killed, wandb_server):
+    with callbacks.CallbackList(callbacks.WandbCallback()) as hooks:
+        for step, loss in CURVE:
+            hooks.on_train_batch_end(step, {"loss": loss})
+        state = hooks.state_dict()
+    del wandb_server.run.history[rows_kept:]
+    if is_killed:
+        del wandb_server.run.summary["_sent_until"]
+    hooks = callbacks.CallbackList(callbacks.WandbCallback())
+    hooks.load_state_dict(state)
+    with hooks:
+        hooks.on_train_batch_end(0, {"loss": 4})
+    assert wandb_server.run.curve("train/loss") == [*CURVE, (4, 4)]

@@ -45,6 +45,8 @@ _PROBE_SECONDS = 1.0
 # A kill loses the last block of a run's file, and what has not yet gone to the server: 15 seconds.
 _AT_RISK_OFFLINE, _AT_RISK_ONLINE = 2_000, 10_000
 _FILES_A_RUN = 1000  # By W&B's guidance.
+# The summary may reach the server one row before the history does. This key of it never does.
+_SENT_UNTIL = "_sent_until"
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
 
 
@@ -289,7 +291,9 @@ class WandbWriter(Writer):
         run, found = self.wandb_run, [(-1.0, 0.0)]
         summary = dict(run.summary) if run.resumed and not run.offline else {}
         if isinstance(summary.get("step"), int | float) and "_timestamp" in summary:
-            found.append((summary["step"], summary["_timestamp"]))
+            step, stamp = summary["step"], summary["_timestamp"]
+            is_sure = summary.get(_SENT_UNTIL) == stamp
+            found.append((step, stamp) if is_sure else (step - 1, math.nextafter(stamp, 0)))
         for path in () if run.disabled else run_folder.earlier_files(run.settings.sync_file):
             is_trusted = run.offline or run_folder.is_offline(path)
             if is_trusted and (time := run_folder.last_timestamp(str(path))) is not None:
@@ -347,6 +351,9 @@ class WandbWriter(Writer):
                 total = extremes.then(total)
             figures = zip((name, LOWEST + name, HIGHEST + name), total, strict=True)
             changed |= {name: value for name, value in figures if self._summary.get(name) != value}
+        sent_until = None if self.wandb_run.offline else self._history.last_timestamp
+        if sent_until is not None and sent_until != self._summary.get(_SENT_UNTIL):
+            changed[_SENT_UNTIL] = sent_until
         if changed:
             self._bulk.update_summary(changed)
             self._summary.update(changed)
