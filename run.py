@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import re
 import subprocess
 import sys
 import venv
@@ -9,12 +10,15 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent
 PYTHON = "Scripts/python.exe" if os.name == "nt" else "bin/python"
+UV = "uv==0.13.15"
 
+# The slow tests lie together, so a worker that has run out takes some from another.
+IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 LIBRARY_TESTS = ["tests/differential/libraries.py", "tests/differential/clu_helpers.py"]
 # The requirements file, and the commands.
 TASKS = {
     "example": ("example", [["examples/digits.py"]]),
-    "tests": ("test", [["-m", "pytest", "--numprocesses=auto", "--maxprocesses=4"]]),
+    "tests": ("test", [["-m", "pytest", *IN_PARALLEL]]),
     "benchmark": ("test", [["-m", "benchmarks"]]),
     "against": ("test", [["-m", "benchmarks.against"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
@@ -46,7 +50,17 @@ def call(python: Path, *arguments: str) -> None:
         sys.exit(code)
 
 
-def install(requirements: str) -> Path:
+def install_with_uv(python: Path, packages: list[str]) -> bool:
+    """torch is left to pip, whose settings may name the build that suits the machine."""
+    torch = re.findall(r"^torch==\S+", (ROOT / "requirements/example.txt").read_text(), re.M)
+    commands = (
+        [python, "-m", "pip", "install", "--quiet", "--no-deps", "--no-compile", UV, *torch],
+        [python, "-m", "uv", "pip", "install", "--quiet", *packages],
+    )
+    return all(subprocess.call(command, cwd=ROOT) == 0 for command in commands)
+
+
+def install(requirements: str, with_uv: bool) -> Path:
     """Returns the environment's Python."""
     sources = [ROOT / "setup.cfg", *sorted(ROOT.glob("requirements/*.txt"))]
     wanted = b"".join(path.read_bytes() for path in sources)
@@ -57,8 +71,10 @@ def install(requirements: str) -> Path:
     print(f"Installing requirements/{requirements}.txt into {folder.name}", flush=True)
     if not (folder / PYTHON).exists():
         venv.create(folder, with_pip=True)
-    pinned = f"requirements/{requirements}.txt"
-    call(folder / PYTHON, "-m", "pip", "install", "--quiet", "-r", pinned, "-e", ".")
+    packages = ["-r", f"requirements/{requirements}.txt", "-e", "."]
+    # uv does not read pip's settings, so it may find no index where pip does.
+    if not (with_uv and install_with_uv(folder / PYTHON, packages)):
+        call(folder / PYTHON, "-m", "pip", "install", "--quiet", *packages)
     stamp.write_bytes(wanted)
     return folder / PYTHON
 
@@ -68,12 +84,16 @@ def main() -> None:
     parser.add_argument(
         "--no-install", action="store_true", help="use this Python's packages, with no network"
     )
+    parser.add_argument(
+        "--uv", action="store_true", help="install with uv, and with pip if that fails"
+    )
     parser.add_argument("task", choices=TASKS)
     parser.add_argument("arguments", nargs=argparse.REMAINDER)
-    # The option may also follow the task.
-    args = parser.parse_args(sorted(sys.argv[1:], key=lambda word: word != "--no-install"))
+    # The options may also follow the task.
+    options = ("--no-install", "--uv")
+    args = parser.parse_args(sorted(sys.argv[1:], key=lambda word: word not in options))
     requirements, commands = TASKS[args.task]
-    python = Path(sys.executable) if args.no_install else install(requirements)
+    python = Path(sys.executable) if args.no_install else install(requirements, args.uv)
     for command in commands:
         call(python, *command, *args.arguments)
 
