@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 import socket
@@ -13,6 +14,7 @@ from hypothesis import settings
 import callbacks
 from callbacks._utils import shutdown
 from callbacks.hooks import current_fit
+from callbacks.pipeline.export import planning
 from tests.support.wandb_server import WandbServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -25,6 +27,25 @@ os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TR
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "CALLBACKS_", "SLURM_")
+FROZEN_MODULES = pytest.StashKey[int]()
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    gc.disable()  # Imports make millions of objects, and little garbage.
+    try:
+        return (yield)
+    finally:
+        gc.enable()
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup(item):
+    """Keeps the libraries out of full collections, each of which stops all threads for a second."""
+    if len(sys.modules) > item.config.stash.get(FROZEN_MODULES, 0) + 100:
+        item.config.stash[FROZEN_MODULES] = len(sys.modules)
+        gc.collect()
+        gc.freeze()
 
 
 @pytest.fixture(scope="session")
@@ -49,7 +70,6 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         "MLFLOW_TRACKING_URI": (tmp_path / "mlruns").as_uri(),
         "NETRC": home / ".netrc",
         "OMP_NUM_THREADS": 1,
-        "PYTHONDONTWRITEBYTECODE": 1,  # A child with a full disk would leave half a file.
         "PYTHONPATH": Path(__file__).parents[1],
         "WANDB_BASE_URL": refusing_url,
         "WANDB_ERROR_REPORTING": "false",
@@ -60,6 +80,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         monkeypatch.setenv(name, str(value))
     monkeypatch.setattr(tempfile, "tempdir", str(home))
     monkeypatch.chdir(tmp_path)
+    # On a busy machine, a backend's first import may last long enough for a warning.
+    monkeypatch.setattr(planning, "OPEN_SECONDS", 60)
     environment = dict(os.environ)
     yield
     with warnings.catch_warnings():

@@ -128,7 +128,8 @@ def test_writing_goes_on_in_a_new_file_when_the_folder_is_deleted(warned):
     assert ["was deleted" in message for message in warned()] == [True]
 
 
-def test_a_write_that_the_disk_cuts_short_is_whole_after_its_retry(warned):
+def test_a_write_that_the_disk_cuts_short_is_whole_after_its_retry(warned, monkeypatch):
+    monkeypatch.setattr("sys.dont_write_bytecode", True)  # An import would leave half a file.
     limits, heard = resource.getrlimit(resource.RLIMIT_FSIZE), []
     handler = signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
     with callbacks.CallbackList(callbacks.TensorBoardCallback()) as hooks:

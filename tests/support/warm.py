@@ -5,6 +5,7 @@ as any Python program does.
 """
 
 import functools
+import gc
 import json
 import os
 import signal
@@ -108,6 +109,9 @@ def _become(arguments, environment, folder):
 
 if __name__ == "__main__":
     del sys.path[0]  # Its neighbours have names such as `ranks`.
+    gc.disable()
     for name in PRELOADED:
         __import__(name)
+    gc.freeze()  # Or each child would walk all of this, and so copy it, at its exit and before.
+    gc.enable()
     _become(*_serve(socket.socket(fileno=int(sys.argv[1]))))
