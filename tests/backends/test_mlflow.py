@@ -2,7 +2,6 @@ import contextlib
 import math
 import os
 import signal
-import socket
 import subprocess
 import sys
 import urllib.request
@@ -18,12 +17,12 @@ import callbacks
 from callbacks.backends.shared.names import safe_name
 from tests.support.loops import evaluate, eventually, fit_with_logs, fit_with_losses, run_script
 from tests.support.mlflow_store import client, mlflow_curves, mlflow_run, mlflow_runs
+from tests.support.ranks import free_port
 
 
 @contextlib.contextmanager
 def serving():
-    with socket.create_server(("127.0.0.1", 0)) as reserved:
-        port = reserved.getsockname()[1]
+    port = free_port()
     command = [sys.executable, "-m", "mlflow", "server", "--host=127.0.0.1", f"--port={port}"]
     command += ["--workers=1", "--backend-store-uri=sqlite:///server.db"]
     url = f"http://127.0.0.1:{port}"

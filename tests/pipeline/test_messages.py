@@ -1,5 +1,6 @@
 """One queue and one retry policy: a message that fails for good costs that message alone."""
 
+import functools
 import re
 import time
 
@@ -17,13 +18,20 @@ def saved_in(message):
     return re.search(r"callbacks show (\S+)", message)[1]
 
 
-@pytest.mark.parametrize("method", ["open", "write", "close"])
-def test_a_backend_that_is_down_across_the_end_gets_all_its_rows(method, warned):
-    def down(*_):
-        if time.monotonic() < back_at:
+def outage(seconds):
+    """Counted from the first call, which therefore fails however late it comes."""
+    back_at = functools.cache(lambda: time.monotonic() + seconds)
+
+    def call(*_):
+        if time.monotonic() < back_at() and seconds:
             raise ConnectionError("down")
 
-    back_at, memory = time.monotonic() + 1.5, Memory(**{f"before_{method}": down})
+    return call
+
+
+@pytest.mark.parametrize("method", ["open", "write", "close"])
+def test_a_backend_that_is_down_across_the_end_gets_all_its_rows(method, warned):
+    memory = Memory(**{f"before_{method}": outage(1.5)})
     fit_with_losses(range(1, 11), memory)
     assert memory.curves["train/loss"] == RAMP
     assert ["kept and retried" in message for message in warned()] == [True]
@@ -102,15 +110,14 @@ def test_messages_arrive_in_the_order_in_which_they_were_sent():
 
 class Buffers(callbacks.BackendCallback):
     def __init__(self, down_for=0):
-        self.held, self.sent, self.back_at = [], [], time.monotonic() + down_for
+        self.held, self.sent, self.connect = [], [], outage(down_for)
 
     def write_scalars(self, row):
         time.sleep(0.002)
         self.held.append(row.step)
 
     def flush(self):
-        if time.monotonic() < self.back_at:
-            raise ConnectionError("down")
+        self.connect()
         self.sent, self.held = self.sent + self.held, []
 
 

@@ -20,6 +20,8 @@ from tests.support.loops import evaluate
 attempt, every, fault = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
 suite = [kind(every=every) for kind in (callbacks.TensorBoardCallback, callbacks.DatatableCallback)]
 suite += [callbacks.WandbCallback(mode="offline", every=every)] * (fault == "none")
+if fault == "none":  # However slow W&B is, the checkpoint finds its first rows written.
+    callbacks.pipeline.metrics_pipeline._SECONDS_AT_A_CHECKPOINT = 60
 hooks = callbacks.CallbackList(suite)
 if attempt == 2:
     hooks.load_state_dict(torch.load("hooks.pt", weights_only=True))
@@ -82,7 +84,11 @@ def test_the_default_loader_shows_no_stale_tail_and_the_replaced_steps_are_kept(
 
 
 KILLED_IN_THE_DRAIN = """
-import os, sys, time, torch, callbacks
+import os, pathlib, sys, torch, callbacks
+from tests.support.loops import eventually
+
+def events():
+    return pathlib.Path("runs").glob("*/events.*")
 
 class Dies(callbacks.BackendCallback):
     def write_scalars(self, row):
@@ -90,7 +96,7 @@ class Dies(callbacks.BackendCallback):
 
     def close(self, error):
         if sys.argv[1] == "1":
-            time.sleep(1)
+            eventually(lambda: any(b"session_end_info" in file.read_bytes() for file in events()))
             os._exit(0)
 
 hooks = callbacks.CallbackList([callbacks.TensorBoardCallback(), Dies()])

@@ -21,9 +21,12 @@ tables = callbacks.DatatableCallback(name="run")
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """It is left in TIME_WAIT, so the system gives it to nobody else, yet a server can bind it."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = probe.getsockname()
+        with socket.create_connection(address):
+            probe.accept()[0].close()
+        return address[1]
 
 
 def run_ranks(source, world_size=2, *arguments, prelude=PRELUDE, codes=None):
@@ -50,5 +53,5 @@ def torchrun(source, world_size, *arguments):
     environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     done = subprocess.run(command, capture_output=True, text=True, timeout=250, env=environment)
     assert done.returncode == 0, done.stderr
-    assert "LoggingWarning" not in done.stderr
+    assert "LoggingWarning" not in done.stderr, done.stderr
     return done.stdout
