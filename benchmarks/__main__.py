@@ -20,6 +20,7 @@ OTHERS = (
     "monitors",
     "media",
     "datatables",
+    "reading",
     "ranks",
     "scale",
     "pipeline",

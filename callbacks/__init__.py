@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._utils.problems import LoggingError, LoggingWarning
+from .analysis.calls import Report, compare, report
 from .backends.backend_callback import BackendCallback, BackendRun
 from .backends.datatable.callback import DatatableCallback
 from .backends.destination import Destination
@@ -43,7 +44,7 @@ from .monitors.weight_summary import WeightSummary
 from .pipeline.export.backend import Backend, Writer
 from .pipeline.export.context import RunContext
 from .pipeline.progress import Location
-from .runs.stored_run import StoredRun, read_run
+from .reading.stored_run import StoredRun, read_run, read_runs
 from .standard_suite import standard
 from .values.array import Array
 from .values.audio import Audio
@@ -103,6 +104,7 @@ __all__ = [
     "PRCurve",
     "PointCloud",
     "Profiler",
+    "Report",
     "Row",
     "Rows",
     "RunContext",
@@ -128,10 +130,13 @@ __all__ = [
     "WriterInitArgs",
     "WriterInitArguments",
     "build_writer",
+    "compare",
     "global_stats",
     "log",
     "log_config",
     "read_run",
+    "read_runs",
+    "report",
     "standard",
 ]
 

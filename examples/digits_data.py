@@ -24,8 +24,8 @@ def load_arrays() -> list[tuple[np.ndarray, np.ndarray]]:
     return [(part[:][0].flatten(1).numpy(), part[:][1].numpy()) for part in load_splits()]
 
 
-def conv_net() -> nn.Module:
-    torch.manual_seed(0)
+def conv_net(seed: int = 0) -> nn.Module:
+    torch.manual_seed(seed)
     return nn.Sequential(
         nn.Conv2d(1, 16, 3, padding=1),
         nn.ReLU(),

@@ -1,10 +1,12 @@
 """The benchmarks run. Their figures are no tests."""
 
+import sys
 from argparse import Namespace
 
+import pytest
 import torch
 
-from benchmarks import measure, models
+from benchmarks import measure, models, reading
 from tests.support.loops import run_script
 
 
@@ -14,6 +16,12 @@ def test_the_quick_suites_print_their_tables():
         *("--steps=20", "--rounds=1", "--only", "lightning_step", "models"),
     )
     assert done.stdout.count("|---|") == 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")
+def test_the_reading_suite_finds_every_point_with_each_loader(capsys):
+    reading.report(Namespace(steps=2, long_steps=4, rounds=1))
+    assert capsys.readouterr().out.count("| tbparse |") == 2
 
 
 def test_each_way_of_the_gpu_suite_trains(monkeypatch, tmp_path):

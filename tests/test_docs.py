@@ -103,6 +103,13 @@ def test_the_mixing_example_keeps_its_proportions_and_resumes():
     assert "goes on with batch 100: True" in done.stdout
 
 
+def test_the_sweep_example_ends_with_the_table_and_the_page():
+    header, *rows = run_example("sweep.py").stdout.splitlines()[:4]
+    assert header.split()[:5] == ["run", "status", "count", "step", "eval/loss"]
+    assert [row.count("seed") for row in rows] == [2, 2, 2]
+    assert "Report on 6 runs" in Path("report.html").read_text("utf-8")
+
+
 def test_the_cartpole_example_learns_on_the_episode_clock():
     run_example("cartpole.py")
     curve = read_scalars(run_folders()[0] / "episodes")["episode/return"]

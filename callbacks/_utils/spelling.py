@@ -13,6 +13,12 @@ def nearest(name: str, names: Iterable[str], *, only_close: bool = False) -> str
     return found[0] if found else None
 
 
+def nearest_names(name: str, names: Iterable[str]) -> str:
+    """A sentence that offers a few, or nothing if there are none."""
+    found = difflib.get_close_matches(name, list(names), 3, 0)
+    return f" The nearest: {', '.join(found)}." if found else ""
+
+
 def misspelt_patterns(
     argument: str, patterns: Sequence[str], keys: Collection[str], *, only_close: bool = False
 ) -> Iterator[str]:

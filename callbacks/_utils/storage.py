@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
 
+from .problems import warn
+
 _LOCAL_PROTOCOLS = ("file", "local", "memory")
 _BUCKET_MOUNT = re.compile("gcsfuse|s3fs|goofys|mountpoint-s3|blobfuse|rclone")
 # Where each write is an object of its own, scalars are gathered for this long.
@@ -67,6 +69,29 @@ def names_in(folder: Path) -> list[str]:
         return sorted(path.name for path in folder.iterdir())
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def walk(root: Any) -> Iterator[tuple[Path, list[str], list[str]]]:
+    """As `os.walk`, in order and without hidden folders. It follows a link to a new place."""
+    seen = set()
+
+    def report(error: OSError) -> None:
+        if not isinstance(error, FileNotFoundError):
+            warn(f"{error.filename} was left out, because it cannot be listed: {error.strerror}.")
+
+    top = root.path.rstrip("/") if is_remote(root) else str(root)
+    found = root.fs.walk(top) if is_remote(root) else os.walk(top, onerror=report, followlinks=True)
+    for place, inner, files in found:
+        below = place.removeprefix(top).strip("/" + os.sep)
+        folder = root / below if below else root
+        if (real := place if is_remote(root) else os.path.realpath(place)) in seen:
+            inner.clear()
+            continue
+        seen.add(real)
+        inner[:] = sorted(name for name in inner if not name.startswith("."))
+        if not is_remote(root):  # A run goes by its own name, not by one such as `latest-run`.
+            inner.sort(key=lambda name: (folder / name).is_symlink())
+        yield folder, inner, sorted(filter(None, files))
 
 
 def open_to_read(path: Path) -> BinaryIO:

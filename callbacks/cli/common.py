@@ -1,36 +1,29 @@
 """What several subcommands need."""
 
 import argparse
-from collections.abc import Iterable
-from typing import Any, NamedTuple
+import contextlib
+import os
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, BinaryIO
 
-import numpy as np
-from numpy.typing import NDArray
 from rich.console import Console
-from rich.progress import Progress
+from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from .._utils.keys import HIGHEST, LOWEST, KeyFilter, is_extreme
+from .._utils.storage import as_folder, replacing
 from ..backends.stdout import text
-from ..runs.stored_run import StoredRun
+from ..reading.finding import only_datatables_in
+from ..reading.stored_run import StoredRun, read_run, runs_at
 
 # A pipe has no width, and rich would cut its lines at 80.
 _PIPE_WIDTH = 200
 
 
-class Curve(NamedTuple):
-    """`lows` and `highs` are the extremes of each point's window."""
-
-    steps: NDArray[np.int64]
-    values: NDArray[np.float64]
-    lows: NDArray[np.float64]
-    highs: NDArray[np.float64]
-
-
 def add_run(parser: argparse.ArgumentParser, **options: Any) -> None:
-    parser.add_argument(
-        "run", metavar="RUN", help="a run's folder, such as runs/baseline", **options
-    )
+    about = "a run by any logger, such as runs/baseline, or a folder, a glob or a URL with several"
+    parser.add_argument("run", metavar="PATH", help=about, **options)
 
 
 def add_keys(parser: argparse.ArgumentParser) -> None:
@@ -39,40 +32,14 @@ def add_keys(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def curves_of(run: StoredRun, patterns: Iterable[str] | None) -> dict[str, Curve]:
-    table = run.scalars().select(["step", "key", "value"]).combine_chunks()
-    if not len(table):
-        return {}
-    keys = table["key"].chunk(0)
-    indices, steps, values = (
-        keys.indices.to_numpy(),
-        table["step"].to_numpy(),
-        table["value"].to_numpy(),
-    )
-    # A narrow type makes the sort a radix sort.
-    order = indices.astype(np.min_scalar_type(len(keys.dictionary))).argsort(kind="stable")
-    groups = np.split(order, np.bincount(indices, minlength=len(keys.dictionary)).cumsum()[:-1])
-    rows = {
-        key: group[steps[group].argsort(kind="stable")]
-        for key, group in zip(keys.dictionary.to_pylist(), groups, strict=True)
-        if len(group)
-    }
-
-    def extremes(key: str, prefix: str) -> NDArray[np.float64]:
-        found: NDArray[np.float64] = values[rows[key]]
-        if (beside := rows.get(prefix + key)) is not None:
-            at = steps[rows[key]].searchsorted(steps[beside]).clip(max=len(found) - 1)
-            found[at] = values[beside]
-        return found
-
-    wanted = KeyFilter(patterns, None)
-    return {
-        key: Curve(
-            steps[rows[key]], values[rows[key]], extremes(key, LOWEST), extremes(key, HIGHEST)
-        )
-        for key in text.losses_first(rows)
-        if wanted.passes(key) and not is_extreme(key, rows)
-    }
+def runs_meant(path: str) -> list[StoredRun]:
+    """All under the path, unless `read_run` takes it for one run."""
+    runs = runs_at(path)
+    if len(runs) == 1 or only_datatables_in(as_folder(path)) is None:
+        return runs
+    note = f"This is the one run with datatables. For all {len(runs)} runs, pass '{path}/*'."
+    print(text.printable(note), file=sys.stderr)
+    return [read_run(path)]
 
 
 def plain(content: object, style: str = "") -> Text:
@@ -80,15 +47,27 @@ def plain(content: object, style: str = "") -> Text:
     return Text(text.printable(str(content)), style)
 
 
-def number(value: Any) -> str:
-    return text.number(int(value) if abs(value) < 2**53 and value == int(value) else float(value))
-
-
 def new_console() -> Console:
     console = Console(highlight=False)
-    return console if console.is_terminal else Console(highlight=False, width=_PIPE_WIDTH)
+    has_width = console.is_terminal or "COLUMNS" in os.environ
+    return console if has_width else Console(highlight=False, width=_PIPE_WIDTH)
 
 
 def progress_bar() -> Progress:
     console = Console(stderr=True)
-    return Progress(console=console, transient=True, disable=not console.is_terminal)
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    return Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
+
+
+@contextlib.contextmanager
+def opened(path: Path | None, force: bool) -> Iterator[BinaryIO]:
+    """The file appears only once it is whole. None is stdout."""
+    if path is None:
+        yield sys.stdout.buffer
+        return
+    if path.exists() and not (force and path.is_file()):
+        raise FileExistsError(
+            f"{path} exists. Choose another name, or replace a file with --force."
+        )
+    with replacing(path) as file:
+        yield file

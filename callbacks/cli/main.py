@@ -9,16 +9,23 @@ from typing import Any
 
 from .._utils.problems import COMMAND, LoggingWarning
 from ..backends.stdout.text import printable
-from . import compare, export, replay, show
+from . import compare, diff, export, replay, report, show
 
-_COMMANDS = {"show": show, "compare": compare, "export": export, "replay": replay}
+_COMMANDS = {
+    "show": show,
+    "compare": compare,
+    "diff": diff,
+    "report": report,
+    "export": export,
+    "replay": replay,
+}
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns 0, or 1 after a warning about the data or its delivery, or 2 for a wrong call."""
+    """Returns 0, or 1 after a warning or if runs part, or 2 for a wrong call."""
     parser = argparse.ArgumentParser(
         prog=COMMAND,
-        description="Works with the datatables of finished or live runs.",
+        description="Works with finished or live runs, by our callbacks or by other loggers.",
     )
     commands = parser.add_subparsers(dest="command", required=True)
     for name, module in _COMMANDS.items():
@@ -30,6 +37,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         reconfigure(errors="backslashreplace")
 
     heard: set[str] = set()
+    code = 0
 
     def show_warning(message: Any, category: Any, *_: Any) -> None:
         if category is LoggingWarning and str(message) not in heard:
@@ -40,7 +48,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         warnings.simplefilter("always", LoggingWarning)
         warnings.showwarning = show_warning  # type: ignore[assignment]
         try:
-            _COMMANDS[args.command].run(args)
+            code = _COMMANDS[args.command].run(args) or 0
         except BrokenPipeError:  # As under `| head`.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except KeyboardInterrupt:
@@ -48,4 +56,4 @@ def main(arguments: Sequence[str] | None = None) -> int:
         except (OSError, ValueError, ImportError) as error:
             print(printable(f"error: {error}"), file=sys.stderr)
             return 2
-    return 1 if heard else 0
+    return 1 if heard else code

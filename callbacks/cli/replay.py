@@ -1,9 +1,10 @@
-"""Sends a whole run to a backend, media too, with its original steps and times."""
+"""Sends whole runs to a backend, media too, with their original steps and times."""
 
 import argparse
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from .._utils import clock
 from ..backends.destination import Destination, Options
 from ..backends.mlflow.callback import MLflowCallback
 from ..backends.stdout.text import location_lines
@@ -12,11 +13,12 @@ from ..backends.wandb.callback import WandbCallback
 from ..direct.direct_run import DirectRun
 from ..pipeline.export.messages import MAX_BACKLOG_BYTES
 from ..pipeline.recording.recorder import bytes_of_typed
-from ..runs.stored_run import StoredRun, read_run
-from ..runs.tables.format import ARTIFACTS
+from ..reading.columns import NO_EPOCH
+from ..reading.reader import Reader
+from ..reading.stored_run import StoredRun, each_of, reader_of
 from ..values.notices import RunFile
 from ..values.scalars.rows import Row
-from .common import add_run, progress_bar
+from .common import add_run, progress_bar, runs_meant
 
 # Well within a backend's backlog, so that nothing is ever widened or dropped.
 _VALUES_AT_ONCE = 20_000
@@ -53,9 +55,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    stored = read_run(args.run)
-    status, scalars = stored.status, stored.scalars(integers=True)
-    copy = DirectRun([_destination(args, args.name or stored.name)], is_new=True, has_epochs=True)
+    runs = runs_meant(args.run)
+    if runs[1:] and (args.name or args.id):
+        raise ValueError(f"--name and --id are for one run, and {args.run} holds {len(runs)}.")
+    for stored, status, scalars in each_of(runs, lambda r: (r, r.status, r.scalars(integers=True))):
+        _replay(stored, status, scalars, args)
+
+
+def _replay(stored: StoredRun, status: str, scalars: Any, args: argparse.Namespace) -> None:
+    reader = reader_of(stored)
+    has_epochs = scalars["epoch"].null_count < len(scalars)
+    copy = DirectRun([_destination(args, args.name or stored.name)], True, has_epochs)
     try:
         copy.write_config(stored.config)
         if not copy.flush() or not copy.locations:
@@ -63,11 +73,14 @@ def run(args: argparse.Namespace) -> None:
         with progress_bar() as bar:
             starts = range(0, len(scalars), _VALUES_AT_ONCE)
             rows = _rows(
-                scalars[at : at + _VALUES_AT_ONCE]
-                for at in bar.track(starts, description="Scalars")
+                (
+                    scalars[at : at + _VALUES_AT_ONCE]
+                    for at in bar.track(starts, description="Scalars")
+                ),
+                reader.seconds_a_row,
             )
             _send(copy, rows)
-            _send(copy, bar.track(_typed_rows(stored), description="Media"))
+            _send(copy, bar.track(_typed_rows(stored, reader), description="Media"))
     except BaseException as error:
         copy.close(error)
         raise
@@ -90,13 +103,19 @@ def _destination(args: argparse.Namespace, name: str) -> Destination:
     return WandbCallback(**given, **options)
 
 
-def _rows(parts: Iterator[Any]) -> Iterator[Row]:
-    row = None
+def _rows(parts: Iterator[Any], seconds_a_row: float) -> Iterator[Row]:
+    """A format that has no times gives each row the present one."""
+    row, unknown = None, {"step": 0, "epoch": NO_EPOCH, "time": clock.now(), "value": 0}
     for part in parts:
-        columns = [part[name].to_numpy().tolist() for name in ("step", "epoch", "time", "value")]
+        columns = [part[name].fill_null(v).to_numpy().tolist() for name, v in unknown.items()]
         columns += [part["key"].cast("string").to_pylist(), part["integer"].to_pylist()]
         for step, epoch, time, value, key, integer in zip(*columns, strict=True):
-            if row is None or (step, time) != (row.step, row.time) or key in row.values:
+            if (
+                row is None
+                or (step, epoch) != (row.step, row.epoch)
+                or abs(time - row.time) > seconds_a_row
+                or key in row.values
+            ):
                 if row is not None:
                     yield row
                 row = Row(step, epoch, time, {})
@@ -105,11 +124,11 @@ def _rows(parts: Iterator[Any]) -> Iterator[Row]:
         yield row
 
 
-def _typed_rows(stored: StoredRun) -> Iterator[Any]:
+def _typed_rows(stored: StoredRun, reader: Reader) -> Iterator[Any]:
     for item in stored.items():
         yield item.step, item.epoch, item.time, {item.key: item.value}
-    for path in sorted((stored.path / ARTIFACTS).glob("*.json")):
-        yield 0, 0, path.stat().st_mtime, {path.name: RunFile(path.read_text("utf-8"))}
+    for name, path in reader.files().items():
+        yield 0, 0, clock.now(), {name: RunFile(path.read_text("utf-8", errors="replace"))}
 
 
 def _send(copy: DirectRun, rows: Iterable[Any]) -> None:

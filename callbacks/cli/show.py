@@ -1,25 +1,28 @@
 """Prints a run's summary and curves, also while it trains."""
 
 import argparse
+import re
 import time
-from collections import defaultdict
 
-import numpy as np
 from rich.console import Console, Group, RenderableType
 from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
-from .._utils.keys import KeyFilter
+from ..analysis.cells import number
+from ..analysis.curve import Curve
+from ..analysis.digest import Digest
 from ..backends.stdout import text
-from ..runs.stored_run import StoredRun, read_run
-from ..runs.tables.format import ARRAYS
-from ..runs.tables.reading import batches_of
+from ..reading.key_choice import KeyChoice
+from ..reading.stored_run import each_of, read_run
+from ..runs.run import remark_on
 from . import charts
-from .common import Curve, add_keys, add_run, curves_of, new_console, number, plain
+from .common import add_keys, add_run, new_console, plain, runs_meant
 
 _CHARTS, _CHART_HEIGHT, _WIDEST_CHART = 4, 8, 110
 _REFRESH_SECONDS = 2.0
+_LOSS = re.compile(r"(?i)loss(_step)?$|^loss/")
+_STATUS_IN_WORDS = {"open": "still training, or killed", "unknown": "no status recorded"}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,37 +32,51 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    stored, console = read_run(args.run), new_console()
-    if args.follow:
+    choice, console = KeyChoice(args.keys), new_console()
+    runs = [read_run(args.run)] if args.follow else runs_meant(args.run)
+    for number_shown, digest in enumerate(each_of(runs, lambda run: Digest(run, choice, True))):
+        if args.follow:
+            _follow(digest, args.keys, console)
+        if len(runs) == 1:
+            choice.check()
+        console.print(Group(*[""] * bool(number_shown), _page(digest, args.keys, console)))
+    choice.check()
+
+
+def _follow(digest: Digest, keys: list[str] | None, console: Console) -> None:
+    try:
         with Live(console=console, auto_refresh=False, transient=True) as live:
-            while stored.status == "open":
-                started = time.monotonic()
-                live.update(_page(stored, args.keys, console), refresh=True)
-                # A long run is slow to read, and training needs the cores.
-                time.sleep(max(_REFRESH_SECONDS, 4 * (time.monotonic() - started)))
-    console.print(_page(stored, args.keys, console))
+            while digest.about.status in ("open", "unknown"):
+                live.update(_page(digest, keys, console), refresh=True)
+                time.sleep(_REFRESH_SECONDS)
+                digest.update()
+        digest.update()  # Some formats have their status in a file apart from the last values.
+    except KeyboardInterrupt:
+        console.print(_page(digest, keys, console))
+        raise
 
 
-def _page(stored: StoredRun, keys: list[str] | None, console: Console) -> Group:
-    status = stored.status_text  # First, so that "finished" never stands over half of the values.
-    curves, ascii_only = curves_of(stored, keys), console.options.ascii_only
-    headline = f"Run {stored.name}: {'still training, or killed' if status == 'open' else status}"
+def _page(digest: Digest, keys: list[str] | None, console: Console) -> Group:
+    about, ascii_only = digest.about, console.options.ascii_only
+    curves = {key: curve.outline() for key, curve in digest.curves.items()}
+    status = _STATUS_IN_WORDS.get(about.status, about.status) + remark_on(about.last_loss)
+    headline = f"Run {about.name}: {status}"
     if curves:
-        headline += f", at step {max(curve.steps[-1] for curve in curves.values())}"
+        headline += f", at step {max(curve.last.step for curve in curves.values())}"
     parts: list[RenderableType] = [plain(headline, "bold")]
-    if config := stored.config:
-        parts.append(plain(text.config_line(config), "dim"))
+    if about.config:
+        parts.append(plain(text.config_line(about.config), "dim"))
     parts += ["", _summary(curves, ascii_only) if curves else "No scalars" + " match." * bool(keys)]
 
-    typed = _typed_values(stored, keys)
+    typed = _typed_values(digest)
     if typed.row_count:
         parts += ["", typed]
-    drawn = [key for key in curves if len(curves[key].steps) > 1]
+    drawn = [key for key in curves if curves[key].count > 1]
     if keys is None:
-        drawn = [key for key in drawn if key.endswith("loss")][:_CHARTS] or drawn[:1]
+        drawn = [key for key in drawn if _LOSS.search(key)][:_CHARTS] or drawn[:1]
     for key in drawn:
-        width = min(console.width, _WIDEST_CHART)
-        lines = charts.chart(curves[key], width, _CHART_HEIGHT, ascii_only)
+        curve, width = curves[key], min(console.width, _WIDEST_CHART)
+        lines = charts.chart(curve.stretches, curve.first_step, width, _CHART_HEIGHT, ascii_only)
         parts += ["", plain(key, "bold"), Text("\n".join(map(str.rstrip, lines)), "cyan")]
     return Group(*parts)
 
@@ -71,19 +88,14 @@ def _summary(curves: dict[str, Curve], ascii_only: bool) -> Table:
         table.add_column(title, justify="right", no_wrap=True)
     table.add_column("trend", style="cyan", no_wrap=True, overflow="crop")
     for key, curve in curves.items():
-        figures = (curve.values[-1], np.fmin.reduce(curve.lows), np.fmax.reduce(curve.highs))
-        trend = charts.trend(curve, 20, ascii_only)
-        table.add_row(plain(key), *map(number, figures), f"{len(curve.steps):,}", Text(trend))
+        figures = (curve.last.value, curve.lowest, curve.highest)
+        trend = charts.trend(curve.stretches, 20, ascii_only)
+        table.add_row(plain(key), *map(number, figures), f"{curve.count:,}", Text(trend))
     return table
 
 
-def _typed_values(stored: StoredRun, keys: list[str] | None) -> Table:
-    wanted, steps = KeyFilter(keys, None), defaultdict(list)
-    for batch in batches_of(stored.path, ARRAYS, columns=["step", "epoch", "key", "kind"]):
-        for row in batch.to_pylist():
-            steps[row["key"], row["kind"]].append(row["step"])
+def _typed_values(digest: Digest) -> Table:
     table = Table("key", "kind", "values", "last step", box=None, pad_edge=False)
-    for (key, kind), found in steps.items():
-        if wanted.passes(key):
-            table.add_row(plain(key), plain(kind), f"{len(found):,}", f"{max(found)}")
+    for (key, kind), found in digest.typed.items():
+        table.add_row(plain(key), plain(kind), f"{found.count:,}", f"{found.latest.step}")
     return table

@@ -73,8 +73,7 @@ class Run:
     @property
     def loss_remark(self) -> str:
         """What follows its status, wherever that is shown."""
-        loss = self.non_finite_loss
-        return "" if loss is None else f" with a {NON_FINITE_LOSS} ({loss})"
+        return remark_on(self.non_finite_loss)
 
     @classmethod
     def new(cls, name: str | None = None) -> "Run":
@@ -161,6 +160,11 @@ class Run:
             eval_batches=notes.pop("eval_batches", {}),
             notes=notes,
         )
+
+
+def remark_on(last_loss: float | None) -> str:
+    is_sound = last_loss is None or math.isfinite(last_loss)
+    return "" if is_sound else f" with a {NON_FINITE_LOSS} ({last_loss})"
 
 
 def _curve_end(step: str, value: str) -> CurveEnd:

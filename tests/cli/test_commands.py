@@ -141,7 +141,10 @@ def test_replay_sends_a_failed_run_as_failed_with_its_files(wandb_server):
     ("arguments", "words"),
     [
         ("show nowhere", "nowhere is not a folder"),
-        ("compare old .", "no datatables"),
+        ("compare old empty", "no datatables"),
+        ("show odl", "The nearest: old"),
+        ("show old --keys val_acuracy", "The nearest: eval/accuracy"),
+        ("export old --keys nothing -o out.csv", "No key matches"),
         ("export old -o out.xlsx", "--format"),
         ("export old --format parquet", "--output"),
         ("replay old --to tensorboard --project p", "--project does not apply"),
@@ -150,6 +153,7 @@ def test_replay_sends_a_failed_run_as_failed_with_its_files(wandb_server):
 )
 def test_a_wrong_call_is_one_line_that_names_the_fix(arguments, words, capsys):
     train()
+    Path("empty").mkdir()
     assert main(arguments.split()) == 2
     (line,) = capsys.readouterr().err.splitlines()
     assert words in line

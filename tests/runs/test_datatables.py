@@ -72,7 +72,7 @@ def test_the_tables_share_a_folder_with_tensorboard_but_never_with_another_run()
     for loss in (2, 3):
         folder = f"runs/one-{loss}"
         assert table_curves(folder) == read_scalars(folder) == {"train/loss": [(1, loss)]}
-    with pytest.raises(ValueError, match=r"holds 2 runs.*runs/one-3"):
+    with pytest.raises(ValueError, match=r"holds 3 runs.*runs/one-3"):
         callbacks.read_run("runs")
 
 

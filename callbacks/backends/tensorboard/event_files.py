@@ -13,10 +13,12 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._utils.append_file import AppendFile, WholeFile, append_file
+from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK
 from ..._utils.storage import make_folder, names_in, open_to_read, replacing
 from .records import record
 
 PREFIX = "events.out.tfevents."
+RUN_OF_AXIS = {ON_EPISODE_CLOCK: "episodes", ON_EVAL_BATCH_CLOCK: "eval_batches"}
 # TensorBoard reads every file with "tfevents" in its name, and these have none.
 _SET_ASIDE = "replaced-steps."
 _OURS = re.compile(rf"{re.escape(PREFIX)}(\d+)\.\d+")

@@ -12,7 +12,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from ...values.scalars.points import KEYS
 from ...values.scalars.rows import Rows
 
-_HEADER_SIZE, _FOOTER_SIZE = 12, 4
+HEADER_SIZE, FOOTER_SIZE = 12, 4
 # A step takes one more byte from each of these on.
 _VARINT_LIMITS = 128 ** np.arange(1, 9)
 
@@ -21,7 +21,7 @@ def record(event: Event) -> bytes:
     """A record is the length, its checksum, the Event and its checksum."""
     data: bytes = event.SerializeToString()
     length = struct.pack("<Q", len(data))
-    return length + _checksum(length) + data + _checksum(data)
+    return length + checksum(length) + data + checksum(data)
 
 
 def scalar_records(rows: Rows) -> bytes:
@@ -81,7 +81,7 @@ def template_of(tags: tuple[str, ...], step_size: int) -> _Template:
         return np.frombuffer(record(event), np.uint8)
 
     one, other = sample(0x31), sample(0x32)
-    numbers = np.flatnonzero(one[:-_FOOTER_SIZE] != other[:-_FOOTER_SIZE])
+    numbers = np.flatnonzero(one[:-FOOTER_SIZE] != other[:-FOOTER_SIZE])
     time_at, step_at = slice(numbers[0], numbers[0] + 8), slice(numbers[8], numbers[8] + step_size)
     return _Template(one, time_at, step_at, numbers[8 + step_size :])
 
@@ -100,10 +100,10 @@ def filled_records(
 
     records[:, template.values_at] = _bytes_of(values, count)
 
-    data, length = records.tobytes(), size - _HEADER_SIZE - _FOOTER_SIZE
+    data, length = records.tobytes(), size - HEADER_SIZE - FOOTER_SIZE
     crc = google_crc32c.value
-    crcs = np.array([crc(data[at : at + length]) for at in range(_HEADER_SIZE, len(data), size)])
-    records[:, -_FOOTER_SIZE:] = _bytes_of(_masked(crcs.astype(np.int64)).astype("<u4"), count)
+    crcs = np.array([crc(data[at : at + length]) for at in range(HEADER_SIZE, len(data), size)])
+    records[:, -FOOTER_SIZE:] = _bytes_of(masked(crcs.astype(np.int64)).astype("<u4"), count)
     return records
 
 
@@ -111,9 +111,9 @@ def _bytes_of(numbers: NDArray[Any], count: int) -> NDArray[np.uint8]:
     return numbers.reshape(count, -1).view(np.uint8)
 
 
-def _checksum(data: bytes) -> bytes:
-    return struct.pack("<I", _masked(google_crc32c.value(data)))
+def checksum(data: bytes) -> bytes:
+    return struct.pack("<I", masked(google_crc32c.value(data)))
 
 
-def _masked(crc: Any) -> Any:
+def masked(crc: Any) -> Any:
     return ((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF

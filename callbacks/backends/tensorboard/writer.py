@@ -9,7 +9,7 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
 from ..._utils.config import Config
-from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, series_of
+from ..._utils.keys import series_of
 from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append, replace_file
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
@@ -24,12 +24,11 @@ from ...values.scalars.points import KEYS, PerKey
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
-from .event_files import PREFIX, EventFiles, holds_events, version_record
+from .event_files import PREFIX, RUN_OF_AXIS, EventFiles, holds_events, version_record
 from .hparams import hparams_records
 from .records import record, scalar_records
 
 _IS_SERIES = PerKey(lambda key: series_of(KEYS.names[key]) is not None, bool)
-_RUN_OF_AXIS = {ON_EPISODE_CLOCK: "episodes", ON_EVAL_BATCH_CLOCK: "eval_batches"}
 # TensorBoard keeps a run's first hyperparameter record and ignores later ones. So that record has
 # a file of its own, which sorts first and is replaced whenever the hyperparameters change.
 _HPARAMS_FILE = f"{PREFIX}0000000000.hparams"
@@ -100,7 +99,7 @@ class TensorBoardWriter(Writer):
         else:
             summary = summary_of(item.key, item.value)
             event = Event(wall_time=item.time, step=item.step, summary=summary)
-            self._append(_RUN_OF_AXIS.get(item.epoch), record(event))
+            self._append(RUN_OF_AXIS.get(item.epoch), record(event))
             plugins = {entry.metadata.plugin_data.plugin_name for entry in summary.value}
             if not plugins <= self._plugins:
                 self._plugins |= plugins
@@ -122,9 +121,9 @@ class TensorBoardWriter(Writer):
         if not (is_series.any() or (rows.epochs < 0).any()):
             return [(None, scalar_records(rows))]
         axes = rows.epochs.repeat(np.diff(rows.starts))
-        members = {name: axes == axis for axis, name in _RUN_OF_AXIS.items()}
+        members = {name: axes == axis for axis, name in RUN_OF_AXIS.items()}
         parts: dict[str | None, bytes] = {}
-        for name, chosen in ((None, ~np.isin(axes, list(_RUN_OF_AXIS))), *members.items()):
+        for name, chosen in ((None, ~np.isin(axes, list(RUN_OF_AXIS))), *members.items()):
             if (chosen := chosen & ~is_series).any():
                 parts[name] = scalar_records(rows.where(chosen))
         for row in rows.where(is_series) if is_series.any() else ():
@@ -149,7 +148,7 @@ class TensorBoardWriter(Writer):
     def _append(self, inner_run: str | None, data: bytes) -> None:
         if inner_run is not None:
             if inner_run not in self._inner_runs:
-                restart = None if inner_run in _RUN_OF_AXIS.values() else self._restart_step
+                restart = None if inner_run in RUN_OF_AXIS.values() else self._restart_step
                 self._inner_runs[inner_run] = EventFiles(self._folder / inner_run, restart)
             self._inner_runs[inner_run].append(data, keep_open=False)
             return

@@ -4,17 +4,15 @@ import glob
 import io
 import json
 import os
-import struct
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from .log_file import BLOCK, HEADER, records
+
 _PROBE = bytes(64 * 1024)
-# The `.wandb` file is a LevelDB log: blocks of 32 KiB, of chunks with a 7-byte header.
-_BLOCK, _HEADER = 32 * 1024, 7
-_WHOLE, _FIRST_PART, _LAST_PART = 1, 2, 4
-_TAIL = 256 * _BLOCK
+_TAIL = 256 * BLOCK
 _FLUSH_SECONDS = 2.0
 
 
@@ -28,7 +26,7 @@ def check_writable(folder: Path) -> None:
 
 
 def awaits_its_sync(folder: str) -> bool:
-    has_records = any(path.stat().st_size > _HEADER for path in Path(folder).glob("*.wandb"))
+    has_records = any(path.stat().st_size > HEADER for path in Path(folder).glob("*.wandb"))
     return has_records and not any(Path(folder).glob("*.wandb.synced"))
 
 
@@ -89,16 +87,6 @@ def set_torn_end_aside(path: Path) -> None:
 
 
 def _last_records(file: BinaryIO) -> Iterator[tuple[bytes, int]]:
-    """Each whole one, with the offset of its end."""
-    start = max(file.seek(0, io.SEEK_END) - _TAIL, 0) // _BLOCK * _BLOCK
-    file.seek(start)
-    data, at, payload = file.read(), 0 if start else _HEADER, b""
-    while at + _HEADER <= len(data):
-        if 0 < -at % _BLOCK < _HEADER:
-            at += -at % _BLOCK
-            continue
-        _, size, kind = struct.unpack_from("<IHB", data, at)
-        part, at = data[at + _HEADER : at + _HEADER + size], at + _HEADER + size
-        payload = part if kind in (_WHOLE, _FIRST_PART) else payload + part
-        if kind in (_WHOLE, _LAST_PART) and at <= len(data):
-            yield payload, start + at
+    """Each sound one, with the offset of its end."""
+    start = max(file.seek(0, io.SEEK_END) - _TAIL, 0) // BLOCK * BLOCK
+    return ((payload, end) for payload, end in records(file, start) if payload is not None)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..._utils.problems import describe
+from ...values.histogram import Histogram
 from ...values.image import Image
 from ...values.native import TensorBoardEvents
 from ...values.text import Text
@@ -36,6 +37,12 @@ def values_in(summary: Any) -> dict[str, Any]:
     return {entry.tag: _value(entry) for entry in as_summary(summary).value}
 
 
+def histogram_in(proto: Any) -> Histogram:
+    # TensorFlow's last bucket ends at the largest float.
+    limits = np.clip(proto.bucket_limit, proto.min, proto.max)
+    return histogram_of(np.float64(proto.min), limits, np.array(proto.bucket))
+
+
 def _value(entry: Any) -> Any:
     import PIL.Image
     from tensorboard.compat.proto.event_pb2 import Event
@@ -45,9 +52,7 @@ def _value(entry: Any) -> Any:
     if form == "simple_value":
         return entry.simple_value
     if form == "histo" and entry.histo.bucket:
-        # TensorFlow's last bucket ends at the largest float.
-        limits = np.clip(entry.histo.bucket_limit, entry.histo.min, entry.histo.max)
-        return histogram_of(np.float64(entry.histo.min), limits, np.array(entry.histo.bucket))
+        return histogram_in(entry.histo)
     if form == "image" and entry.image.encoded_image_string.startswith(b"\x89PNG"):
         return Image(PIL.Image.open(io.BytesIO(entry.image.encoded_image_string)))
     if plugin in ("scalars", "text") and (content := make_ndarray(entry.tensor)).size == 1:

@@ -21,6 +21,10 @@ def file_name(table: str, number: int) -> str:
     return f"{table}-{number:06d}.arrows"
 
 
+def is_table_file(name: str) -> bool:
+    return bool(_FILE.fullmatch(name))
+
+
 def table_files(folder: Path) -> list[tuple[int, str, Path]]:
     """Each file's number, its table and its path, in the order in which they were begun."""
     matches = filter(None, map(_FILE.fullmatch, names_in(folder)))

@@ -50,8 +50,8 @@ def packed(batch: Any, start: int, replaces_from: int | None) -> bytes:
     return bytes(data)
 
 
-def sound_parcels(file: BinaryIO) -> Iterator[Parcel]:
-    at = sound_until = 0
+def sound_parcels(file: BinaryIO, at: int = 0) -> Iterator[Parcel]:
+    sound_until = at
     while (found := _next_seal(file, at)) is not None:
         at, (start, size, replaces, checksum) = found
         if sound_until <= start < at <= start + size <= file.seek(0, io.SEEK_END):

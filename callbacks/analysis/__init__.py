@@ -1,0 +1,1 @@
+"""Answers questions about stored runs: which won, where two part, and what they looked like."""

@@ -1,0 +1,62 @@
+"""The subfolders that TensorBoard lists as runs, though they hold a part of their parent's."""
+
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from tensorboard.compat.proto.event_pb2 import Event
+
+from ...._utils.storage import names_in, walk
+from ....backends.tensorboard.event_files import RUN_OF_AXIS, holds_events
+from ....runs.store import RUN_RECORD
+from ...columns import NO_EPOCH
+from .framing import records_of
+
+KERAS_FOLDERS = ("train", "validation")
+_OF_ADD_HPARAMS = re.compile(r"\d{10}\.\d+")  # It names its folder by the time.
+
+
+class Part(NamedTuple):
+    folder: Path
+    key_of: Callable[[str], str] = str
+    epoch: int = NO_EPOCH
+
+
+def event_files(folder: Path) -> list[Path]:
+    return [folder / name for name in names_in(folder) if "tfevents" in name]
+
+
+def is_keras_run(folder: Path) -> bool:
+    inner = [folder / name for name in KERAS_FOLDERS]
+    return all(holds_events(one) and not (one / RUN_RECORD).exists() for one in inner)
+
+
+def parts_of(run: Path) -> Iterator[Part]:
+    yield Part(run)
+    if not holds_events(run):
+        for name in KERAS_FOLDERS:
+            yield Part(run / name, f"{name}/{{}}".format)
+        return
+    inner = [folder for folder, _, files in walk(run) if any("tfevents" in f for f in files)][1:]
+    axes = {name: axis for axis, name in RUN_OF_AXIS.items()}
+    with_hparams = [folder for folder in inner if _OF_ADD_HPARAMS.fullmatch(folder.name)]
+    is_ours = (run / RUN_RECORD).exists()
+    for folder in inner:
+        place = "/".join(folder.parts[len(run.parts) :])
+        if is_ours and place in axes:
+            yield Part(folder, epoch=axes[place])
+        elif [folder] == with_hparams and folder.parent == run:
+            yield Part(folder)
+        elif line := folder.name if is_ours else _line_of_add_scalars(folder, place):
+            yield Part(folder, lambda tag, line=line: f"{tag}/{line}")  # type: ignore[misc]
+
+
+def _line_of_add_scalars(folder: Path, place: str) -> str | None:
+    """`add_scalars("loss", {"a": 1})` writes the tag `loss` in `loss_a`, or in `loss/a`."""
+    for data, starts, ends, _ in records_of(event_files(folder)[0], 0, at_once=2**10):
+        for start, end in zip(starts, ends, strict=True):
+            for value in Event.FromString(data[start:end]).summary.value:
+                prefix = f"{value.tag}/".replace("/", "_")
+                return place[len(prefix) :] if place.replace("/", "_").startswith(prefix) else None
+    return None

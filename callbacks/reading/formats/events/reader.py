@@ -1,0 +1,104 @@
+"""Reads a folder of event files, or one such file."""
+
+from collections.abc import Generator, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from tensorboard.compat.proto.event_pb2 import Event
+
+from ...._utils.growing_files import FileVersion, Rewound, version_of
+from ....runs.store import RUN_RECORD
+from ... import columns
+from ...reader import About, Entry, LogReader
+from ..datatables import record_in, status_of
+from ..lightning_hparams import hparams_in
+from . import summaries
+from .folders import Part, event_files, parts_of
+from .framing import Records, records_of
+from .simple_values import Scalars, simple_values
+
+
+@dataclass
+class _Place:
+    version: FileVersion | None = None
+    offset: int = 0
+    has_values: bool = False
+
+
+class EventReader(LogReader):
+    seconds_a_row = 1
+
+    def begin(self) -> None:
+        super().begin()
+        self._is_folder = self.path.is_dir()
+        self._folder = self.path if self._is_folder else self.path.parent
+        self._places: dict[Path, _Place] = {}
+        self._plugins: dict[str, str] = {}  # Some writers name it only in a tag's first event.
+
+    def read_as_written(self) -> Iterator[Any]:
+        if self._is_folder:
+            files = [(p, part) for part in parts_of(self.path) for p in event_files(part.folder)]
+        else:
+            files = [(self.path, Part(self._folder))]
+        for path, part in files:
+            place, version = self._places.setdefault(path, _Place()), version_of(path)
+            if version == place.version:
+                continue
+            if not version.extends(place.version):
+                if place.has_values:
+                    raise Rewound
+                place.offset = 0
+            place.version = version
+            for records in records_of(path, place.offset):
+                place.offset = records.next_offset
+                for found in self._decoded(records, part):
+                    place.has_values = True
+                    yield found
+
+    def about(self) -> About:
+        about = super().about()
+        if (record := record_in(self._folder / RUN_RECORD)) is not None:
+            status = status_of(record, is_closed=about.status != "unknown")
+            return About(record.name, status, record.config, about.facts, about.last_loss)
+        about.name = self._folder.resolve().name
+        about.config = hparams_in(self._folder) or about.config
+        return about
+
+    def _decoded(self, records: Records, part: Part) -> Iterator[Any]:
+        scalars, tags, others = simple_values(records)
+        ids = {tag: number for number, tag in enumerate(tags)}
+        if more := (yield from self._by_protobuf(records, others, ids, part)):
+            both = list(map(np.append, scalars, zip(*more, strict=True)))
+            order = both[0].argsort(kind="stable")
+            scalars = Scalars(*(column[order] for column in both))
+        if len(scalars.steps):
+            keys = list(map(part.key_of, ids))
+            steps, times, key_ids, values = scalars[1:]
+            yield columns.batch_of(steps, part.epoch, times, keys, key_ids, values)
+
+    def _by_protobuf(
+        self, records: Records, chosen: Any, ids: dict[str, int], part: Part
+    ) -> Generator[Entry, None, list[tuple[Any, ...]]]:
+        """Yields the typed values, and returns the scalars."""
+        scalars = []
+        for number in chosen.tolist():
+            event = Event.FromString(records.data[records.starts[number] : records.ends[number]])
+            step, time = event.step, event.wall_time
+            for entry in event.summary.value:
+                tag = entry.tag or entry.node_name
+                if named := entry.metadata.plugin_data.plugin_name:
+                    self._plugins[tag] = named
+                plugin = self._plugins.get(tag, "")
+                if (value := summaries.scalar_in(entry, plugin)) is not None:
+                    scalars.append((number, step, time, ids.setdefault(tag, len(ids)), value))
+                elif plugin == "hparams":
+                    summaries.note_hparams(entry, self.found)
+                elif plugin not in summaries.LAYOUTS:
+                    if plugin == "text":
+                        tag = tag.removesuffix(summaries.TEXT_SUFFIX)
+                        summaries.note_settings_in_text(tag, entry, self.found)
+                    kind, load = summaries.typed_value_in(entry, plugin)
+                    yield Entry(step, part.epoch, time, part.key_of(tag), kind, load)
+        return scalars

@@ -1,0 +1,67 @@
+"""Finds keys by the names that people give them: `val_loss` and `eval/loss` are one metric."""
+
+from collections.abc import Collection, Iterable, Mapping
+
+from .._utils.keys import HIGHEST, LOWEST, KeyFilter, Scope, as_patterns, curve_key
+from .._utils.spelling import nearest_names
+
+
+def usual_key(name: str) -> str:
+    """The key under which our callbacks would log it."""
+    return curve_key(name, Scope())
+
+
+def usual_keys(sizes: Mapping[str, int]) -> dict[str, str]:
+    """One run's keys by their usual names. Of two that share one, the longer curve has it."""
+    found: dict[str, str] = {}
+    for key in sorted(sizes, key=lambda key: (usual_key(key) != key, -sizes[key])):
+        found[key if usual_key(key) in found else usual_key(key)] = key
+    place = {key: number for number, key in enumerate(sizes)}
+    return dict(sorted(found.items(), key=lambda pair: place[pair[1]]))
+
+
+class KeyChoice:
+    """Glob patterns, or None for all keys. It remembers the keys that it was asked about."""
+
+    def __init__(self, patterns: str | Iterable[str] | None) -> None:
+        self.patterns = None if patterns is None else as_patterns("keys", patterns)
+        self._filters = {
+            pattern: (KeyFilter(pattern, None), KeyFilter(usual_key(pattern), None))
+            for pattern in self.patterns or ()
+        }
+        self._answers: dict[str, bool] = {}
+
+    def may_mean(self, key: str) -> bool:
+        if key not in self._answers:
+            self._answers[key] = self.patterns is None or bool(self.among([key]))
+        return self._answers[key]
+
+    def may_mean_or_bound(self, key: str) -> bool:
+        """Also for the `min/` and `max/` of its keys."""
+        is_extreme = key.startswith((LOWEST, HIGHEST))
+        return self.may_mean(key) or (is_extreme and self.may_mean(key.partition("/")[2]))
+
+    def among(self, keys: Collection[str]) -> list[str]:
+        if self.patterns is None:
+            return list(keys)
+        chosen = {key for pattern in self.patterns for key in self._matches(pattern, keys)}
+        return [key for key in keys if key in chosen]
+
+    def check(self) -> None:
+        """Raises for a pattern that has matched nothing."""
+        for pattern in self.patterns or ():
+            if not self._matches(pattern, self._answers):
+                raise no_such_key(pattern, self._answers)
+
+    def _matches(self, pattern: str, keys: Collection[str]) -> list[str]:
+        """Another spelling counts only where the given one matches nothing."""
+        as_given, as_usual = self._filters[pattern]
+        return list(filter(as_given.passes, keys)) or [
+            key for key in keys if as_usual.passes(usual_key(key))
+        ]
+
+
+def no_such_key(name: str, keys: Collection[str]) -> ValueError:
+    is_ours = all(usual_key(key) == key for key in keys)
+    advice = nearest_names(usual_key(name) if is_ours else name, keys)
+    return ValueError(f"No key matches {name!r}.{advice or ' Nothing has been logged yet.'}")

@@ -1,0 +1,170 @@
+"""What the readers of all formats share."""
+
+import functools
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, ClassVar, NamedTuple, TypeVar
+
+from .._utils.config import Config
+from .._utils.growing_files import Rewound
+from .._utils.keys import LOSS
+from .._utils.problems import warn
+from .._utils.storage import names_in
+from ..runs.run import remark_on
+from ..runs.tables.format import ARTIFACTS
+from ..values.value import Value
+from . import columns
+from .key_choice import usual_key
+from .restarts import Restarts
+
+Wanted = Callable[[str], bool]
+_State = TypeVar("_State")
+
+
+@dataclass
+class About:
+    """A run apart from its values. `facts` are its versions and its commit."""
+
+    name: str
+    status: str = "unknown"
+    config: Config = field(default_factory=dict)
+    facts: dict[str, Any] = field(default_factory=dict)
+    last_loss: float | None = None
+
+    @property
+    def status_text(self) -> str:
+        return self.status + remark_on(self.last_loss)
+
+
+class Entry(NamedTuple):
+    """A typed value that is not decoded yet. `load` is None for a kind that cannot be."""
+
+    step: int
+    epoch: int
+    time: float
+    key: str
+    kind: str
+    load: Callable[[], Value] | None
+
+
+class Reader(ABC):
+    """Goes through one run. Each `read` gives what has come since the last.
+
+    Args:
+        scalars: Chooses the keys whose scalars it gives. None for none.
+        entries: The same for typed values.
+    """
+
+    # Values of one step whose times are this close were logged together.
+    seconds_a_row: ClassVar[float] = 0
+    # Whether a step that is logged again replaces that key's steps from there on.
+    steps_may_repeat: ClassVar[bool] = False
+
+    def __init__(self, path: Path, scalars: Wanted | None, entries: Wanted | None) -> None:
+        self.path, self.wants_scalar, self.wants_entry = path, scalars, entries
+
+    @abstractmethod
+    def read(self) -> Iterator[Any]:
+        """Yields entries, and Arrow batches of scalars. It may raise `Rewound`."""
+
+    @abstractmethod
+    def about(self) -> About:
+        """As of the last `read`."""
+
+    def check(self) -> None:
+        """Raises if the run cannot be read."""
+        self.fold(list, lambda state, part: None)
+
+    def fold(self, new: Callable[[], _State], add: Callable[[_State, Any], object]) -> _State:
+        """Adds all that has come to `new()`, and begins again if that turns out to be stale."""
+        while True:
+            state = new()
+            try:
+                for part in self.read():
+                    add(state, part)
+            except Rewound:
+                continue
+            return state
+
+    def files(self) -> dict[str, Path]:
+        """The text files that monitors have left, such as `failure.txt`."""
+        return text_files(self.path / ARTIFACTS)
+
+    def facts(self) -> dict[str, Any]:
+        if (path := self.files().get("run_info.json")) is not None:
+            try:
+                return dict(json.loads(path.read_bytes()))
+            except (ValueError, TypeError):
+                warn(f"{path} is damaged, so the run's versions and commit are not known.")
+        return {}
+
+
+class LogReader(Reader):
+    """For a log to which a restart only appends."""
+
+    steps_may_repeat = True
+
+    def __init__(self, path: Path, scalars: Wanted | None, entries: Wanted | None) -> None:
+        super().__init__(path, scalars, entries)
+        self._restarts = Restarts()
+        self.begin()
+
+    def begin(self) -> None:
+        """Forgets how far it has read."""
+        self.found = About(self.path.resolve().name)
+        self._loss_key: str | None = None
+
+    @abstractmethod
+    def read_as_written(self) -> Iterator[Any]:
+        """Raises `Rewound` if a file was replaced."""
+
+    def about(self) -> About:
+        self.found.facts |= self.facts()
+        return self.found
+
+    def read(self) -> Iterator[Any]:
+        try:
+            for part in self.read_as_written():
+                if isinstance(part, Entry):
+                    if self.wants_entry is not None and self.wants_entry(part.key):
+                        yield part
+                    continue
+                self._note_loss(part)
+                if self.wants_scalar is not None:
+                    batch = self._restarts.shown(columns.with_keys(part, self.wants_scalar))
+                    if not self._restarts.is_stale:
+                        yield batch
+        except Rewound:
+            self._restarts = Restarts()
+            self.begin()
+            raise
+        if self._restarts.is_stale:
+            self._restarts.begin_again()
+            self.begin()
+            raise Rewound
+
+    def _note_loss(self, batch: Any) -> None:
+        keys = columns.keys_of(batch)
+        self._loss_key = self._loss_key or next(filter(_is_loss, keys), None)
+        if self._loss_key in keys:
+            is_loss = batch["key"].indices.to_numpy() == keys.index(self._loss_key)
+            if len(losses := batch["value"].to_numpy()[is_loss]):
+                self.found.last_loss = float(losses[-1])
+
+
+def text_files(folder: Path) -> dict[str, Path]:
+    return {name: folder / name for name in names_in(folder) if name.endswith((".json", ".txt"))}
+
+
+def is_step(value: Any) -> bool:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return is_number and math.isfinite(value) and value == int(value) and abs(value) < 2**63
+
+
+@functools.lru_cache(maxsize=2**16)
+def _is_loss(key: str) -> bool:
+    return usual_key(key.lower()) in (LOSS, f"{LOSS}_step", "loss/train")

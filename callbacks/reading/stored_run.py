@@ -1,0 +1,254 @@
+"""`read_run`, `read_runs` and the runs that they give. Arrow loads only once one is called."""
+
+import functools
+import operator
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from .._utils.config import Config
+from .._utils.problems import describe, warn
+from .._utils.storage import as_folder
+from ..values.item import Item
+from .key_choice import KeyChoice
+
+if TYPE_CHECKING:
+    from .reader import About, Entry, Reader, Wanted
+
+Location = str | os.PathLike[str]
+Steps = int | range | slice | tuple[int | None, int | None] | Iterable[int]
+_Result = TypeVar("_Result")
+_RUNS_LISTED = 5
+
+
+class StoredRun:
+    """One run's logs, in any format that `read_run` takes. Each call reads what is there by then.
+
+    Attributes:
+        path: The run's folder, or its file.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    @property
+    def name(self) -> str:
+        return self._about().name
+
+    @property
+    def config(self) -> Config:
+        """The hyperparameters, flattened with `/`."""
+        return dict(self._about().config)
+
+    @property
+    def status(self) -> str:
+        """`"finished"`, `"failed"`, `"preempted"`, or `"open"`: still training, or killed.
+
+        It is `"unknown"` where the format does not say.
+        """
+        return self._about().status
+
+    @property
+    def status_text(self) -> str:
+        """The status for a reader, which also says if the last loss was NaN or inf."""
+        return self._about().status_text
+
+    def scalars(
+        self,
+        keys: str | Iterable[str] | None = None,
+        steps: Steps | None = None,
+        *,
+        wide: bool = False,
+        integers: bool = False,
+    ) -> Any:
+        """An Arrow table with the columns `step`, `epoch`, `time`, `key` and `value`.
+
+        Args:
+            keys: Glob patterns. `val_loss` also finds `eval/loss`. One with no match is an error.
+            steps: A step, a list, a range or a slice of them, or a tuple `(first, last)`.
+            wide: Gives a row for each step, and a column for each key.
+            integers: Adds the column `integer`, with the exact value of each integer in datatables
+                and null elsewhere. `value` is a float64, which is exact up to 2**53.
+        """
+        from . import columns
+
+        if wide and integers:
+            raise ValueError("The wide form has no column for integers. Choose one of the two.")
+        choice = KeyChoice(keys)
+        table = scalars_of(self, choice, steps)
+        choice.check()
+        if wide:
+            return columns.widened(table)
+        return table if integers else table.drop_columns("integer")
+
+    def arrays(self) -> Any:
+        """An Arrow table with a row for each typed value, as it is stored. See also `items`."""
+        import pyarrow as pa
+
+        from ..runs.tables.batches import ARRAYS_SCHEMA, item_batch
+
+        return pa.Table.from_batches(map(item_batch, self.items()), ARRAYS_SCHEMA)
+
+    def items(self, keys: str | list[str] | None = None) -> Iterator[Item]:
+        """Yields the typed values one at a time, with NumPy arrays. `keys` are glob patterns."""
+        return items_of(self, KeyChoice(keys))
+
+    def __repr__(self) -> str:
+        return f"<StoredRun {self.path}>"
+
+    @functools.cached_property
+    def _follower(self) -> "Reader":
+        """Some formats have their settings among their values. It reads each part of them once."""
+        return reader_of(self)
+
+    def _about(self) -> "About":
+        self._follower.fold(list, list.append)
+        return self._follower.about()
+
+
+def read_run(path: Location) -> StoredRun:
+    """Opens one run, also while it is written.
+
+    Args:
+        path: A run, or a folder or a glob that has exactly one. A run is a folder of datatables or
+            of TensorBoard's event files, a W&B run's folder, the file of Lightning's or Keras's
+            `CSVLogger`, or transformers' `trainer_state.json`. It may be an fsspec URL.
+
+    Example:
+        read_run("runs/baseline").scalars("val_loss").to_pandas()
+    """
+    from .finding import find_runs, only_datatables_in, own_run
+
+    place = as_folder(path)
+    found = [own] if (own := only_datatables_in(place) or own_run(place)) else find_runs(path)
+    if len(found) > 1:
+        names = ", ".join(str(run.path) for run in found[-_RUNS_LISTED:])
+        raise ValueError(f"{place} holds {len(found)} runs. Pass one of them, such as: {names}")
+    return StoredRun(found[0].path)
+
+
+def read_runs(path: Location | Iterable[Location]) -> list[StoredRun]:
+    """Opens every run under a folder, a glob or an fsspec URL, or under several.
+
+    A run that cannot be read is left out, with a warning.
+
+    Example:
+        {run.name: run.config["lr"] for run in read_runs("sweeps/*")}
+    """
+
+    def checked(run: StoredRun) -> StoredRun:
+        reader_of(run).check()
+        return run
+
+    return list(each_readable(runs_at(path), checked))
+
+
+def runs_at(paths: Location | StoredRun | Iterable[Location | StoredRun]) -> list[StoredRun]:
+    """As `read_runs`, but nothing is read yet."""
+    from .finding import find_runs, run_at, without_copies
+
+    given = [paths] if isinstance(paths, str | os.PathLike | StoredRun) else list(paths)
+    if not given:
+        raise ValueError("No runs were given. Pass a folder, a glob, or a list of them.")
+    found = [
+        run
+        for one in given
+        for run in ([run_at(one.path)] if isinstance(one, StoredRun) else find_runs(one))
+    ]
+    return [StoredRun(run.path) for run in (without_copies(found) if given[1:] else found)]
+
+
+def each_of(runs: list[StoredRun], read: Callable[[StoredRun], _Result]) -> Iterator[_Result]:
+    """A bad run is a warning among several, and an error alone."""
+    return each_readable(runs, read) if runs[1:] else map(read, runs)
+
+
+def each_readable(
+    runs: Iterable[StoredRun], read: Callable[[StoredRun], _Result]
+) -> Iterator[_Result]:
+    for run in runs:
+        try:
+            result = read(run)
+        except Exception as error:  # Each format's parser and each store has errors of its own.
+            cause = str(error) if str(run.path) in str(error) else f"{describe(error)}."
+            warn(f"The run {run.path} was left out. {cause}")
+        else:
+            yield result
+
+
+def reader_of(
+    run: StoredRun, scalars: "Wanted | None" = None, entries: "Wanted | None" = None
+) -> "Reader":
+    from .finding import run_at
+
+    path, reader = run_at(as_folder(run.path))
+    return reader(path, scalars, entries)
+
+
+def scalars_of(run: StoredRun, choice: KeyChoice, steps: Steps | None = None) -> Any:
+    from . import columns
+
+    is_wanted = None if steps is None else _step_filter(steps)
+    keys: set[str] = set()
+
+    def add(batches: list[Any], batch: Any) -> None:
+        keys.update(columns.keys_of(batch))
+        if is_wanted is not None:
+            batch = batch.filter(is_wanted(batch["step"].to_numpy()))
+        if len(batch):
+            batches.append(batch)
+
+    batches = reader_of(run, scalars=choice.may_mean).fold(list, add)
+    chosen = set(choice.among(keys))
+    return columns.table_of([columns.with_keys(batch, chosen.__contains__) for batch in batches])
+
+
+def items_of(run: StoredRun, choice: KeyChoice) -> Iterator[Item]:
+    left_out: dict[str, str] = {}
+    for step, epoch, time, key, kind, load in _shown_entries(run, choice):
+        try:
+            if load is None:
+                raise ValueError(f"{kind} values are not read from this format")
+            value = load()
+        except (OSError, ValueError, LookupError, RuntimeError) as error:
+            left_out.setdefault(key, str(error))
+        else:
+            yield Item(step, epoch, time, key, value)
+    for key, cause in left_out.items():
+        warn(f"Values of {key!r} in {run.path} were left out: {cause}.")
+
+
+def _shown_entries(run: StoredRun, choice: KeyChoice) -> Iterator["Entry"]:
+    from .restarts import survivors
+
+    reader = reader_of(run, entries=choice.may_mean)
+    if not reader.steps_may_repeat:
+        yield from reader.read()
+        return
+    steps = defaultdict(list)  # A pass of its own, since the values may not fit in memory.
+    for entry in reader.read():
+        steps[entry.key].append(entry.step)
+    is_shown = {key: iter(survivors(np.array(found))) for key, found in steps.items()}
+    for entry in reader_of(run, entries=choice.may_mean).read():
+        if next(is_shown.get(entry.key, iter(())), True):
+            yield entry
+
+
+def _step_filter(steps: Any) -> Callable[[Any], Any]:
+    if isinstance(steps, tuple) and len(steps) == 2:
+        steps = slice(steps[0], None if steps[1] is None else steps[1] + 1)
+    if isinstance(steps, range | slice) and (steps.step or 1) > 0:
+        first, stride = steps.start or 0, steps.step or 1
+        end = np.inf if steps.stop is None else steps.stop
+        return lambda found: (first <= found) & (found < end) & ((found - first) % stride == 0)
+    try:
+        chosen = list(map(operator.index, steps if isinstance(steps, Iterable) else [steps]))
+    except TypeError:
+        raise TypeError(
+            f"steps={steps!r} is not a step, a list, a range or a slice of them, or (first, last)."
+        ) from None
+    return lambda found: np.isin(found, chosen)
