@@ -16,6 +16,7 @@ from rich.console import Console
 
 from .screens import VIEW_HEIGHT, Frame, Screen
 
+_ERASE_RIGHT = "\x1b[K"
 _ERASE_BELOW = "\x1b[J"
 
 
@@ -52,6 +53,8 @@ class TerminalScreen(Screen):
         with tqdm.tqdm.external_write_mode(stream) if tqdm else contextlib.nullcontext():
             if self._mid_line and not self.is_live and not tqdm and stream is self._terminal:
                 lines = ["", *lines]
+            elif tqdm and stream is self._terminal:  # It misses a bar that is just closing.
+                lines = [f"{line}{_ERASE_RIGHT}" for line in lines]
             super().print(lines)
             self.flush()
 

@@ -98,7 +98,7 @@ class WandbWriter(Writer):
         if run.resumed and not self._earlier:  # The last attempt died before it could leave notes.
             self._earlier = _totals_in(dict(run.summary))
         self.values_at_risk = _AT_RISK_OFFLINE if run.offline else _AT_RISK_ONLINE
-        if self.context.keeps_through and self._held is None:
+        if self.context.first_step and self._held is None:
             self._held = self._last_row_so_far()
         self._bulk = Bulk(run)
         self._history.begin(run, self._bulk)
@@ -303,7 +303,7 @@ class WandbWriter(Writer):
     def _queue(self, rows: Rows) -> None:
         has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.key_ids.tolist()))
         last_step, last_time = self._held or (-1, 0.0)
-        last_step = min(last_step, self.context.keeps_through or 0) if self._held else last_step
+        last_step = min(last_step, self.context.first_step or 0) if self._held else last_step
         for step, epoch, time, values in rows:
             if time <= last_time and (step <= last_step or epoch in OWN_AXES):
                 continue  # A checkpoint has carried it, in case it was lost.

@@ -94,11 +94,13 @@ class Receiver:
         if last:  # `rest` follows.
             return posted
         self._read()
-        return in_step_order(join(posted, self._merger.release(now, self._transport.is_broken)))
+        complete = self._merger.release(now, self._transport.is_broken, at_once=False)
+        return in_step_order(join(posted, complete))
 
     def caught_up(self, step: int, seconds: float) -> Points:
         """Waits for the others' values up to `step`, as a checkpoint needs."""
-        return self._wait(lambda: self.through >= step, seconds)
+        at_hand = self._merger.release(time.monotonic())
+        return join(at_hand, self._wait(lambda: self.through >= step, seconds))
 
     def rest(self, seconds: float, failed: bool) -> Points:
         """Waits until the others have ended too. After a failure here, they may never."""

@@ -35,8 +35,8 @@ class _Rank:
 
 
 class Merger:
-    """A step is complete on a rank once that rank has finished a later one, or has ended the same
-    evaluations and epochs at it as the others.
+    """A step is complete on a rank once that rank has finished a later one. For a checkpoint, it
+    is enough that it has ended the same evaluations and epochs at that step as the others.
 
     Args:
         fixed_step: The step of an evaluation outside a fit, which only rank 0 knows.
@@ -109,12 +109,15 @@ class Merger:
             self._others = merge_groups(join(self._others, points))
             self._waits.append((now, int(self._others["step"].max())))
 
-    def release(self, now: float, everything: bool = False) -> Points:
-        """With `everything`, no rank is waited for."""
+    def release(self, now: float, everything: bool = False, at_once: bool = True) -> Points:
+        """With `everything`, no rank is waited for.
+
+        Unless `at_once`, the newest step is held: a rank may still log at it, as at a fit's end.
+        """
         if everything:
             step = max([self._ranks[0].through, *(step for _, step in self._waits)])
         else:
-            step = max(self._complete_step(), self._overdue_step(now))
+            step = max(self._complete_step(at_once), self._overdue_step(now))
         while self._waits and self._waits[0][1] <= step:
             self._waits.popleft()
         self.released = max(self.released, step)
@@ -167,9 +170,9 @@ class Merger:
     def _awaited(self) -> list[_Rank]:
         return [rank for rank in self._ranks if not (rank.closed or rank.left_out)]
 
-    def _complete_step(self) -> int:
+    def _complete_step(self, at_once: bool = True) -> int:
         step = min(rank.through for rank in self._awaited())
-        return step - bool(self._not_level(step))
+        return step - bool(not at_once or self._not_level(step))
 
     def _not_level(self, step: int) -> list[_Rank]:
         ended: Counter[tuple[int, str]] = Counter()

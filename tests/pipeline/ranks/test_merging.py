@@ -56,7 +56,7 @@ def test_values_are_merged_by_key_and_step_with_their_weights_and_reductions():
 
 
 HOSTS = """
-import os, sys, torch, callbacks
+import os, sys, time, torch, callbacks
 from torch.utils.data import TensorDataset
 from torch.nn.functional import mse_loss
 from tests.support.regression import *
@@ -85,6 +85,13 @@ def main(host, world):
             train_sampling_strategy="sequential",
         )
         data, held_out = ([{"x": x, "labels": y} for x, y in part] for part in (data, held_out))
+
+        class LateAtTheEnd(transformers.TrainerCallback):
+            def on_log(self, args, state, control, logs, **_):
+                if "train_runtime" in logs and state.is_world_process_zero:
+                    time.sleep(1.5)  # The other rank's final values come first.
+
+        suite.insert(0, LateAtTheEnd())
         transformers.Trainer(
             Regressor(net), arguments, None, data, held_out, callbacks=suite
         ).train()
