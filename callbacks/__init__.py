@@ -29,6 +29,8 @@ from .hosts.list_host import ListHost
 from .hosts.model.model import Model
 from .monitors.alerts import Alerts
 from .monitors.checkpoint_saver import CheckpointSaver
+from .monitors.divergence.finding import Divergence
+from .monitors.divergence.monitor import DivergenceMonitor
 from .monitors.failure_report import FailureReport
 from .monitors.feature_importance import FeatureImportance
 from .monitors.gradient_monitor import GradientMonitor
@@ -81,6 +83,8 @@ __all__ = [
     "CheckpointSaver",
     "DatatableCallback",
     "Destination",
+    "Divergence",
+    "DivergenceMonitor",
     "Embedding",
     "EpisodeSummarySaver",
     "FailureReport",

@@ -67,5 +67,9 @@ def uncompiled_module(model: Any) -> Any:
     return getattr(model, "_orig_mod", model)
 
 
+def is_compiled(module: Any) -> bool:
+    return "_orig_mod" in module._modules or module._compiled_call_impl is not None
+
+
 def unscales_in_its_step(optimizer: Any) -> bool:
     return bool(getattr(optimizer, "_step_supports_amp_scaling", False))

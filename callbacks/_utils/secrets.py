@@ -11,13 +11,15 @@ _NAME = re.compile(rf"(?i){_WORDS}(?![a-z])")
 # Among hyperparameters the same words also name harmless things, as in `monitor_key`. Not these.
 _ALWAYS = re.compile(
     r"(?i)passw(or)?d|passphrase|(?<![a-z])(pass|pwd)$|secret(?!ion|ary)|credential|authorization"
+    r"|web_?hook"
     r"|(api|access|private|licen[cs]e|wandb|openai|ssh|auth)[_.-]?keys?|(^|/)(key|auth)$|token$"
 )
 _PASSWORD = re.compile(r"(?i)(?:passw(?:or)?d|passphrase|pwd|secret)$")  # It may be a number.
 _PLAIN_WORDS = re.compile(r"([A-Za-z]{1,16}\d?([ _./-]+|$))+")
-# A URL's login or query, and keys that are known by their form.
+# A URL's login or query, a webhook's path, and keys that are known by their form.
 _VALUE = re.compile(
     r"(?<=://)(?:[^/\s]+|[^/\s:]+:\S+)(?=@)|"
+    r"(?<=hooks\.slack\.com/)\S+|(?<=/api/webhooks/)\S+|"
     r"(?<=\?)\S*=\S*|\b(?:hf_|sk-|ghp_|AKIA|wandb_v1_)[\w-]{12,}"
 )
 # The form of W&B's older keys, and of git's commits.
@@ -30,9 +32,24 @@ _INSIDE_TEXT = re.compile(
 _SPECIAL_TOKEN = re.compile(r"[<\[][^\s\"']*[>\]]")
 
 
+_remembered: set[str] = set()
+
+
+def remember(secret: str) -> None:
+    """It is then hidden wherever it turns up, as in a traceback's line of source."""
+    if len(secret) > len(HIDDEN):
+        _remembered.add(secret)
+
+
+def without_remembered(text: str) -> str:
+    for secret in tuple(_remembered):
+        text = text.replace(secret, HIDDEN)
+    return text
+
+
 def without_secrets(arguments: Sequence[str]) -> list[str]:
     shown, hides_next = [], False
-    for argument in arguments:
+    for argument in map(without_remembered, arguments):
         name, equals, _ = argument.partition("=")
         is_secret = bool(_NAME.search(name)) and "://" not in name
         if hides_next and not argument.startswith("--"):
@@ -53,5 +70,5 @@ def hidden_if_secret(name: str, value: Any) -> Any:
     is_secret = _ALWAYS.search(name) or (_NAME.search(name) and not _PLAIN_WORDS.fullmatch(value))
     if value and is_secret and not _SPECIAL_TOKEN.fullmatch(value):
         return HIDDEN
-    value = _INSIDE_TEXT.sub(rf"\1{HIDDEN}", _VALUE.sub(HIDDEN, value))
+    value = _INSIDE_TEXT.sub(rf"\1{HIDDEN}", _VALUE.sub(HIDDEN, without_remembered(value)))
     return value if _NAMES_A_COMMIT.search(name) else _HEX.sub(HIDDEN, value)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from .batching import stacked, unbatched, zeros_like
+from .mixture import Mixture
 from .plan import Plan
 from .profiling import Stopwatch, stage_names
 from .reading import ReadOptions, read_batches
 from .seeds import Seed
+from .sources import index_in_source
 from .transforms import Chain, Step
 from .transport import Parcel
 
@@ -49,6 +51,13 @@ class Recipe:
                     made, indices = self._padded(made, indices, start)
                 batch = join(made, indices)
                 yield Parcel(batch, len(examples), None if watch is None else watch.take())
+
+    def indices(self, pass_number: int, start: int) -> list[Any]:
+        """Of a batch's examples, in the source that the user gave."""
+        keys = self.plan.batch(pass_number, start)
+        if isinstance(self.source, Mixture):
+            return list(self.source.origins(keys))
+        return [index_in_source(self.source, index) for index in keys.indices]
 
     def _padded(
         self, examples: list[Any], indices: list[int], start: int

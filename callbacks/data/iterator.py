@@ -1,9 +1,11 @@
 """One `for` loop over a pipeline."""
 
+import functools
 import sys
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+from .._utils import handed_out
 from .._utils.ranks import current_rank
 from .batches import Recipe
 from .cursor import Cursor
@@ -75,13 +77,13 @@ class PassIterator(Iterator[Any]):
         plan = self._recipe.plan
         starts = plan.starts(cursor.position)
         parcels = self._workers.fetch(self._recipe, cursor.pass_number, starts)
-        return _handed_out(parcels, starts, plan.end, cursor, self._profile)
+        return _handed_out(parcels, starts, self._recipe, cursor, self._profile)
 
 
 def _handed_out(
     parcels: Generator[Parcel, None, None],
     starts: range,
-    end: int,
+    recipe: Recipe,
     cursor: Cursor,
     profile: Profile | None,
 ) -> Generator[Any, None, None]:
@@ -93,7 +95,10 @@ def _handed_out(
                 profile.add(parcel.size, parcel.seconds)
             if last := start + starts.step >= starts.stop:
                 parcels.close()  # A host that knows the length never asks again.
-            cursor.advance(min(start + starts.step, end), last)
+            cursor.advance(min(start + starts.step, recipe.plan.end), last)
+            for listener in tuple(handed_out.listeners):
+                indices = functools.partial(recipe.indices, cursor.pass_number, start)
+                listener(handed_out.HandedOut(parcel.batch, indices))
             yield parcel.batch
     finally:
         parcels.close()

@@ -10,7 +10,7 @@ from .order import Order
 from .plan import Keys
 from .reading import ByEpoch, read_keys
 from .seeds import Seed
-from .sources import Examples
+from .sources import Examples, index_in_source
 from .transforms import Chain
 
 # The proportions hold within each run of this many examples.
@@ -58,7 +58,19 @@ class Mixture(ByEpoch):
     def example(self, epoch: int, index: int) -> Any:
         return self.examples(Keys([epoch], [index]))[0]
 
-    def examples(self, keys: Keys) -> list[Any]:
+    def origins(self, keys: Keys) -> list[tuple[int, int]]:
+        """Each example's member, and its index in that one's source."""
+        found: dict[int, tuple[int, int]] = {}
+        for number, (places, own) in self._by_member(keys)[0].items():
+            source = self._members[number].examples.source
+            found |= {
+                at: (number, index_in_source(source, i))
+                for at, i in zip(places, own.indices, strict=True)
+            }
+        return [found[at] for at in range(len(found))]
+
+    def _by_member(self, keys: Keys) -> tuple[dict[int, tuple[list[int], Keys]], list[int]]:
+        """Each member's places in the batch and its own keys, and each example's round."""
         wanted: dict[int, tuple[list[int], Keys]] = {}
         rounds = [epoch // self._period if self._period else 0 for epoch in keys.epochs]
         for at, (epoch, index) in enumerate(zip(*keys, strict=True)):
@@ -70,6 +82,10 @@ class Mixture(ByEpoch):
             places.append(at)
             own.epochs.append(own_epoch)
             own.indices.extend(self._orders[number].run(own_epoch, place, 1))
+        return wanted, rounds
+
+    def examples(self, keys: Keys) -> list[Any]:
+        wanted, rounds = self._by_member(keys)
         found: dict[int, Any] = {}
         for number, (places, own) in wanted.items():
             (source, steps, *_), seed = self._members[number][:2]

@@ -49,7 +49,7 @@ class Selection:
     ) -> None:
         if len(source) == sys.maxsize:
             raise ValueError(f"{name} cannot filter an endless dataset. Leave its repeat() out.")
-        self._source, self._maps, self._name, self._expand = source, maps, name, expand
+        self.source, self._maps, self._name, self._expand = source, maps, name, expand
         # Past its length a Grain dataset draws anew, and without a shuffle keeps its gaps in place.
         is_steady = _is_grains(source) and not _has_a_part(source, "Shuffle", "Mix")
         self._epoch_length = len(source) if is_steady else 0
@@ -83,13 +83,13 @@ class Selection:
     def _expanded(self, indices: list[int]) -> list[list[Any]]:
         steps = (*self._maps, Step(self._name, self._expand, "element"))
         offset = self._epoch_length * (EPOCH.get() or 0)
-        examples = read(self._source, [offset + index for index in indices])
+        examples = read(self.source, [offset + index for index in indices])
         return Chain(steps, (0,))(examples, Keys([0] * len(indices), indices))
 
 
 class Slice:
     def __init__(self, source: Any, part: slice) -> None:
-        self._source, self._indices = source, range(len(source))[part]
+        self.source, self._indices = source, range(len(source))[part]
 
     def __len__(self) -> int:
         return len(self._indices)
@@ -98,10 +98,10 @@ class Slice:
         return self._indices[place]
 
     def __getitem__(self, place: int) -> Any:
-        return self._source[self._indices[place]]
+        return self.source[self._indices[place]]
 
     def __getitems__(self, places: list[int]) -> list[Any]:
-        return read(self._source, [self._indices[place] for place in places])
+        return read(self.source, [self._indices[place] for place in places])
 
 
 class Transformed(ByEpoch):
@@ -122,6 +122,13 @@ class Transformed(ByEpoch):
         except _NoLongerKeptError:  # A filter has looked at what a random transform made.
             with in_epoch(0):
                 return self._source[index]
+
+
+def index_in_source(source: Any, place: int) -> int:
+    """Through our own filters and slices."""
+    while isinstance(source, Selection | Slice):
+        source, place = source.source, source.index_of(place)
+    return place
 
 
 def without_gaps(what: str, source: Any) -> Any:

@@ -54,6 +54,7 @@ class Fit:
     Attributes:
         pipeline, recorder: None while nothing would look at the values.
         next_optimizer: In `on_gradients`, the one that steps next, where the loop has said.
+        outcome: Once it is closed, the error with which it ended, on any rank.
         is_idle: Whether no callback has any work, so that a step is only counted.
     """
 
@@ -69,6 +70,7 @@ class Fit:
         self.recorder: Recorder | None = None
         self.rates: LearningRates | None = None
         self.next_optimizer: Any = None
+        self.outcome: BaseException | None = None
         self.logged_config: Config = {}
         self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = self.is_retry = False
@@ -76,6 +78,7 @@ class Fit:
         self._guard: Guard | None = None
         self._preemption: Preemption | None = None
         self._is_finished = False
+        self._run_name: str | None = None
         self._closing = threading.Lock()
 
     @property
@@ -91,6 +94,11 @@ class Fit:
     def files_folder(self) -> str | None:
         """Where the run's files are, if a destination in this process keeps any."""
         return None if self.pipeline is None else self.pipeline.files_folder
+
+    @property
+    def run_name(self) -> str | None:
+        """As the first destination in this process has it."""
+        return self._run_name if self.pipeline is None else self.pipeline.run_name
 
     @property
     def preemption(self) -> Preemption:
@@ -261,8 +269,9 @@ class Fit:
             shutdown.forget(self._close_at_exit)
             current_fit.remove(self)
             self.evaluations.cut_short()
+            self.outcome = outcome
             if self.pipeline is not None:
-                self.pipeline.close(outcome, finished)
+                self.outcome = self.pipeline.close(outcome, finished)
         self.reporter.end(may_raise=error is None)
 
     def _open_pipeline(self, observers: Sequence[Observer]) -> None:
@@ -283,7 +292,7 @@ class Fit:
         self._guard = Guard(lambda: pipeline.flush(closes_windows=False))
 
     def _forget_parts(self) -> None:
-        self.pipeline = self.recorder = None
+        self._run_name, self.pipeline, self.recorder = self.run_name, None, None
         for part in (self.rates, self._transport):
             if part is not None:
                 part.close()
@@ -304,7 +313,10 @@ class Fit:
             for problem in misspelt_hooks(callback, self.host):
                 self.warn_once(problem, problem)
         for hook, why in self.host.lacks.items():
-            for name in (type(one).__name__ for one in self.runner.active if has_own(one, hook)):
+            needy = (
+                one for one in self.runner.active if hook not in getattr(one, "optional_hooks", ())
+            )
+            for name in (type(one).__name__ for one in needy if has_own(one, hook)):
                 self.warn_once(
                     (name, hook), f"{name} gets no {hook} from {self.host.label}: {why}."
                 )

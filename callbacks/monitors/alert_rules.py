@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from .._utils.keys import KeyFilter
 from ..values.scalars.rows import Curve, Rows
 
-_HISTORY, _WARM_UP = 100, 20
+HISTORY, WARM_UP = 100, 20
 # A curve that hardly moves would otherwise spike at any change.
-_LEAST_SPREAD = 0.05
+LEAST_SPREAD = 0.05
 
 
 class Finding(NamedTuple):
@@ -51,15 +51,15 @@ class Spikes:
     def find(self, rows: Rows) -> Iterator[Finding]:
         for key, curve in _curves(rows, self._is_watched):
             values = np.concatenate([self._history.get(key, []), curve.values])
-            self._history[key] = values[-_HISTORY:]
+            self._history[key] = values[-HISTORY:]
             ends = np.arange(len(values) - len(curve.steps), len(values))
-            starts = np.maximum(ends - _HISTORY, 0)
+            starts = np.maximum(ends - HISTORY, 0)
             with np.errstate(all="ignore"):
                 sums = (np.append(0, part.cumsum()) for part in (values, values**2))
                 mean, square = ((total[ends] - total[starts]) / (ends - starts) for total in sums)
-                spread = np.maximum(np.sqrt(abs(square - mean**2)), _LEAST_SPREAD * abs(mean))
+                spread = np.maximum(np.sqrt(abs(square - mean**2)), LEAST_SPREAD * abs(mean))
                 is_spike = curve.values > mean + self._deviations * spread
-            for at in np.flatnonzero(is_spike & (ends - starts >= _WARM_UP))[:1]:
+            for at in np.flatnonzero(is_spike & (ends - starts >= WARM_UP))[:1]:
                 step, value = int(curve.steps[at]), curve.values[at]
                 text = f"{key} spiked to {value:.4g} at step {step}, from about {mean[at]:.4g}"
                 yield Finding("spike", key, step, text)

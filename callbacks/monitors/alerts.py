@@ -2,23 +2,28 @@
 
 import threading
 import traceback
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._internals.frames import all_frames
 from .._utils import clock
 from .._utils.arguments import checked_amount, checked_flag, checked_steps
 from .._utils.keys import LOSS, KeyFilter, with_their_keys
-from .._utils.problems import warn
+from .._utils.modes import effective_mode
+from .._utils.preemption import Preempted
+from .._utils.problems import describe, warn
 from .._utils.spelling import misspelt_patterns
 from .._utils.triggers import seconds_of
 from ..backends.destination import Patterns
 from ..hooks.callback import Logs
-from ..values.notices import Alert
+from ..hooks.fit import Fit, RetriedFitError
+from ..values.notices import FAILURE_ALERT, Alert
 from ..values.scalars.rows import Rows
 from . import alert_rules
 from .alert_rules import Finding
+from .divergence.monitor import settled_findings
 from .monitor import Monitor
+from .notifier import Notifier, Webhook
 
 RULES = ("non_finite", "spike", "plateau", "stall")
 
@@ -45,9 +50,17 @@ class Alerts(Monitor):
         stall: A duration, or None.
         stop_on: The rules whose alert also stops training.
         cooldown: The least time between two alerts of one rule.
+        notify: A function that takes a message, or the URL of a Slack or Discord webhook. It hears
+            of every alert, a failure and a pre-emption, on rank 0 and in the background.
+        notify_at_end: Whether it also hears of a fit that ends well.
+        mode: A URL gets nothing while `CALLBACKS_MODE` or a destination is offline, or all are
+            disabled. With `"online"` here, only `CALLBACKS_MODE` counts.
+
+    Example:
+        Alerts(stop_on="non_finite", notify=os.environ["SLACK_WEBHOOK_URL"])
     """
 
-    not_copied = ("_rules",)
+    not_copied = ("_rules", "_notifier")
 
     def __init__(
         self,
@@ -62,6 +75,9 @@ class Alerts(Monitor):
         stall: str | None = "30m",
         stop_on: str | Iterable[str] = (),
         cooldown: str = "10m",
+        notify: str | Callable[[str], object] | None = None,
+        notify_at_end: bool = False,
+        mode: str | None = None,
     ) -> None:
         is_list = isinstance(stop_on, Iterable) and not isinstance(stop_on, str)
         rules: Any = stop_on if is_list else filter(None, [stop_on])
@@ -73,7 +89,16 @@ class Alerts(Monitor):
                 raise ValueError(f"stop_on={rule!r} is not among the rules that are on: {active}.")
         if plateau_best not in ("min", "max"):
             raise ValueError(f'plateau_best={plateau_best!r} is not "min" or "max".')
-        self.works_when = "always" if self._stop_on else "enabled"
+        if not (notify is None or isinstance(notify, str) or callable(notify)):
+            kind = type(notify).__name__
+            raise TypeError(f"notify= is a {kind}. Pass a function, or a webhook's URL as a str.")
+        if notify is None and (checked_flag("notify_at_end", notify_at_end) or mode is not None):
+            raise ValueError("notify_at_end= and mode= are about notify=. Pass that too.")
+        effective_mode(mode)
+        self._notify = Webhook(notify) if isinstance(notify, str) else notify
+        self._notifies_at_end, self._mode = notify_at_end, mode
+        self._notifier: Notifier | None = None
+        self.works_when = "always" if self._stop_on or callable(notify) else "enabled"
         self._non_finite, self._plateau_keys = checked_flag("non_finite", non_finite), plateau
         self._spike = (
             _keys("spike", spike),
@@ -95,13 +120,24 @@ class Alerts(Monitor):
             self._best = {}
         spikes = alert_rules.Spikes(*self._spike)
         self._rules = (spikes, alert_rules.Plateaus(*self._plateau, self._best))
-        self._evaluated_batches = 0
+        self._evaluated_batches, self._has_an_end_to_tell = 0, self.running_fit.progress.training
         self._seen_keys: set[str] = set()
         self._raised: dict[str, float] = {}
         self._moved: tuple[object, float | None] = (None, None)
+        if self._notify is not None and self.loop.rank == 0 and self._may_notify():
+            fit = self.running_fit
+            self._notifier = Notifier(self._notify)
+            fit.call_at_close(lambda: self._tell_of_the_end(fit))
+
+    def observe_alert(self, key: str, text: str) -> None:
+        if key != FAILURE_ALERT:  # The end tells of it.
+            self._tell(self.running_fit, f": {text}")
 
     def on_eval_batch_end(self, step: int, logs: Logs | None = None) -> None:
         self._evaluated_batches += 1
+
+    def on_failure(self, error: BaseException) -> None:
+        self._has_an_end_to_tell &= not isinstance(error, RetriedFitError)
 
     def state_dict(self) -> dict[str, Any]:
         return {"version": 1, "best": {key: list(best) for key, best in self._best.items()}}
@@ -133,6 +169,39 @@ class Alerts(Monitor):
             advice = next(misspelt, "Check the key.")
             warn(f"Alerts saw no finite value for plateau={wanted!r}. {advice}")
 
+    def _may_notify(self) -> bool:
+        runner = self.running_fit.runner
+        if not isinstance(self._notify, Webhook):
+            return True
+        if effective_mode(self._mode) != "online":
+            return False
+        is_offline = any(handle.mode == "offline" for handle in runner.backends)
+        if self._mode is None and is_offline:
+            self.warn_once(
+                'sends nothing to its URL, because a destination is offline. Pass mode="online" '
+                'to Alerts to send all the same, or mode="offline" to end this warning.'
+            )
+        is_disabled = runner.has_destination and not runner.backends
+        return self._mode is not None or not (is_offline or is_disabled)
+
+    def _tell(self, fit: Fit, news: str) -> None:
+        if self._notifier is not None:
+            self._notifier.tell(f"Run {fit.run_name}{news}" if fit.run_name else f"The fit{news}")
+
+    def _tell_of_the_end(self, fit: Fit) -> None:
+        error, step = fit.outcome, fit.progress.step
+        if isinstance(error, Preempted):
+            self._tell(fit, f" was pre-empted at step {step}.")
+        elif error is not None and not isinstance(error, KeyboardInterrupt):
+            self._tell(fit, f" failed after step {step}: {describe(error)}")
+        elif self._notifies_at_end and self._has_an_end_to_tell:
+            self._tell(
+                fit, f" {'finished' if error is None else 'was interrupted'} at step {step}."
+            )
+        notifier, self._notifier = self._notifier, None
+        if notifier is not None:
+            notifier.close()
+
     def _stalls(self, where: str) -> list[Finding]:
         progress, now, limit = self.running_fit.progress, clock.now(), self._stall
         position = (step := progress.step, self._evaluated_batches, progress.batches_without_update)
@@ -155,6 +224,9 @@ class Alerts(Monitor):
                 self._raised[rule] = now
                 headline, gap, rest = text.partition("\n")
                 text = f"{headline}{where}.{' Training stops.' * stops}{gap}{rest}"
+                if rule in ("non_finite", "spike"):
+                    traced = (one for one in settled_findings(self.running_fit) if one.step <= step)
+                    text += "".join(f"\n{one.cause}" for one in traced if one.step >= step - 1)
                 warn(f"Alert: {text}")
                 self.log_at(step, {f"alerts/{rule}": Alert(text)})
 

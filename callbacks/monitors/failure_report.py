@@ -17,6 +17,7 @@ from ..hooks.fit import RetriedFitError
 from ..values.notices import RunFile
 from ..values.scalars.rows import Rows
 from .alert_rules import Finding, non_finite
+from .divergence.monitor import findings_so_far, settled_findings
 from .monitor import Monitor
 
 _GIB = 2**30
@@ -25,8 +26,9 @@ _GIB = 2**30
 class FailureReport(Monitor):
     """Writes `failure.txt` among the run's files, on an exception or at the first NaN or inf.
 
-    It holds the traceback, the first key that went bad, the last steps' values and the state of the
-    memory. Another rank's is `failure-rank<rank>.txt`. A warning says where it is.
+    It holds the traceback, the first key that went bad, a `DivergenceMonitor`'s findings, the last
+    steps' values and the state of the memory. Another rank's is `failure-rank<rank>.txt`.
+    A warning says where it is.
 
     Args:
         steps: How many steps' values it holds.
@@ -48,13 +50,12 @@ class FailureReport(Monitor):
         self._began = time.strftime("%Y%m%d-%H%M%S")
 
     def observe_own_rows(self, rows: Rows) -> None:
-        if not len(rows):
-            return
-        self._recent.append(rows)
-        if self._first_bad is None and (bad := next(non_finite(rows), None)) is not None:
+        if len(rows):
+            self._recent.append(rows)
+        if self._first_bad is None and (bad := self._first_bad_in(rows)) is not None:
             self._first_bad, self._before_the_bad = bad, self._values(bad.step)
             self._write(None)
-        while self._recent[0].steps.max() <= rows.steps.min() - self._steps:
+        while len(rows) and self._recent[0].steps.max() <= rows.steps.min() - self._steps:
             self._recent.popleft()
 
     def on_failure(self, error: BaseException) -> None:
@@ -62,8 +63,15 @@ class FailureReport(Monitor):
             isinstance(error, SystemExit) and not error.code
         )
         if hasattr(self, "running_fit") and not is_asked_for:
+            settled_findings(self.running_fit, error)
             self.running_fit.settle(timeout=5)  # The device may be what has failed.
             self._write(error)
+
+    def _first_bad_in(self, rows: Rows) -> Finding | None:
+        """A gradient may go bad at a fit's last step, when no value shows it."""
+        found = (one for one in findings_so_far(self.running_fit) if one.kind != "spike")
+        traced = (Finding("divergence", "", one.step, one.cause.rstrip(".")) for one in found)
+        return next(non_finite(rows), None) or next(traced, None)
 
     def _write(self, error: BaseException | None) -> None:
         step, bad = self.loop.step, self._first_bad
@@ -73,6 +81,8 @@ class FailureReport(Monitor):
         if error is not None:
             sections["Traceback"] = "".join(traceback.format_exception(error)).rstrip()
         sections["First value that went bad"] = bad.text if bad else "None did."
+        if findings := settled_findings(self.running_fit):
+            sections["Where it began"] = "\n\n".join(map(str, findings))
         if bad is not None:
             sections[f"Values up to step {bad.step}"] = self._before_the_bad
         if error is not None and (bad is None or bad.step < step):

@@ -30,6 +30,8 @@ class Monitor(Callback, Observer):
 
     # Attributes that belong to the running fit, such as threads. In a copy they are None.
     not_copied: tuple[str, ...] = ()
+    # Those of its hooks that it can do without, so that a loop which lacks one is no warning.
+    optional_hooks: tuple[str, ...] = ()
 
     @property
     def running_fit(self) -> Fit:

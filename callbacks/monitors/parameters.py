@@ -26,13 +26,18 @@ PARTITIONED = (
 )
 
 
+def bare_layer_name(name: str) -> str:
+    """Without the parts that DDP, FSDP, the compiler and checkpointing add."""
+    return _WRAPPERS.sub("", f"{name}.").removesuffix(".")
+
+
 def named_parameters(model: Any) -> dict[str, Any]:
     """Of a torch, Keras or Paddle model."""
     if hasattr(model, "trainable_weights"):
         return {weight.path: weight.value for weight in model.trainable_weights}
     found = model.named_parameters() if hasattr(model, "named_parameters") else ()
     return {
-        _WRAPPERS.sub("", name): parameter
+        bare_layer_name(name): parameter
         for name, parameter in found
         if getattr(parameter, "requires_grad", None) or getattr(parameter, "trainable", False)
         if type(parameter).__name__ != "UninitializedParameter"

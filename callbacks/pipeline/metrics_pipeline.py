@@ -114,6 +114,10 @@ class MetricsPipeline:
         return {w.writer.location: w.context.run.name for w in workers if w.writer.location}
 
     @property
+    def run_name(self) -> str | None:
+        return next((worker.context.run.name for worker in self._workers.values()), None)
+
+    @property
     def files_folder(self) -> str | None:
         """A folder of the run's own is better than one inside a backend's."""
         folders = filter(None, (worker.writer.files_folder for worker in self._workers.values()))
@@ -168,7 +172,8 @@ class MetricsPipeline:
         done = [worker.wait(one, started + worker.context.close_timeout) for worker, one in flushes]
         return all(done)
 
-    def close(self, error: BaseException | None, finished: bool) -> None:
+    def close(self, error: BaseException | None, finished: bool) -> BaseException | None:
+        """Returns what the run has ended with."""
         started, progress = time.monotonic(), self._progress
         if finished and (count := progress.batches_without_update):
             warn(
@@ -202,6 +207,7 @@ class MetricsPipeline:
             self._release(last, error, max(started, self._with_a_second_left()))
             for worker in self._workers.values():
                 save_record(worker, started)
+        return error
 
     def _report_misspelt_patterns(self) -> None:
         for stream in self._streams.values():

@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from .._utils.keys import encodable
+from .._utils.secrets import without_remembered
 from .text import Text
 from .value import Finish, Value
+
+FAILURE_ALERT = "alerts/failure"  # Of another rank.
 
 
 class RunFile(Value):
@@ -20,7 +23,7 @@ class RunFile(Value):
     is_normal = is_notice = True
 
     def __init__(self, text: str) -> None:
-        self.text = encodable(text)
+        self.text = encodable(without_remembered(text))
 
     def capture(self) -> tuple[dict[str, Any], Finish]:
         return {}, lambda arrays, note: self
@@ -35,7 +38,7 @@ class Alert(Text):
     is_normal = is_notice = True
 
     def __init__(self, text: str) -> None:
-        super().__init__(encodable(text))
+        super().__init__(encodable(without_remembered(text)))
 
     def describe(self) -> str:
         return self.text.partition("\n")[0]

@@ -6,12 +6,14 @@ import shlex
 import socket
 import subprocess
 import sys
+import threading
 
 import pytest
 import torch
 import wandb
 
 import callbacks
+from callbacks.backends.wandb.writer import WandbWriter
 from tests.support.loops import evaluate, fit_with_losses, run_script
 from tests.support.wandb_files import wandb_run
 
@@ -170,3 +172,19 @@ def test_a_row_that_only_the_servers_summary_got_is_sent_again(rows_kept, is_kil
     with hooks:
         hooks.on_train_batch_end(0, {"loss": 4})
     assert wandb_server.run.curve("train/loss") == [*CURVE, (4, 4)]
+
+
+def test_a_checkpoint_before_the_first_write_leads_to_no_repeat(monkeypatch):
+    write, is_saved = WandbWriter.write, threading.Event()
+    monkeypatch.setattr(WandbWriter, "write", lambda *given: is_saved.wait(60) and write(*given))
+    hooks = callbacks.CallbackList(callbacks.WandbCallback(mode="offline"))
+    for step, loss in CURVE:
+        hooks.on_train_batch_end(step, {"loss": loss})
+    state = hooks.state_dict()
+    is_saved.set()
+    hooks.on_failure(KeyError())
+    hooks = callbacks.CallbackList(callbacks.WandbCallback(mode="offline"))
+    hooks.load_state_dict(state)
+    with hooks:
+        hooks.on_train_batch_end(0, {"loss": 4})
+    assert wandb_run().curves["train/loss"] == [*CURVE, (4, 4)]

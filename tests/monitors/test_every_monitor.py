@@ -33,6 +33,7 @@ def monitors(host):
         callbacks.WeightSummary(2),
         callbacks.Alerts(),
         callbacks.FailureReport(),
+        *[callbacks.DivergenceMonitor(2)] * host.has_gradients,
         callbacks.RunInfo(),
         callbacks.SummarySaver(summary, 2),
         callbacks.FeatureImportance(importance, 2),

@@ -20,8 +20,8 @@ from tests.support.loops import evaluate
 attempt, every, fault = int(sys.argv[1]), int(sys.argv[2]), sys.argv[3]
 suite = [kind(every=every) for kind in (callbacks.TensorBoardCallback, callbacks.DatatableCallback)]
 suite += [callbacks.WandbCallback(mode="offline", every=every)] * (fault == "none")
-if (fault, every) == ("none", 1):  # The checkpoint does not wait for the first write.
-    callbacks.pipeline.metrics_pipeline._SECONDS_AT_A_CHECKPOINT = 0
+if fault == "none":  # However slow a backend is, the checkpoint finds its first rows written.
+    callbacks.pipeline.metrics_pipeline._SECONDS_AT_A_CHECKPOINT = 60
 hooks = callbacks.CallbackList(suite)
 if attempt == 2:
     hooks.load_state_dict(torch.load("hooks.pt", weights_only=True))

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._utils.problems import Reporter, describe
+from ...values.notices import Alert
 from ...values.scalars.absent import without_absent
 from ...values.scalars.points import (
     FIRST_EVALUATION,
@@ -157,6 +158,8 @@ class Aggregator:
             if self._group_of_key.get(key := item.capture.key) != item.group:
                 self._group_of_key[key] = item.group
                 items.append(item)
+                if item.capture.is_notice and isinstance(notice := item.capture.value(), Alert):
+                    self._observers.show_alert(key, notice.text)
             else:
                 self._report_twice(key, item.step)
         for stream in self._streams:

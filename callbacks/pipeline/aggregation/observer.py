@@ -50,6 +50,9 @@ class Observer:
     def observe_rows(self, rows: Rows) -> None:
         """On rank 0: the job's values since the last call, with no window. There may be none."""
 
+    def observe_alert(self, key: str, text: str) -> None:
+        """Each alert of any monitor. On rank 0 it also gets those of the other ranks."""
+
     def end_observing(self) -> None:
         """On rank 0, after the last rows. What it logs is still written."""
 
@@ -72,6 +75,9 @@ class Observers:
         if self._members:
             rows = Rows(*split(points, ~_IS_PRIVATE[points["key"]]))
             self._call(lambda member: member.observe_own_rows(rows))
+
+    def show_alert(self, key: str, text: str) -> None:
+        self._call(lambda member: member.observe_alert(key, text))
 
     def show(self, points: Points, last: bool) -> Points:
         """Returns the points for the backends: with the monitors' own, and no private ones."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..._utils.preemption import Preempted
 from ..._utils.problems import Reporter, describe
-from ...values.notices import Alert, RunFile
+from ...values.notices import FAILURE_ALERT, Alert, RunFile
 from ...values.scalars.points import Points, in_step_order, join
 from ..progress import Progress
 from ..recording.captures import QueuedItem
@@ -140,7 +140,7 @@ class Receiver:
             if error := extras.get("error"):
                 self._failure = self._failure or f"Rank {rank} failed at step {through} ({error})."
                 self._reporter.report("rank failed", self._failure)
-                notices.append((through, "alerts/failure", "alert", self._failure))
+                notices.append((through, FAILURE_ALERT, "alert", self._failure))
             for step, key, kind, text in notices:
                 # What one rank meets, a thousand may meet at once.
                 if kind == "file" or now - self._alerted.get(key, -1e9) > merger.LATE_SECONDS:
