@@ -64,6 +64,7 @@ from .values.video import Video
 if TYPE_CHECKING:
     from . import data as data
     from . import testing as testing
+    from .hosts.boosting.xgboost import XGBoostCallback as XGBoostCallback
     from .hosts.lightning.callback import LightningCallback as LightningCallback
     from .hosts.lightning.logger import LightningLogger as LightningLogger
 
@@ -153,4 +154,6 @@ def __getattr__(name: str) -> Any:
         return importlib.import_module(".hosts.lightning.callback", __name__).LightningCallback
     if name == "LightningLogger":
         return importlib.import_module(".hosts.lightning.logger", __name__).LightningLogger
+    if name == "XGBoostCallback":
+        return importlib.import_module(".hosts.boosting.xgboost", __name__).XGBoostCallback
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

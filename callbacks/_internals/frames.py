@@ -62,6 +62,17 @@ def is_called_from(module: str) -> bool:
     return any(frame.f_globals.get("__name__") == module for frame in _stack(None))
 
 
+def nearest_call(*functions: str, of: str = "") -> FrameType | None:
+    """The nearest call of a function with such a name, in a module whose name starts with `of`."""
+    named = (frame for frame in _stack(None) if frame.f_code.co_name in functions)
+    return next((f for f in named if f.f_globals.get("__name__", "").startswith(of)), None)
+
+
+def is_running(call: FrameType | None, thread: threading.Thread) -> bool:
+    """Whether that thread is still inside the call. One that was not found counts as running."""
+    return call is None or call in _stack(thread)
+
+
 def frames() -> Iterator[FrameType]:
     return _stack(None)
 

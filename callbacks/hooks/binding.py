@@ -23,7 +23,7 @@ class Binding:
     def __init__(self, backend: BackendHandle | None = None) -> None:
         self.backend = backend
         self.attached: tuple[Any, ...] = ()
-        self.shortcuts: Mapping[str, Callable[..., None] | None] = {}
+        self.shortcuts: Mapping[str, Callable[..., Any] | None] = {}
         self.last_position = (0, 0)
         self.saved_position: tuple[int, int] | None = None
 
@@ -46,7 +46,7 @@ class Binding:
             self.shortcuts, self.last_position = {}, position or self.last_position
         self.attached = tuple(other for other in self.attached if other is not hooks)
 
-    def set_shortcuts(self, shortcuts: Mapping[str, Callable[..., None] | None]) -> None:
+    def set_shortcuts(self, shortcuts: Mapping[str, Callable[..., Any] | None]) -> None:
         self.shortcuts = shortcuts
 
     def set_saved_position(self, step: int, epoch: int) -> None:

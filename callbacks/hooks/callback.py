@@ -118,6 +118,14 @@ class Callback:
 
     _legacy_state_key = None
 
+    @gate.for_hosts_alone
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """For a loop whose callbacks are functions, as LightGBM's are."""
+        raise TypeError(
+            f"{type(self).__name__} was called as a function, by no fit loop that it knows. Put "
+            "it into the loop's own list of callbacks, or call its hooks through a CallbackList."
+        )
+
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         for name in HOOKS:
@@ -136,7 +144,8 @@ class Callback:
         def __setattr__(self, name, value):
             # Lightning overwrites these two, which may be the user's own attributes.
             owner = getattr(value, "__self__", None) if name in ("log", "log_dict") else None
-            if owner is None or not is_from_lightning(owner):
+            is_lightnings = owner is not None and is_from_lightning(owner)
+            if not (is_lightnings or gate.is_a_hosts_own(name, frame_at(1))):
                 super().__setattr__(name, value)
 
 

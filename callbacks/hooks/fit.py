@@ -9,7 +9,7 @@ from typing import Any
 from .._internals.torch import is_recomputing
 from .._utils import shutdown
 from .._utils.config import Config, flatten_config
-from .._utils.keys import AT_GIVEN_STEP
+from .._utils.keys import AT_GIVEN_STEP, ON_EPISODE_CLOCK
 from .._utils.preemption import Guard, Preempted
 from .._utils.problems import Reporter
 from ..pipeline.aggregation.observer import Observer
@@ -56,6 +56,8 @@ class Fit:
         next_optimizer: In `on_gradients`, the one that steps next, where the loop has said.
         outcome: Once it is closed, the error with which it ended, on any rank.
         is_idle: Whether no callback has any work, so that a step is only counted.
+        on_episode: Each is called with the number of an episode that the loop has ended, and
+            returns further values for it.
     """
 
     def __init__(self, runner: HookRunner, host: TrainingLoop, progress: Progress) -> None:
@@ -72,6 +74,7 @@ class Fit:
         self.next_optimizer: Any = None
         self.outcome: BaseException | None = None
         self.logged_config: Config = {}
+        self.on_episode: list[Callable[[int], Mapping[str, Any]]] = []
         self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = self.is_retry = False
         self._transport: Transport | None = None
@@ -170,6 +173,12 @@ class Fit:
                 recorder.post(values, now, self.progress.epoch)
             else:
                 recorder.post(values, step, AT_GIVEN_STEP)
+
+    def log_episode(self, episode: int, values: Mapping[str, Any]) -> None:
+        """On rank 0, as `episode/<name>` on the axis of episodes."""
+        if self.recorder is not None and not self.rank:
+            named = {f"episode/{name}": value for name, value in values.items()}
+            self.recorder.post(named, episode, ON_EPISODE_CLOCK)
 
     def log_config(self, config: Config) -> None:
         self.logged_config |= config

@@ -103,7 +103,8 @@ class FitOwner:
         """Begins a fit, or a run for several evaluations. The first hook does so by itself."""
         if (outer := self._end_or_find_other_fits(training)) is not None:
             return self._join(outer)
-        self.progress = Progress(*self.start, self.host.total_steps, training=training)
+        host = self.host
+        self.progress = Progress(*self.start, host.total_steps, host.has_epochs, training)
         self.start = (0, 0) if training else self.start
         self._runner = HookRunner(self.callbacks)
         self._listeners = self._runner.listeners

@@ -12,14 +12,16 @@ import sys
 import weakref
 from collections.abc import Callable
 from types import FrameType, MethodType
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar, cast
 
 from .._internals.frames import frame_at
 from .binding import binding_of
 from .forwarding import Forwarding, forwarding_in
 from .training_loop import HandWritten
 
+_Function = TypeVar("_Function", bound=Callable[..., Any])
 _OTHER_HOST_HOOKS = ("setup", "teardown", "set_model", "set_params")
+_NO_HOST = object()  # In place of a host's answer, which may be None.
 
 
 class Caller(NamedTuple):
@@ -57,8 +59,8 @@ def register_standalone(make_hooks: Callable[[Any], Any]) -> None:
 def gated(hook: Callable[..., Any], name: str, does_nothing: bool) -> Callable[..., Any]:
     @functools.wraps(hook)
     def gate(callback: Any, *args: Any, **kwargs: Any) -> Any:
-        if _pass_to_host(callback, name, frame_at(1), args, kwargs):
-            return None
+        if (answer := _pass_to_host(callback, name, frame_at(1), args, kwargs)) is not _NO_HOST:
+            return answer
         hooks = attached[0] if (attached := binding_of(callback).attached) else None
         if hooks is not None and hooks.is_in_hook:
             return hook(callback, *args, **kwargs)  # `super()`, below the runner's call.
@@ -68,6 +70,24 @@ def gated(hook: Callable[..., Any], name: str, does_nothing: bool) -> Callable[.
 
     _gates[gate] = does_nothing
     return gate
+
+
+def for_hosts_alone(refuse: _Function) -> _Function:
+    """Gates a method that Python looks up on the class, past `__getattr__`."""
+
+    @functools.wraps(refuse)
+    def gate(callback: Any, *args: Any, **kwargs: Any) -> Any:
+        answer = _pass_to_host(callback, refuse.__name__, frame_at(1), args, kwargs)
+        return refuse(callback, *args, **kwargs) if answer is _NO_HOST else answer
+
+    _gates[gate] = True
+    return cast(_Function, gate)
+
+
+def is_a_hosts_own(name: str, asker: FrameType) -> bool:
+    """Whether a host sets this attribute on every callback, for a purpose that ours lack."""
+    host = _host_in_module(asker.f_globals.get("__name__"))
+    return host is not None and name in host.attributes
 
 
 def is_gate(hook: Callable[..., Any]) -> bool:
@@ -93,16 +113,19 @@ def host_attribute(callback: Any, name: str, asker: FrameType) -> Any:
     """Answers for a hook of a host's own, also one that a later version of that host adds."""
     if name == "async_safe":  # Or Keras would read every value on the training thread.
         return True
-    if not (name.startswith("on_") or name in _OTHER_HOST_HOOKS):
+    host = _host_in_module(asker.f_globals.get("__name__"))
+    if host is not None and name in host.attributes:
+        return host.attributes[name]
+    if not (name.startswith("on_") or name in _OTHER_HOST_HOOKS or (host and host.has_hook(name))):
         # Raises what Python would have: also the error from inside a property.
         return object.__getattribute__(callback, name)
 
-    def hook(*args: Any, **kwargs: Any) -> None:
-        if not _pass_to_host(callback, name, frame_at(1), args, kwargs):
+    def hook(*args: Any, **kwargs: Any) -> Any:
+        if (answer := _pass_to_host(callback, name, frame_at(1), args, kwargs)) is _NO_HOST:
             raise _no_such_hook(callback, name)
+        return answer
 
-    is_a_hosts = _host_in_module(asker.f_globals.get("__name__")) is not None
-    if is_a_hosts or any(hasattr(_loaded(caller.base), name) for caller in _callers):
+    if host is not None or any(hasattr(_loaded(caller.base), name) for caller in _callers):
         return hook
     raise _no_such_hook(callback, name)
 
@@ -116,21 +139,19 @@ def _no_such_hook(callback: object, name: str) -> AttributeError:
 
 def _pass_to_host(
     callback: Any, name: str, caller: FrameType, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> bool:
-    """False if it is no host that calls."""
+) -> Any:
+    """Returns the host's answer to its loop, or `_NO_HOST` if it is no host that calls."""
     host = _host_that_passes(type(args[0])) if args else None  # type: ignore[arg-type]
     if host := host or _host_in_module(caller.f_globals.get("__name__"), True):
-        host.receive(callback, name, caller, args, kwargs)
-        return True
+        return host.receive(callback, name, caller, args, kwargs)
     attached = binding_of(callback).attached
     if attached and attached[0].is_in_hook:
-        return False
+        return _NO_HOST
     for known in _callers:
         if known.passes_first is None and (found := _forwarding(known, caller)):
-            return bool(
-                _imported(known.host).receive_forwarded(callback, name, found, args, kwargs)
-            )
-    return False
+            is_taken = _imported(known.host).receive_forwarded(callback, name, found, args, kwargs)
+            return None if is_taken else _NO_HOST
+    return _NO_HOST
 
 
 def forwarding_to(host: type, caller: FrameType) -> Forwarding | None:

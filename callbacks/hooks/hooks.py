@@ -126,6 +126,14 @@ class Hooks(FitOwner):
         if fit.reporter.errors:
             fit.reporter.raise_pending()
 
+    def end_episode(self, episode: int, logs: Logs = None) -> None:
+        """`episode` counts from 1. An `EpisodeSummarySaver` adds its values, which win."""
+        fit = self._training()
+        values = dict(_mapping(fit, logs))
+        for listener in fit.on_episode:
+            values.update(listener(episode))
+        fit.log_episode(episode, values)
+
     def on_eval_begin(self, logs: Logs = None, *, announce: bool = True) -> None:
         """It may come inside any hook. Without `announce`, the callbacks hear nothing of it."""
         scope = evaluation_scope(logs if isinstance(logs, Mapping) else {})

@@ -26,6 +26,10 @@ class TrainingLoop:
     always_ends = True
     # Whether hooks see names as they were logged, and `val_loss` is not shown as `loss`.
     keeps_names = False
+    # Whether its steps come in epochs. If not, no epoch is shown beside them.
+    has_epochs = True
+    # Whether the model may change after a step has ended, so that the last step's is not final.
+    updates_between_steps = False
 
     model: Any = None
     optimizers: Sequence[Any] = ()
@@ -75,6 +79,10 @@ class TrainingLoop:
 
     def current_batch(self) -> Any:
         """The training batch under way, where the loop shows it."""
+        return None
+
+    def feature_importance(self) -> tuple[Sequence[str], Any, Any] | None:
+        """The features' names, usage counts and gains, if the model keeps them."""
         return None
 
     def save_checkpoint(self, path: Path) -> bool:

@@ -20,6 +20,8 @@ gate.register(
         ("keras.",), f"{__name__}.keras.host:KerasHost", "keras.src.callbacks.callback:Callback"
     ),
     Caller(("paddle.hapi.",), f"{__name__}.paddle:PaddleHost", "paddle.hapi.callbacks:Callback"),
+    Caller(("lightgbm.engine",), f"{__name__}.boosting.lightgbm:LightGBMHost"),
+    Caller(("stable_baselines3.",), f"{__name__}.stable_baselines.host:StableBaselinesHost"),
     Caller(
         ("transformers.trainer_callback",),
         f"{__name__}.transformers.host:TransformersHost",

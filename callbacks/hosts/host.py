@@ -1,12 +1,15 @@
 """`Host`."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from ..hooks.hooks import Hooks
 from ..hooks.saved_state import STATE_FILE, write_state_file
 from ..hooks.training_loop import TrainingLoop
+
+_Result = TypeVar("_Result")
 
 
 class Host(TrainingLoop):
@@ -35,6 +38,20 @@ class Host(TrainingLoop):
     ) -> None:
         self.hooks = Hooks(callbacks, self)
         self.describe(model=model, optimizer=optimizer, total_steps=total_steps)
+
+    def guarded(self, function: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+        """Calls `function`. An exception fails the fit, since few loops have a hook for that."""
+        try:
+            return function(*args, **kwargs)
+        except BaseException as error:
+            try:
+                self.before_failure()
+            finally:
+                self.hooks.on_failure(error)
+            raise
+
+    def before_failure(self) -> None:
+        """Hands over what the host still holds, when `guarded` has met an exception."""
 
     def save_state_beside(self, checkpoint: str | os.PathLike[str]) -> None:
         """Writes the callbacks' state to `<checkpoint>.fit_callbacks.pt`."""

@@ -39,6 +39,8 @@ class ListHost(Host):
     needs: ClassVar[tuple[str, ...]] = ()
     # All of its other hooks. A test holds the sets against the loop's base class.
     ignores: ClassVar[tuple[str, ...]] = ()
+    # What the loop reads from each callback. What it assigns to these names is dropped.
+    attributes: ClassVar[Mapping[str, Any]] = {}
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
@@ -58,6 +60,11 @@ class ListHost(Host):
         return getattr(dispatcher, "callbacks", ())
 
     @classmethod
+    def has_hook(cls, name: str) -> bool:
+        """For a name that does not start with `on_`."""
+        return name in (*cls.begins, *cls.may_begin, *cls.needs, *cls.ignores)
+
+    @classmethod
     def receive(
         cls,
         callback: Callback,
@@ -65,8 +72,8 @@ class ListHost(Host):
         caller: FrameType,
         args: tuple[Any, ...],
         kwargs: dict[str, Any],
-    ) -> None:
-        """Takes each of the loop's calls on each of our callbacks."""
+    ) -> Any:
+        """Takes each of the loop's calls on each of our callbacks. The loop gets its result."""
         if (host := cls.serving(callback, name, variables_of(caller).get("self"))) is not None:
             host.handle(name, *args, **kwargs)
 
@@ -139,7 +146,7 @@ class ListHost(Host):
     def handle(self, name: str, /, *args: Any, **kwargs: Any) -> None:
         """An exception fails the fit, since few loops have a hook that would tell us."""
         if (handler := getattr(self, name, None)) is not None:
-            self._run(handler, *args, **kwargs)
+            self.guarded(handler, *args, **kwargs)
 
     def surround_the_list(
         self, kind: type, first: _Handlers, last: _Handlers
@@ -152,25 +159,22 @@ class ListHost(Host):
         ends, listed = (kind(), kind()), self.dispatcher.callbacks
         for callback, handlers in zip(ends, (first, last), strict=True):
             for name, handler in handlers.items():
-                setattr(callback, name, functools.partial(self._run, handler))
+                setattr(callback, name, functools.partial(self.guarded, handler))
         self.dispatcher.callbacks = [ends[0], *listed, ends[1]]
         return functools.partial(setattr, self.dispatcher, "callbacks", listed)
-
-    def _run(self, handler: Callable[..., None], /, *args: Any, **kwargs: Any) -> None:
-        try:
-            handler(*args, **kwargs)
-        except BaseException as error:
-            self.hooks.on_failure(error)
-            raise
 
     def other_hosts(self) -> list[Any]:
         """Those of the running fits that its callbacks are in."""
         attached = (hooks for one in self.hooks.callbacks for hooks in binding_of(one).attached)
         return list({h.host: None for h in attached if h is not self.hooks and h.fit is not None})
 
-    def add_shortcuts(self, handlers: Mapping[str, Callable[..., None] | None]) -> None:
-        """For hooks of every batch, in a loop that skips one that is None: the leader gives the
-        handler at once, and the other callbacks None."""
+    def add_shortcuts(
+        self,
+        handlers: Mapping[str, Callable[..., Any] | None],
+        others: Callable[..., Any] | None = None,
+    ) -> None:
+        """For hooks of every batch: the leader gives the handler at once, and the other callbacks
+        `others`, which is None for a loop that skips such a hook."""
         if not {*map(id, self.ours_in(self.dispatcher))} >= {*map(id, self.hooks.callbacks)}:
             return  # A callback that forwards its hooks would call the None.
         for name in handlers:
@@ -178,7 +182,7 @@ class ListHost(Host):
         for callback in self.hooks.callbacks:
             binding_of(callback).set_shortcuts(
                 {
-                    name: handler if self.leader(name) is callback else None
+                    name: handler if self.leader(name) is callback else others
                     for name, handler in handlers.items()
                     if not gate.has_own(callback, name)
                 }

@@ -28,15 +28,21 @@ class CheckpointFiles:
             e["fit"] == fit and e["is_final"] and e["step"] > first_step for e in self._entries
         )
         self.fit = fit if fit and not is_branch else secrets.token_hex(4)
+        self._kept_step: int | None = None
 
     @property
     def own(self) -> list[dict[str, Any]]:
         return [entry for entry in self._entries if entry["fit"] == self.fit]
 
+    def keep_if_scored(self, step: int) -> None:
+        """A score is of the weights that were saved, so later ones must not take their place."""
+        if any(entry["step"] == step and entry["score"] is not None for entry in self.own):
+            self._kept_step = step
+
     def adopt(self, draft: Path, name: str, step: int) -> list[Path]:
         """Moves a finished checkpoint out of its draft folder. The host's own file comes first."""
         endings = sorted((n.removeprefix(name) for n in names_in(draft)), key=_is_callback_state)
-        replaced = [entry for entry in self.own if entry["step"] == step]
+        replaced = self._replaced_at(step)
         own = {file for entry in replaced for file in entry["files"]}
         stems = (f"{name}-v{n}" if n else name for n in itertools.count())
         stem = next(
@@ -58,7 +64,7 @@ class CheckpointFiles:
     def make_room(self, name: str, step: int) -> str:
         """For a saver that writes in place. Returns a name with which no file begins."""
         self._folder.mkdir(parents=True, exist_ok=True)
-        for entry in (entry for entry in self.own if entry["step"] == step):
+        for entry in self._replaced_at(step):
             self._remove(entry["files"])
             self._entries.remove(entry)
             self._write()
@@ -103,6 +109,9 @@ class CheckpointFiles:
             if all(path.exists() for path in paths):
                 return paths[0]
         return None
+
+    def _replaced_at(self, step: int) -> list[dict[str, Any]]:
+        return [entry for entry in self.own if entry["step"] == step != self._kept_step]
 
     def _named(self, stem: str) -> list[str]:
         """`model-4.bin` is one of `model-4`, and `model-40` and `model-4-v1` are not."""

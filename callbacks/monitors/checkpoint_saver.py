@@ -178,6 +178,10 @@ class CheckpointSaver(Monitor):
             self.running_fit.actions.ask_for(self._topic, every_rank_asks=True)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
+        if self.running_fit.host.updates_between_steps and self._saved == self.loop.step:
+            self._saved = None  # That checkpoint lacks the last update.
+            if self._files is not None:
+                self._files.keep_if_scored(self.loop.step)
         self._save()
         try:
             self._prune()

@@ -8,6 +8,7 @@ import numpy as np
 from .._utils.arguments import checked_function, checked_steps
 from .._utils.keys import series_of
 from .._utils.tensors.scalars import is_on_device, is_tensor
+from ..hooks.callback import Logs
 from .writing_monitor import Folder, WritingMonitor
 
 
@@ -22,7 +23,8 @@ class FeatureImportance(WritingMonitor):
     | `feature_importance/gains_fraction/<name>` | Over the sum for all features; 0 if that is 0 |
 
     Args:
-        importance_fn: Returns the features' names, their usage counts and their gains.
+        importance_fn: Returns the features' names, their usage counts and their gains. Without
+            it they are the booster's, in XGBoost and LightGBM, and are logged at the end too.
         every_n_steps: It is called at each step that is a multiple of this.
         model_dir: It also writes there, by itself, to a folder for each feature.
     """
@@ -31,19 +33,35 @@ class FeatureImportance(WritingMonitor):
 
     def __init__(
         self,
-        importance_fn: Callable[[], tuple[Sequence[str], Any, Any]],
+        importance_fn: Callable[[], tuple[Sequence[str], Any, Any]] | None = None,
         every_n_steps: int = 100,
         *,
         model_dir: Folder = None,
     ) -> None:
-        self._importance_fn = checked_function("importance_fn", importance_fn)
+        self._importance_fn = (
+            None if importance_fn is None else checked_function("importance_fn", importance_fn)
+        )
         self._every = checked_steps("every_n_steps", every_n_steps)
         self.write_also_to("model_dir", model_dir)
 
     def on_update(self) -> None:
-        if not self.running_fit.has_reached_multiple(self._every):
-            return
-        names, counts, gains = self._importance_fn()
+        if self.running_fit.has_reached_multiple(self._every):
+            self._log()
+
+    def on_train_end(self, logs: Logs | None = None) -> None:
+        """A booster's fit is often shorter than `every_n_steps`."""
+        if self._importance_fn is None and not self.running_fit.has_reached_multiple(self._every):
+            self._log()
+
+    def _log(self) -> None:
+        host = self.running_fit.host
+        found = host.feature_importance() if self._importance_fn is None else self._importance_fn()
+        if found is None:
+            return self.warn_once(
+                f"logs nothing, since this model in {host.label} keeps no split counts and gains. "
+                "Pass importance_fn=."
+            )
+        names, counts, gains = found
         if not len(names) == len(counts) == len(gains):
             raise ValueError(
                 f"importance_fn gave {len(names)} names, {len(counts)} usage counts and "

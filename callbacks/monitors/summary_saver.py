@@ -6,7 +6,6 @@ from typing import Any
 from .._utils.arguments import checked_function
 from ..direct.summary.protos import is_summary, values_in
 from ..hooks.callback import Logs
-from .monitor import Monitor
 from .timer import fire_if_due, timer_of
 from .writing_monitor import Folder, WritingMonitor
 
@@ -114,34 +113,42 @@ class SummarySaver(_Saver):
 class EpisodeSummarySaver(_Saver):
     """Logs what `summary_fn()` returns as `episode/<name>`, with the episode as the x axis.
 
-    Call `end_episode()` after each episode. `save_steps` counts episodes. Only rank 0's are logged.
-    The arguments are those of `SummarySaver`.
+    Call `end_episode()` after each episode, unless the loop counts them, as Stable-Baselines3 does.
+    `save_steps` counts episodes. Only rank 0's are logged. The arguments are `SummarySaver`'s.
 
     Attributes:
         episode: The number of episodes that have ended.
     """
 
     episode = 0
-    _was_restored = False
+    _was_restored = _loop_counts = False
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.loop.step == 0 and not self._was_restored:
             self.episode = 0
             self._timer.reset()
-        self._was_restored = False
+        self._was_restored = self._loop_counts = False
+        self.running_fit.on_episode.append(self._at_the_loops_episode)
 
     def end_episode(self) -> None:
+        if self._loop_counts:
+            return
         self.episode += 1
         if not hasattr(self, "running_fit"):
             self.warn_once("is in no running fit. Call end_episode() after on_train_begin().")
-        elif (
-            (self.running_fit.writes or self.own_run is not None)
-            and not self.loop.rank
-            and fire_if_due(self._timer, self.episode)
-        ):
-            self.write_own(self.episode, values := self._summary())
-            named = {f"episode/{name}": value for name, value in values.items()}
-            Monitor.log_at(self, self.episode, named, is_episode=True)
+        elif values := self._summary_if_due():
+            self.running_fit.log_episode(self.episode, values)
+
+    def _at_the_loops_episode(self, episode: int) -> Mapping[str, Any]:
+        self.episode, self._loop_counts = episode, True
+        return self._summary_if_due()
+
+    def _summary_if_due(self) -> Mapping[str, Any]:
+        is_written = (self.running_fit.writes or self.own_run is not None) and not self.loop.rank
+        if not (is_written and fire_if_due(self._timer, self.episode)):
+            return {}
+        self.write_own(self.episode, values := self._summary())
+        return values
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "episode": self.episode}

@@ -8,6 +8,7 @@ from typing import Any, cast
 
 from ..hooks.binding import RESERVED
 from ..hooks.callback import Callback
+from ..hooks.callback_list import CallbackList
 from ..hooks.current_fit import log
 from ..hooks.loop import Loop
 from .checks import check_curve, check_equal
@@ -47,6 +48,8 @@ class HostSuite(ABC):
 
     # How many more updates the loop makes after `request_stop()`.
     late_steps = 0
+    # False for a loop that has no epochs. `fit` then makes at least 3 updates for each of `epochs`.
+    has_epochs = True
 
     @abstractmethod
     def fit(self, callbacks: list[Callback], epochs: int) -> list[float]:
@@ -55,9 +58,17 @@ class HostSuite(ABC):
         Returns each update's loss, taken from the loop and not from the callbacks.
         """
 
-    @abstractmethod
     def evaluate(self, callbacks: list[Callback]) -> float:
-        """Evaluates a new model, on batches of unequal size. Returns the loss over all examples."""
+        """Evaluates a new model, on batches of unequal size. Returns the loss over all examples.
+
+        Leave it out for a loop that only evaluates inside its fit. A hand-written one stands in.
+        """
+        hooks = CallbackList(callbacks)
+        hooks.on_eval_begin()
+        hooks.on_eval_batch_end(0, {"loss": 1.0, "batch_size": 3})
+        hooks.on_eval_batch_end(1, {"loss": 5.0, "batch_size": 1})
+        hooks.on_eval_end()
+        return 2.0
 
     def test_each_update_has_its_loss(self) -> None:
         losses = self.fit([memory := _memory()], 2)
@@ -66,9 +77,8 @@ class HostSuite(ABC):
 
     def test_hooks_come_in_order_and_see_the_step_and_the_epoch(self) -> None:
         calls: list[tuple[str, int, int]] = []
-        noting = _calling(
-            lambda hook, loop: calls.append((hook, loop.step, loop.epoch)), *_TRAINING_HOOKS
-        )
+        hooks = self._training_hooks()
+        noting = _calling(lambda hook, loop: calls.append((hook, loop.step, loop.epoch)), *hooks)
         steps = len(self.fit([noting], 2)) // 2
         expected = [("on_train_begin", 0, 0)]
         for epoch in range(2):
@@ -77,6 +87,8 @@ class HostSuite(ABC):
                 expected.append(("on_train_batch_begin", step - 1, epoch))
                 expected += [("on_update", step, epoch), ("on_train_batch_end", step, epoch)]
             expected.append(("on_epoch_end", (epoch + 1) * steps, epoch))
+        if not self.has_epochs:
+            expected = [(hook, step, 0) for hook, step, _ in expected if hook in hooks]
         check_equal("The hooks", calls[:-1], expected)
         check_equal("The last hook", calls[-1][:2], ("on_train_end", 2 * steps))
 
@@ -125,9 +137,10 @@ class HostSuite(ABC):
 
         memory, reference = _memory(), _memory()
         expected: dict[int, float] = {}
-        only_logs = _calling(lambda hook, _: log({hook: 1, f"{hook}_after": 2}), *_TRAINING_HOOKS)
+        hooks = self._training_hooks()
+        only_logs = _calling(lambda hook, _: log({hook: 1, f"{hook}_after": 2}), *hooks)
         self.fit([reference, only_logs], 1)
-        losses = self.fit([memory, _calling(evaluate, *_TRAINING_HOOKS)], 1)
+        losses = self.fit([memory, _calling(evaluate, *hooks)], 1)
         curves = memory.curves
         check_curve("train/loss", curves.get("train/loss"), list(enumerate(losses, 1)))
         check_curve("eval/loss", curves.get("eval/loss"), list(expected.items()))
@@ -166,6 +179,9 @@ class HostSuite(ABC):
         plain, seen = Callback(), set[str]()
         self.fit([plain, _memory(), _calling(lambda *_: seen.update(vars(plain)), "on_update")], 1)
         check_equal("The attributes", seen | set(vars(plain)), {RESERVED})
+
+    def _training_hooks(self) -> list[str]:
+        return [hook for hook in _TRAINING_HOOKS if self.has_epochs or "epoch" not in hook]
 
 
 def _memory() -> MemoryCallback:

@@ -1,0 +1,1 @@
+"""The hosts for boosted trees, and what they share."""

@@ -1,0 +1,105 @@
+"""Translates the calls that LightGBM's `train` and `cv` make on a callback into our hooks."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any, ClassVar
+
+import lightgbm
+
+from ..._internals.boosting import RoundCallbacks, lightgbm_callbacks
+from ..._utils.problems import warn
+from ...hooks.callback import Callback
+from ..list_host import ListHost
+from .rounds import BoostingHost, Score
+
+
+class LightGBMHost(BoostingHost, ListHost):
+    """LightGBM has no hook for a fit's end, and its early stopping is an exception of another
+    callback's. So from the first round on, this host calls the other callbacks in its place."""
+
+    label = "LightGBM"
+    begins = ("__call__",)
+    attributes: ClassVar[Mapping[str, Any]] = {"before_iteration": True}
+
+    @classmethod
+    def callbacks_of(cls, dispatcher: Any) -> Sequence[Any]:
+        return list(dispatcher.before)
+
+    @classmethod
+    def receive(
+        cls,
+        callback: Callback,
+        name: str,
+        caller: FrameType,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> None:
+        (env,) = args
+        if env.iteration != env.begin_iteration:
+            return
+        if (lists := lightgbm_callbacks(caller)) is None:
+            warn(
+                f"{type(callback).__name__} gets nothing from LightGBM {lightgbm.__version__}, "
+                "whose loop it does not know. Upgrade fit-callbacks, or install LightGBM 4."
+            )
+        elif (host := cls.serving(callback, name, lists)) is not None:
+            host.begin_fit(caller, env, lists)
+
+    def feature_importance(self) -> tuple[Sequence[str], Any, Any]:
+        counts, gains = (
+            sum(booster.feature_importance(kind, iteration=-1) for booster in self.boosters)
+            for kind in ("split", "gain")
+        )
+        return self.boosters[0].feature_name(), counts, gains
+
+    def save_checkpoint(self, path: Path) -> bool:
+        ending = "txt" if self._trained is self.model else "json"
+        # Not `save_model`, whose error for a full disk is no `OSError`.
+        text = self._trained.model_to_string(num_iteration=-1)
+        Path(f"{path}.{ending}").write_bytes(text.encode())
+        self.save_state_beside(path)
+        return True
+
+    def begin_fit(self, call: FrameType, env: Any, lists: RoundCallbacks) -> None:
+        self._trained, self.config = env.model, dict(env.params)
+        is_cv = isinstance(env.model, lightgbm.CVBooster)
+        self.model = list(env.model.boosters) if is_cv else env.model
+        self._before = [one for one in lists.before if type(one).__call__ is not Callback.__call__]
+        self._after = list(lists.after)
+        lists.after[:] = [lambda env: self._end_round(env, lists)]
+        rounds = env.end_iteration - env.begin_iteration
+        self.begin(call, self.boosters[0].current_iteration(), rounds)
+        self.guarded(self.begin_round)
+
+    def _begin_round(self, env: Any) -> None:
+        self.begin_round()
+        for callback in self._before:
+            callback(env)
+
+    def _end_round(self, env: Any, lists: RoundCallbacks) -> None:
+        if not self.rounds_done:  # Only now, since LightGBM was going through that list.
+            lists.before[:] = [lambda env: self.guarded(self._begin_round, env)]
+        if (stop := self.guarded(self._call_after_round, env)) is not None:
+            raise stop
+
+    def _call_after_round(self, env: Any) -> BaseException | None:
+        """Returns what ends the fit early, if anything does."""
+        results = env.evaluation_result_list
+        self.end_round(map(_score, results))
+        try:
+            for callback in self._after:
+                callback(env)
+        except lightgbm.callback.EarlyStopException as stop:
+            self.end(self.first_step + stop.best_iteration - env.begin_iteration + 1)
+            return stop  # type: ignore[no-any-return]
+        if env.iteration == env.end_iteration - 1:
+            self.end(None)
+        elif self.hooks.loop.stop_requested:
+            self.end(None)
+            return lightgbm.callback.EarlyStopException(env.iteration, results)  # type: ignore[no-any-return]
+        return None
+
+
+def _score(result: Any) -> Score:
+    return result[0], result[1], result[2], result[4] if len(result) > 4 else None

@@ -1,0 +1,1 @@
+"""The host for Stable-Baselines3."""

@@ -1,0 +1,146 @@
+"""Translates the hooks of Stable-Baselines3's `learn` into ours."""
+
+import functools
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from types import FrameType
+from typing import Any, ClassVar
+
+from stable_baselines3.common.callbacks import CallbackList
+
+from ..._internals.frames import is_running, nearest_call, variables_of
+from ..._internals.taps import Tap
+from ..._utils.keys import BATCH_SIZE
+from ..._utils.problems import warn
+from ...hooks.callback import Callback
+from ...hooks.timeline import COMPUTE, DATA
+from ..list_host import ListHost
+from . import description
+from .episodes import Episodes
+from .records import Records
+
+
+class StableBaselinesHost(ListHost):
+    """A batch is one step of all the environments. Its model is the policy."""
+
+    label = "Stable-Baselines3"
+    has_epochs, updates_between_steps = False, True
+    lacks: Mapping[str, str] = {
+        **dict.fromkeys(("on_epoch_begin", "on_epoch_end"), "it has no epochs, so use on_update"),
+        "on_gradients": "it has no hook before an update",
+    }
+    begins = ("init_callback",)
+    needs = ("on_training_start", "on_rollout_start", "update_locals", "on_step", "on_rollout_end")
+    ignores = ("on_training_end",)
+    attributes: ClassVar[Mapping[str, Any]] = {"parent": None}
+
+    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+        super().__init__(dispatcher, callbacks)
+        self._call = nearest_call("learn")
+        self._stopped = False
+
+    @classmethod
+    def receive(
+        cls,
+        callback: Callback,
+        name: str,
+        caller: FrameType,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+    ) -> bool:
+        """A false answer to `on_step` stops training."""
+        kind, dispatcher = type(callback).__name__, variables_of(caller).get("self")
+        if name == "__call__":
+            raise TypeError(f"Stable-Baselines3 takes {kind} only in a list: callback=[...].")
+        if not isinstance(dispatcher, CallbackList):
+            if name in cls.begins:
+                warn(
+                    f"{kind} does nothing inside {type(dispatcher).__name__}, which does not pass "
+                    "every step on. Put it into the list of learn(callback=[...]) itself."
+                )
+        elif (host := cls.serving(callback, name, dispatcher)) is not None:
+            if name == "on_step":
+                return host.on_step()
+            host.handle(name, *args, **kwargs)
+        return True
+
+    def is_alive(self) -> bool:
+        return is_running(self._call, self.thread)
+
+    def request_stop(self) -> None:
+        self._stopped = True
+
+    def catch_up(self) -> None:
+        """Not for an evaluation, after which the step's values may still be replaced."""
+        if not self.is_alive():
+            self._records.end_step()
+
+    def before_failure(self) -> None:
+        self._records.end_step()
+
+    def save_checkpoint(self, path: Path) -> bool:
+        self._algorithm.save(f"{path}.zip")
+        self.save_state_beside(path)
+        return True
+
+    def init_callback(self, algorithm: Any) -> None:
+        """The fit begins here, so that it gets what any callback records as training starts."""
+        self._algorithm, self.model = algorithm, algorithm.policy
+        self._step, self._batches = algorithm.num_timesteps, 0
+        self.config = description.hyperparameters(algorithm)
+        self.total_steps = description.last_step(algorithm)
+        self.run_name = description.run_name(algorithm, self._call)
+        self._episodes, self._records = Episodes(algorithm), Records(self, algorithm.logger)
+        self.hooks.start_at(self._step)
+        self.hooks.on_train_begin()
+        if (fit := self.hooks.fit) is not None:
+            fit.call_at_close(self._records.listen())
+            update_locals = functools.partial(self.guarded, self.update_locals)
+            self.add_shortcuts({"update_locals": update_locals, "on_step": self.on_step}, _go_on)
+
+    def on_training_start(self, variables: Mapping[str, Any], _: Any) -> None:
+        """Around the outermost list, we hear of any callback's exception, and end after all."""
+        outermost = variables.get("callback", self.dispatcher)
+        if (fit := self.hooks.fit) is not None:
+            fit.call_at_close(Tap.on(outermost, "on_step", self.guarded).remove)
+            fit.call_at_close(Tap.on(outermost, "on_training_end", self._end_after).remove)
+
+    def update_locals(self, variables: Mapping[str, Any]) -> None:
+        """It comes before any callback's `on_step`, so the order of the list does not matter."""
+        hooks, step = self.hooks, self._algorithm.num_timesteps
+        if (count := step - self._step) <= 0:
+            return
+        self._records.end_step()
+        self._step = step
+        hooks.on_train_batch_begin(self._batches)
+        for number, values in self._episodes.ended_in(variables):
+            hooks.end_episode(number, {**values, "step": step})
+        hooks.on_train_batch_end(self._batches, {BATCH_SIZE: count}, updated=count)
+        self._batches += 1
+
+    def on_step(self) -> bool:
+        if self._algorithm.num_timesteps > self._step:  # An algorithm that shows no variables.
+            self.guarded(self.update_locals, {})
+        return not self._stopped
+
+    def on_rollout_start(self) -> None:
+        self._turn_to(DATA)
+
+    def on_rollout_end(self) -> None:
+        self.update_locals({})
+        self._turn_to(COMPUTE)
+
+    def _end_after(self, end_training: Callable[[], None]) -> None:
+        self.guarded(end_training)
+        if self.hooks.fit is not None:
+            self.guarded(self.update_locals, {})
+            self.guarded(self._records.end_fit)
+            self.hooks.on_train_end()
+
+    def _turn_to(self, activity: str) -> None:
+        if (fit := self.hooks.fit) is not None:
+            fit.timeline.switch(activity)
+
+
+def _go_on(*_: Any) -> bool:
+    return True
