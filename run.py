@@ -15,6 +15,7 @@ UV = "uv==0.13.15"
 # The slow tests lie together, so a worker that has run out takes some from another.
 IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 LIBRARY_TESTS = ["tests/differential/libraries.py", "tests/differential/clu_helpers.py"]
+MODULES = ["callbacks", "callbacks.data", "callbacks.testing"]
 # The requirements file, and the commands.
 TASKS = {
     "example": ("example", [["examples/digits.py"]]),
@@ -25,6 +26,10 @@ TASKS = {
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
     "libraries": ("libraries", [["-m", "pytest", *LIBRARY_TESTS]]),
     "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/pipeline/test_cuda.py"]]),
+    "docs": (
+        "lint",
+        [["-m", "pdoc", *MODULES, "--docformat=google", "--output-directory=build/reference"]],
+    ),
     "lint": (
         "lint",
         [

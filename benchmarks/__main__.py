@@ -21,6 +21,7 @@ OTHERS = (
     "media",
     "datatables",
     "reading",
+    "divergence",
     "ranks",
     "scale",
     "pipeline",

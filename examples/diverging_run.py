@@ -10,6 +10,7 @@ suite = [
     callbacks.StdoutCallback(),
     callbacks.GradientMonitor(every=1, per_layer=False),
     callbacks.Alerts(stop_on="non_finite"),
+    callbacks.DivergenceMonitor(every=10),
     callbacks.FailureReport(),
 ]
 net = conv_net()

@@ -11,13 +11,20 @@ def number(value: Any) -> str:
 
 
 def cell_texts(column: Column) -> list[str]:
-    """A setting is exact, and a merged metric has its deviation."""
-    show = number if column.role != "setting" and is_numeric(column) else str
+    """A merged metric has its deviation."""
+    show = number if column.role != "setting" and is_numeric(column) else _setting
     deviations = column.deviations or [None] * len(column.cells)
     return [
-        "" if cell is None else show(cell) + ("" if spread is None else f" ± {spread:.2g}")
+        ""
+        if cell is None
+        else show(cell) + ("" if spread is None or spread != spread else f" ± {spread:.2g}")
         for cell, spread in zip(column.cells, deviations, strict=True)
     ]
+
+
+def _setting(value: Any) -> str:
+    """A search draws its values with all their digits."""
+    return f"{value:.6g}" if isinstance(value, float) and len(str(value)) > 12 else str(value)
 
 
 def is_numeric(column: Column) -> bool:

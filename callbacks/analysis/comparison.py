@@ -13,11 +13,12 @@ import pyarrow as pa
 from .._utils.keys import is_evaluation_key
 from .._utils.spelling import nearest_names
 from ..reading.key_choice import KeyChoice, no_such_key, usual_key
+from ..reading.key_meanings import is_of_the_machine
 from ..reading.stored_run import StoredRun, each_readable
 from .conditions import Condition
 from .digest import Digest
 from .directions import is_lower_better
-from .results import Result, all_of, result_of, tell_apart
+from .results import Result, all_of, result_of, spelling_in, tell_apart
 
 Track = Callable[[Sequence[StoredRun]], Iterable[StoredRun]]
 # They say where a run's files went, and so differ even between two seeds.
@@ -213,12 +214,19 @@ def _columns(
     ranked = None if best is None else usual_key(best)
     keys = all_of([filter(None, [ranked]), *(result.metrics for result in results)])
     chosen = set(shown.among(all_of(result.spellings.values() for result in results)))
-    for key in sorted(keys, key=lambda key: (key != ranked, not is_evaluation_key(usual_key(key)))):
+    for key in sorted(
+        keys,
+        key=lambda key: (
+            key != ranked,
+            is_of_the_machine(key),
+            not is_evaluation_key(usual_key(key)),
+        ),
+    ):
         spelt = {result.spellings[key] for result in results if key in result.spellings}
         if key == ranked or spelt & chosen:
             figures = [_mean_and_deviation(r.metrics.get(key) for r in group) for group in groups]
             means, deviations = map(list, zip(*figures, strict=True))
-            title = _free(spelt.pop() if len(spelt) == 1 else key, "logged/", columns)
+            title = _free(spelling_in(results, key), "logged/", columns)
             columns.append(Column(title, "metric", means, deviations if over else None))
 
     configs = [group[0].config for group in groups]
@@ -238,7 +246,7 @@ def _free(title: str, prefix: str, columns: list[Column]) -> str:
 
 
 def _status(group: list[Result]) -> str:
-    counts = Counter(result.status for result in group)
+    counts = Counter(result.status_text for result in group)
     return ", ".join(f"{n} {status}" if len(counts) > 1 else status for status, n in counts.items())
 
 
@@ -261,7 +269,9 @@ def _notes(
         apart = [column.title for column in columns if column.role == "setting"]
         if apart and all(len(group) == 1 for group in groups):
             notes.append(f"No runs were merged, since they also differ in {', '.join(apart[:8])}.")
-    return notes
+    restarts = [one.restart_note for group in groups for one in group if one.restart_note]
+    more = [f"So did {len(restarts) - 1} more of the runs."] * (len(restarts) > 1)
+    return [*notes, *restarts[:1], *more]
 
 
 def _array(cells: list[Any]) -> Any:

@@ -7,8 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._utils.keys import OWN_AXES
-
 _NEVER = np.iinfo(np.int64).max
 
 
@@ -88,10 +86,12 @@ class Curve:
         bounds: The curves of its windows' min and max, where it was logged in windows.
     """
 
-    def __init__(self, first: Stretches, values: NDArray[Any], most: int) -> None:
+    def __init__(
+        self, first: Stretches, values: NDArray[Any], most: int, axis: str = "step"
+    ) -> None:
         self.count, self.lowest, self.highest = 0, math.nan, math.nan
         self.first_step, self.last = _NEVER, Point(-_NEVER, math.nan)
-        self.axis = OWN_AXES.get(int(first.epochs[0]), "step")
+        self.axis = axis
         self.bounds: list[Curve] = []
         self.stretches = Stretches(*(column[:0] for column in first))
         self._most, self._shift = most, 0

@@ -1,25 +1,17 @@
 """Where two runs part."""
 
-import re
 from collections import defaultdict
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._utils.keys import OWN_AXES
 from ..reading import columns
 from ..reading.key_choice import KeyChoice, usual_keys
+from ..reading.key_meanings import axis_of, is_bookkeeping, is_of_the_machine
 from ..reading.reader import About
 from ..reading.stored_run import StoredRun, reader_of
 from .digest import in_reading_order
-
-# They measure the machine, and so are never the same twice.
-_OF_THE_MACHINE = re.compile(
-    r"(^|/)(system|time|ranks?|DeviceStatsMonitor[^/]*)/|(^|/)throughput/(?!total_)"
-    r"|(^|[/_])(time|runtime|elapsed|seconds|secs?|fps|sps)$",
-    re.IGNORECASE,
-)
 
 
 class Points(NamedTuple):
@@ -62,7 +54,7 @@ def difference_of(
     for key in in_reading_order(ours | theirs):
         one, other = ours.get(key), theirs.get(key)
         known = ours[key] if one is not None else theirs[key]
-        if choice.patterns is None and _OF_THE_MACHINE.search(known.key):
+        if choice.patterns is None and (is_of_the_machine(known.key) or is_bookkeeping(known.key)):
             left_out.append(known.key)
             continue
         nothing = known._replace(steps=known.steps[:0], values=known.values[:0])
@@ -97,7 +89,7 @@ def _points_of(run: StoredRun, choice: KeyChoice) -> tuple[About, dict[str, Poin
     for key in choice.among(list(parts)):
         steps, values, epochs = map(np.concatenate, zip(*parts.pop(key), strict=True))
         steps, latest = np.unique(steps[::-1], return_index=True)
-        found[key] = Points(key, OWN_AXES.get(int(epochs[0]), "step"), steps, values[::-1][latest])
+        found[key] = Points(key, axis_of(key, int(epochs[0])), steps, values[::-1][latest])
     names = usual_keys({key: len(points.steps) for key, points in found.items()})
     return reader.about(), {usual: found[key] for usual, key in names.items()}
 

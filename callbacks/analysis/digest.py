@@ -10,6 +10,7 @@ from .._utils.keys import HIGHEST, LOWEST, is_extreme
 from ..backends.stdout.text import losses_first
 from ..reading import columns
 from ..reading.key_choice import KeyChoice, usual_key
+from ..reading.key_meanings import axis_of, is_of_the_machine
 from ..reading.reader import Entry
 from ..reading.stored_run import StoredRun, reader_of
 from .curve import Curve, Stretches
@@ -91,12 +92,15 @@ class Digest:
             if key in values.curves:
                 values.curves[key].add(points, own)
             else:
-                values.curves[key] = Curve(points, own, MOST_STRETCHES)
+                values.curves[key] = Curve(
+                    points, own, MOST_STRETCHES, axis_of(key, int(points.epochs[0]))
+                )
 
 
 def in_reading_order(keys: Iterable[str]) -> list[str]:
-    """Training before evaluation, and the loss first in each."""
+    """Training before evaluation, the loss first in each, and the machine's figures last."""
     spellings: dict[str, list[str]] = {}
     for key in keys:
         spellings.setdefault(usual_key(key), []).append(key)
-    return [key for usual in losses_first(spellings) for key in spellings[usual]]
+    ordered = (key for usual in losses_first(spellings) for key in spellings[usual])
+    return sorted(ordered, key=is_of_the_machine)

@@ -2,39 +2,39 @@
 
 import re
 
-_LOWER = (
-    "loss(?:es)?|err(?:or)?s?|perplexity|ppl|nll|r?ms[l]?e|mae|s?mape|mase|medae|[wcp]er|ter|eer|fid|kid|"
-    "fvd|bp[bcdt]|[em]ce|rmsce|brier|crps|pinball|(?:cross ?|x)entropy|xent|b?ce|kld?|divergence|"
-    "deviance|distance|hinge|huber|lpips|hausdorff|epe|abs rel|regret|cost|latency|fpr|fnr|l[12]|"
-    r"\w+loss|merror|logcosh|false (?:posi|nega)tives?"
-)
-_HIGHER = (
-    r"acc(?:uracy)?|f ?(?:1|beta|score|measure)|precision|recall|sensitivity|specificity|"
-    r"(?:roc|pr)? ?auc(?:pr)?|auroc|auprc|m?a[pr]|m?iou|jaccard|dice|mcc|matthews|kappa|r ?2|"
-    r"explained variance|(?:sacre)?bleu|rouge\w*|meteor|chrf|cider|bertscore|exact match|em|"
-    r"ndcg|mrr|hits?|hit rate|psnr|(?:ms)?ssim|s[dn]r|pesq|stoi|corr(?:elation|coef)?|pearsonr?|"
-    r"spearmanr?|(?:log ?)?likelihood|elbo|rew(?:ard)?s?|returns?|success|win rate|top ?\d*|pass|"
-    r"inception score|silhouette|tpr|throughput|per sec(?:ond)?"
-)
-# These say nothing of quality, whatever else is in the name.
-_NEITHER = "std|var|scale|weight|coef|count|norm|len(?:gth)?"
-_NEGATED = "neg(?:ative)?(?= .)"
-_WORDS = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+_WORDS_OF = {
+    "loss": r"\w*loss(?:es)?|m?err(?:or)?s?",
+    "lower": (
+        r"perplexity|ppl|nll|r?msl?e|mae|s?mape|mase|medae|[wcte]er|per$|[fk]id|fvd|bp[bcdt]|"
+        r"[em]ce|rmsce|brier|crps|pinball|(?:cross ?|x)entropy|xent|b?ce|kld?|divergence|deviance|"
+        r"distance|hinge|huber|lpips|hausdorff|epe|abs rel|regret|cost|latency|f[pn]r|l ?[12]|"
+        r"logcosh|false (?:posi|nega)tives?"
+    ),
+    "higher": (
+        r"acc(?:uracy| norm)?|f ?(?:1|beta|score|measure)|precision|recall|sensitivity|specificity|"
+        r"(?:roc|pr)?auc(?:pr)?|auroc|auprc|m?a[pr]|m?iou|(?:jaccard|dice)(?: coef\w*)?|mcc|"
+        r"matthews|kappa|r ?2|explained variance|(?:sacre)?bleu|rouge\w*|meteor|chrf|cider|"
+        r"bertscore|exact match|em|ndcg|mrr|hits?|psnr|(?:ms)?ssim|s[dn]r|pesq|stoi|"
+        r"corr(?:elation)?(?: ?coef\w*)?|pearsonr?|spearmanr?|(?:log)?likelihood|elbo|"
+        r"rew(?:ard)?s?|returns?|success|win rate|top ?\d+|pass|inception score|silhouette|tpr|"
+        r"throughput|per sec(?:ond)?"
+    ),
+    # These say nothing of quality, whatever comes before them.
+    "neither": r"std|var|scale|weight|coef\w*|count|norm|len(?:gth)?|entropy",
+}
+_KNOWN = re.compile("|".join(rf"\b(?P<{kind}>{words})\b" for kind, words in _WORDS_OF.items()))
+_NEGATED = re.compile(r"^((train|val\w*|eval|test|mean) )*neg(ative)? ")
+_CAMEL_CASE = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 
 
 def is_lower_better(key: str) -> bool | None:
     """None if the name does not say. Its last part that does decides: `losses/accuracy`."""
     for part in reversed(key.split("/")):
-        # With its capitals as they are, `mIoU` and `valLoss` need one spelling each.
-        pieces = [" ".join(re.findall(r"[a-z]+\d*|\d+", part.lower()))]
-        pieces.append(" ".join(_WORDS.findall(part)).lower())
-        text = " | ".join(pieces)
-        if _has(_NEITHER, text):
-            return None
-        if _has(_LOWER, text) or _has(_HIGHER, text):
-            return _has(_LOWER, text) != _has(_NEGATED, text)
+        # `mIoU` is one word, and `valAcc` two.
+        for words in (re.findall(r"[a-z]+\d*|\d+", part.lower()), _CAMEL_CASE.findall(part)):
+            text = " ".join(words).lower()
+            if kinds := [match.lastgroup for match in _KNOWN.finditer(text)]:
+                if kinds[-1] == "neither":
+                    return None
+                return ("loss" in kinds or kinds[-1] == "lower") != bool(_NEGATED.match(text))
     return None
-
-
-def _has(words: str, text: str) -> bool:
-    return bool(re.search(rf"\b(?:{words})\b", text))

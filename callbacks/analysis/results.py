@@ -9,7 +9,7 @@ from typing import Any
 
 from .._utils.config import Config
 from ..reading.key_choice import KeyChoice, usual_key, usual_keys
-from ..reading.stored_run import scalars_of
+from ..reading.stored_run import reader_of, scalars_of
 from .digest import Digest
 
 
@@ -20,6 +20,8 @@ class Result:
     name: str
     path: str
     status: str
+    status_text: str
+    restart_note: str | None
     config: Config
     step: int | None
     metrics: dict[str, float]
@@ -37,21 +39,25 @@ def result_of(digest: Digest, best: str | None, lowest: bool) -> Result:
         key = best if best in curves else spellings.get(usual_key(best))
         point = None if key is None else curves[key].best(lowest)
         step, values = None, {}
-        if key is not None:
-            spellings = {
-                usual_key(best)
-                if spelt == key
-                else spelt
-                if usual == usual_key(best)
-                else usual: spelt
-                for usual, spelt in spellings.items()
-            }
+        if key is not None:  # Whatever else shares its usual name, this is the key that ranks.
+            others = {n if n != usual_key(best) else k: k for n, k in spellings.items() if k != key}
+            spellings = {usual_key(best): key, **others}
         if key is not None and point is not None:
             step, values = point.step, _values_at(digest, point.step, curves[key].axis)
             values[key] = point.value
     metrics = {usual: values[key] for usual, key in spellings.items() if key in values}
     path = str(digest.run.path)
-    return Result(about.name, path, about.status_text, about.config, step, metrics, spellings)
+    return Result(
+        about.name,
+        path,
+        about.status,
+        about.status_text,
+        about.restart_note,
+        about.config,
+        step,
+        metrics,
+        spellings,
+    )
 
 
 def tell_apart(results: Sequence[Result]) -> None:
@@ -72,6 +78,12 @@ def distinct_names(names: Sequence[str], paths: Sequence[str]) -> list[str]:
     ]
 
 
+def spelling_in(results: Iterable[Result], usual: str) -> str:
+    """As it was logged, if the runs agree on that."""
+    spelt = {result.spellings[usual] for result in results if usual in result.spellings}
+    return spelt.pop() if len(spelt) == 1 else usual
+
+
 def all_of(names: Iterable[Iterable[str]]) -> list[str]:
     return list(dict.fromkeys(name for some in names for name in some))
 
@@ -89,7 +101,8 @@ def _values_at(digest: Digest, step: int, axis: str) -> dict[str, float]:
         elif found.steps[at] == step:
             values[key] = float(found.means[at])
     if unsure:
-        for row in scalars_of(digest.run, KeyChoice(None), step).to_pylist():
-            if row["key"] in unsure:
-                values[row["key"]] = row["value"]
+        found_again = scalars_of(
+            reader_of(digest.run, {*unsure}.__contains__), KeyChoice(None), step
+        )
+        values |= {row["key"]: row["value"] for row in found_again.to_pylist()}
     return values

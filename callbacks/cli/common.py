@@ -15,6 +15,7 @@ from rich.text import Text
 from .._utils.storage import as_folder, replacing
 from ..backends.stdout import text
 from ..reading.finding import only_datatables_in
+from ..reading.reader import Reader
 from ..reading.stored_run import StoredRun, read_run, runs_at
 
 # A pipe has no width, and rich would cut its lines at 80.
@@ -40,6 +41,11 @@ def runs_meant(path: str) -> list[StoredRun]:
     note = f"This is the one run with datatables. For all {len(runs)} runs, pass '{path}/*'."
     print(text.printable(note), file=sys.stderr)
     return [read_run(path)]
+
+
+def tell_of_restarts(reader: Reader) -> None:
+    if reader.steps_may_repeat and (note := reader.about().restart_note):
+        print(text.printable(note), file=sys.stderr)
 
 
 def plain(content: object, style: str = "") -> Text:

@@ -3,7 +3,7 @@
 import argparse
 import functools
 
-from ..analysis.comparison import Question, compare_runs
+from ..analysis.comparison import compare_runs
 from ..reading.stored_run import runs_at
 from . import side_by_side, tables
 from .common import new_console, progress_bar
@@ -20,13 +20,10 @@ def run(args: argparse.Namespace) -> None:
     is_plain = not (args.best or args.where or args.over or args.format)
     with progress_bar() as bar:
         track = functools.partial(bar.track, description="Reading")
-        if is_plain and side_by_side.has_room(len(runs), console):
-            table = side_by_side.table_of(track(runs), args)
-            show = functools.partial(console.print, table)
+        if is_plain:
+            found = side_by_side.tables_of(track(runs), args, console.width)
+            show = functools.partial(console.print, found)
         else:
-            question = Question(keys=args.keys) if is_plain else question_of(args)
-            comparison = compare_runs(runs, question, track)
-            if is_plain:
-                comparison.notes.append("Rank the runs with --best KEY.")
+            comparison = compare_runs(runs, question_of(args), track)
             show = functools.partial(tables.FORMATS[args.format or "table"], comparison)
     show()

@@ -53,7 +53,8 @@ def _values(found: Difference, tolerance: str) -> Iterator[str]:
             yield "To compare only the points that both have, add --shared."
     if left_out := found.keys_left_out:
         more = " and more" * (len(left_out) > 3)
-        yield f"Timings are compared only if --keys names them: {', '.join(left_out[:3])}{more}."
+        named = ", ".join(left_out[:3]) + more
+        yield f"Timings and the like are compared only if --keys names them: {named}."
 
 
 def _described(parting: Parting) -> str:
@@ -68,7 +69,11 @@ def _settings(found: Difference) -> Iterator[str]:
     if a.status_text != b.status_text:
         yield f"Status: {a.status_text} in A, {b.status_text} in B"
     yield from _differences("Settings", a.config, b.config)
-    yield from _differences("Versions, commit and machine", a.facts, b.facts)
+    # One format lists every package, and another a few.
+    both = a.facts.keys() & b.facts.keys()
+    facts = ({n: v for n, v in side.facts.items() if n in both or not both} for side in (a, b))
+    yield from _differences("Versions, commit and machine", *facts)
+    yield from filter(None, (a.restart_note, b.restart_note))
 
 
 def _differences(title: str, a: dict[str, Any], b: dict[str, Any]) -> Iterator[str]:

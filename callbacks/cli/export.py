@@ -14,15 +14,16 @@ import pyarrow.csv
 import pyarrow.parquet
 
 from .._utils.keys import encodable
+from .._utils.storage import as_folder
 from ..analysis.results import distinct_names
 from ..backends.shared.encodings import spreadsheet_cell
 from ..backends.shared.files import files_of
 from ..backends.shared.names import Stems, safe_name
 from ..backends.stdout.text import printable
 from ..reading.key_choice import KeyChoice
-from ..reading.stored_run import StoredRun, each_of, items_of, scalars_of
+from ..reading.stored_run import StoredRun, each_of, items_of, reader_of, scalars_of
 from ..values.item import Item
-from .common import add_keys, add_run, opened, progress_bar, runs_meant
+from .common import add_keys, add_run, opened, progress_bar, runs_meant, tell_of_restarts
 
 _ROWS_AT_ONCE = 1_000_000
 
@@ -30,10 +31,12 @@ _ROWS_AT_ONCE = 1_000_000
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_run(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, help="a .csv or .parquet file; by default stdout"
+        "-o", "--output", type=as_folder, help="a .csv or .parquet file; by default stdout"
     )
     parser.add_argument("--format", choices=["csv", "parquet"], help="by default the file's ending")
-    parser.add_argument("--media", type=Path, metavar="DIR", help="a folder for the typed values")
+    parser.add_argument(
+        "--media", type=as_folder, metavar="DIR", help="a folder for the typed values"
+    )
     add_keys(parser)
     parser.add_argument("--force", action="store_true", help="replace files that exist")
 
@@ -49,7 +52,8 @@ def run(args: argparse.Namespace) -> None:
     names = dict(zip(runs, distinct_names([""] * len(runs), paths), strict=True))
 
     def scalars(stored: StoredRun) -> Any:
-        table = scalars_of(stored, choice)
+        table = scalars_of(reader := reader_of(stored, choice.may_mean), choice)
+        tell_of_restarts(reader)
         if is_one:
             return table
         name = pa.repeat(pa.scalar(encodable(names[stored])), len(table)).dictionary_encode()

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from .._utils.problems import COMMAND, LoggingWarning
+from .._utils.problems import COMMAND, LoggingWarning, describe
 from ..backends.stdout.text import printable
 from . import compare, diff, export, replay, report, show
 
@@ -53,7 +53,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         except KeyboardInterrupt:
             return 130
-        except (OSError, ValueError, ImportError) as error:
-            print(printable(f"error: {error}"), file=sys.stderr)
+        except Exception as error:  # An object store's client has errors of its own.
+            is_ours = isinstance(error, OSError | ValueError | ImportError)
+            print(printable(f"error: {error if is_ours else describe(error)}"), file=sys.stderr)
             return 2
     return 1 if heard else code

@@ -38,4 +38,6 @@ def question_of(args: argparse.Namespace) -> Question:
     direction = args.best and direction_of(args.best, args)
     if (args.minimize or args.maximize) and not direction:
         raise ValueError("--minimize and --maximize apply to the key of --best. Give that key.")
+    if direction == "min" and KeyChoice(args.maximize).may_mean(args.best):
+        raise ValueError(f"--minimize and --maximize both apply to {args.best}. Give one of them.")
     return Question(args.best, direction, args.where, args.over, args.keys)

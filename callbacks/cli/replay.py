@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._utils import clock
+from ..analysis.results import distinct_names
 from ..backends.destination import Destination, Options
 from ..backends.mlflow.callback import MLflowCallback
 from ..backends.stdout.text import location_lines
@@ -14,11 +15,12 @@ from ..direct.direct_run import DirectRun
 from ..pipeline.export.messages import MAX_BACKLOG_BYTES
 from ..pipeline.recording.recorder import bytes_of_typed
 from ..reading.columns import NO_EPOCH
+from ..reading.key_choice import KeyChoice
 from ..reading.reader import Reader
-from ..reading.stored_run import StoredRun, each_of, reader_of
+from ..reading.stored_run import StoredRun, each_of, reader_of, scalars_of
 from ..values.notices import RunFile
 from ..values.scalars.rows import Row
-from .common import add_run, progress_bar, runs_meant
+from .common import add_run, progress_bar, runs_meant, tell_of_restarts
 
 # Well within a backend's backlog, so that nothing is ever widened or dropped.
 _VALUES_AT_ONCE = 20_000
@@ -58,14 +60,18 @@ def run(args: argparse.Namespace) -> None:
     runs = runs_meant(args.run)
     if runs[1:] and (args.name or args.id):
         raise ValueError(f"--name and --id are for one run, and {args.run} holds {len(runs)}.")
-    for stored, status, scalars in each_of(runs, lambda r: (r, r.status, r.scalars(integers=True))):
-        _replay(stored, status, scalars, args)
+    names = dict(each_of(runs, lambda stored: (stored, stored.name)))
+    paths = [str(stored.path) for stored in names]
+    for stored, name in zip(names, distinct_names(list(names.values()), paths), strict=True):
+        _replay(stored, args.name or name, args)
 
 
-def _replay(stored: StoredRun, status: str, scalars: Any, args: argparse.Namespace) -> None:
-    reader = reader_of(stored)
+def _replay(stored: StoredRun, name: str, args: argparse.Namespace) -> None:
+    status, reader = stored.status, reader_of(stored, (everything := KeyChoice(None)).may_mean)
+    scalars = scalars_of(reader, everything)
+    tell_of_restarts(reader)
     has_epochs = scalars["epoch"].null_count < len(scalars)
-    copy = DirectRun([_destination(args, args.name or stored.name)], True, has_epochs)
+    copy = DirectRun([_destination(args, name)], True, has_epochs)
     try:
         copy.write_config(stored.config)
         if not copy.flush() or not copy.locations:

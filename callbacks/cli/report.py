@@ -4,6 +4,7 @@ import argparse
 import functools
 from pathlib import Path
 
+from .._utils.storage import as_folder
 from ..analysis.page.document import PAGE_START, page_of
 from ..backends.stdout.text import printable
 from ..reading.stored_run import runs_at
@@ -14,7 +15,7 @@ from .ranking import add_ranking, question_of
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_ranking(parser)
     parser.add_argument(
-        "-o", "--output", type=Path, default=Path("report.html"), help="by default report.html"
+        "-o", "--output", type=as_folder, default="report.html", help="by default report.html"
     )
     parser.add_argument("--force", action="store_true", help="replace a file that is no report")
 

@@ -1,7 +1,6 @@
 """Prints a run's summary and curves, also while it trains."""
 
 import argparse
-import re
 import time
 
 from rich.console import Console, Group, RenderableType
@@ -14,6 +13,7 @@ from ..analysis.curve import Curve
 from ..analysis.digest import Digest
 from ..backends.stdout import text
 from ..reading.key_choice import KeyChoice
+from ..reading.key_meanings import is_a_loss
 from ..reading.stored_run import each_of, read_run
 from ..runs.run import remark_on
 from . import charts
@@ -21,7 +21,6 @@ from .common import add_keys, add_run, new_console, plain, runs_meant
 
 _CHARTS, _CHART_HEIGHT, _WIDEST_CHART = 4, 8, 110
 _REFRESH_SECONDS = 2.0
-_LOSS = re.compile(r"(?i)loss(_step)?$|^loss/")
 _STATUS_IN_WORDS = {"open": "still training, or killed", "unknown": "no status recorded"}
 
 
@@ -61,9 +60,11 @@ def _page(digest: Digest, keys: list[str] | None, console: Console) -> Group:
     curves = {key: curve.outline() for key, curve in digest.curves.items()}
     status = _STATUS_IN_WORDS.get(about.status, about.status) + remark_on(about.last_loss)
     headline = f"Run {about.name}: {status}"
-    if curves:
-        headline += f", at step {max(curve.last.step for curve in curves.values())}"
+    if steps := [curve.last.step for curve in curves.values() if curve.axis == "step"]:
+        headline += f", at step {max(steps)}"
     parts: list[RenderableType] = [plain(headline, "bold")]
+    if about.restart_note:
+        parts.append(plain(about.restart_note))
     if about.config:
         parts.append(plain(text.config_line(about.config), "dim"))
     parts += ["", _summary(curves, ascii_only) if curves else "No scalars" + " match." * bool(keys)]
@@ -73,7 +74,7 @@ def _page(digest: Digest, keys: list[str] | None, console: Console) -> Group:
         parts += ["", typed]
     drawn = [key for key in curves if curves[key].count > 1]
     if keys is None:
-        drawn = [key for key in drawn if _LOSS.search(key)][:_CHARTS] or drawn[:1]
+        drawn = [key for key in drawn if is_a_loss(key)][:_CHARTS] or drawn[:1]
     for key in drawn:
         curve, width = curves[key], min(console.width, _WIDEST_CHART)
         lines = charts.chart(curve.stretches, curve.first_step, width, _CHART_HEIGHT, ascii_only)

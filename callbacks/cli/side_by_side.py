@@ -1,9 +1,10 @@
-"""A few runs with a column each: the settings that differ, and each key's last and best value."""
+"""Runs with a column each: the settings that differ, and each key's last and best value."""
 
 import argparse
 from collections.abc import Iterable
+from typing import NamedTuple
 
-from rich.console import Console
+from rich.console import Group, RenderableType
 from rich.table import Table
 
 from ..analysis.cells import number
@@ -11,53 +12,69 @@ from ..analysis.comparison import differing
 from ..analysis.curve import Curve
 from ..analysis.digest import Digest, in_reading_order
 from ..analysis.directions import is_lower_better
-from ..analysis.results import all_of, distinct_names
-from ..reading.key_choice import KeyChoice, usual_keys
+from ..analysis.results import Result, all_of, result_of, spelling_in, tell_apart
+from ..reading.key_choice import KeyChoice
 from ..reading.stored_run import StoredRun, each_readable
 from .common import plain
 from .ranking import direction_of
 
-_LABEL_WIDTH, _RUN_WIDTH = 20, 10
+_LABEL_WIDTH, _RUN_WIDTH = 26, 16
 
 
-def has_room(run_count: int, console: Console) -> bool:
-    return run_count <= max((console.width - _LABEL_WIDTH) // _RUN_WIDTH, 2)
+class _Cells(NamedTuple):
+    last: str
+    min: str
+    max: str
 
 
-def table_of(runs: Iterable[StoredRun], args: argparse.Namespace) -> Table:
+def tables_of(runs: Iterable[StoredRun], args: argparse.Namespace, width: int) -> Group:
+    """As many runs as fit are in one table, and the others in further ones."""
     choice = KeyChoice(args.keys)
-    digests = list(each_readable(runs, lambda run: Digest(run, choice)))
-    if not digests:
+
+    def read(run: StoredRun) -> tuple[Result, dict[str, _Cells]]:
+        result = result_of(digest := Digest(run, choice), None, False)
+        return result, {
+            usual: _cells(digest.curves[key]) for usual, key in result.spellings.items()
+        }
+
+    if not (found := list(each_readable(runs, read))):
         raise ValueError("None of the runs could be read.")
     choice.check()
-    abouts, paths = [one.about for one in digests], [str(one.run.path) for one in digests]
-
-    table = Table(box=None, pad_edge=False)
-    for title in ["", *distinct_names([about.name for about in abouts], paths)]:
-        table.add_column(plain(title), overflow="fold")
-    table.add_row("status", *(about.status_text for about in abouts))
-    for name in differing(configs := [about.config for about in abouts]):
+    tell_apart(results := [result for result, _ in found])
+    rows: list[list[RenderableType]] = [
+        [plain("status"), *(result.status_text for result in results)]
+    ]
+    for name in differing(configs := [result.config for result in results]):
         cells = (repr(config[name]) if name in config else "-" for config in configs)
-        table.add_row(plain(name, "bold"), *map(plain, cells))
-    table.add_row()
-
-    spellings = [usual_keys({k: c.count for k, c in one.curves.items()}) for one in digests]
-    for usual in in_reading_order(all_of(spellings)):
-        keys = [names.get(usual) for names in spellings]
-        key = spelt.pop() if len(spelt := set(filter(None, keys))) == 1 else usual
+        rows.append([plain(name, "bold"), *map(plain, cells)])
+    rows.append([""] * (len(results) + 1))
+    for usual in in_reading_order(all_of(result.spellings for result in results)):
+        key = spelling_in(results, usual)
         direction = direction_of(key, args) or ("min" if is_lower_better(key) else "max")
-        figures = [
-            ("-", "-") if own is None else _last_and_best(digest.curves[own], direction == "min")
-            for digest, own in zip(digests, keys, strict=True)
-        ]
-        for at, label in enumerate(("last", f"best ({direction})")):
-            table.add_row(plain(f"{key} {label}"), *(pair[at] for pair in figures))
-    return table
+        for field, label in (("last", "last"), (direction, f"best ({direction})")):
+            cells = (getattr(own[usual], field) if usual in own else "-" for _, own in found)
+            rows.append([plain(f"{key} {label}"), *cells])
+
+    at_once = max((width - _LABEL_WIDTH) // _RUN_WIDTH, 3)
+    parts: list[RenderableType] = []
+    for first in range(0, len(results), at_once):
+        table = Table(box=None, pad_edge=False)
+        for title in ["", *(result.name for result in results[first : first + at_once])]:
+            table.add_column(plain(title), overflow="fold")
+        for heading, *figures in rows:
+            table.add_row(heading, *figures[first : first + at_once])
+        parts += [table, plain("")]
+    hint = plain("For one row a run, best first, add --best KEY.", "dim")
+    return Group(*parts, hint) if len(results) > at_once else Group(parts[0])
 
 
-def _last_and_best(curve: Curve, lowest: bool) -> tuple[str, str]:
-    last = f"{number(curve.last.value)} at {curve.last.step}"
-    if (best := curve.outline().best(lowest)) is None:
-        return last, "-"
-    word = "at" if best == curve.best(lowest) else "by"  # A window has only its end.
-    return last, f"{number(best.value)} {word} {best.step}"
+def _cells(curve: Curve) -> _Cells:
+    outline = curve.outline()
+
+    def best(lowest: bool) -> str:
+        if (point := outline.best(lowest)) is None:
+            return "-"
+        word = "at" if point == curve.best(lowest) else "by"  # A window has only its end.
+        return f"{number(point.value)} {word} {point.step}"
+
+    return _Cells(f"{number(curve.last.value)} at {curve.last.step}", best(True), best(False))

@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from .._utils.keys import AT_GIVEN_STEP
 from ..runs.tables.batches import SCALARS_SCHEMA
+from .key_meanings import axis_of
 
 NO_EPOCH = AT_GIVEN_STEP
 # The cost of a call for each key is lost in this many values, and their memory is small.
@@ -94,12 +95,25 @@ def joined(batches: Sequence[Any]) -> Any:
 
 
 def widened(table: Any) -> Any:
-    """A row for each step, and a column for each key. Of two values at a step, the later stands."""
-    steps, places = np.unique(table["step"].to_numpy(), return_inverse=True)
-    wide = {"step": pa.array(steps)}
+    """A row for each step, and a column for each key. Of two values at a step, the later stands.
+
+    Keys on an axis of their own, such as episodes, get rows of their own.
+    """
+    by_axis: dict[str, dict[str, Any]] = {"step": {}}
     for batch in table.combine_chunks().to_batches():
+        epochs = epochs_of(batch)
         for key, rows in rows_by_key(batch):
+            by_axis.setdefault(axis_of(key, int(epochs[rows[0]])), {})[key] = rows
+    all_steps, all_values, parts = table["step"].to_numpy(), table["value"].to_numpy(), []
+    for axis, members in by_axis.items():
+        steps = np.unique(
+            np.concatenate([all_steps[:0], *(all_steps[r] for r in members.values())])
+        )
+        wide = {axis: pa.array(steps)}
+        for key, rows in members.items():
             values, is_absent = np.zeros(len(steps)), np.ones(len(steps), bool)
-            values[places[rows]], is_absent[places[rows]] = batch["value"].to_numpy()[rows], False
-            wide["logged/step" if key == "step" else key] = pa.array(values, mask=is_absent)
-    return pa.table(wide)
+            places = steps.searchsorted(all_steps[rows])
+            values[places], is_absent[places] = all_values[rows], False
+            wide[f"logged/{key}" if key in by_axis else key] = pa.array(values, mask=is_absent)
+        parts.append(pa.table(wide))
+    return pa.concat_tables(parts, promote_options="default")

@@ -20,6 +20,10 @@ from .reader import Reader
 _FORMATS = "event files, W&B run, CSVLogger file or trainer_state.json"
 
 
+class NoRunError(FileNotFoundError):
+    """The path is there, and has no logs."""
+
+
 class Found(NamedTuple):
     path: Path
     reader: type[Reader]
@@ -35,7 +39,7 @@ def find_runs(location: str | os.PathLike[str]) -> list[Found]:
     else:
         raise FileNotFoundError(f"{path} is not a folder or a file.{_nearest_paths(path)}")
     if not found:
-        raise FileNotFoundError(
+        raise NoRunError(
             f"{path} holds no datatables, and no {_FORMATS}. Pass the folder that a logger writes "
             "to, or add callbacks.DatatableCallback() to a fit."
         )
@@ -105,7 +109,7 @@ def _runs_under(root: Path) -> Iterator[Found]:
             continue
         if reader is wandb_log.WandbReader:
             inner.clear()  # Its `files` may hold copies of other logs.
-        elif reader is not None:
+        elif reader is not None or ("runs" in inner and folders.has_a_trainers_events(folder)):
             is_checkpoint = trainer_state.CHECKPOINT.fullmatch
             inner[:] = [name for name in inner if not is_checkpoint(name) and name != ARTIFACTS]
         yield from found
@@ -122,6 +126,8 @@ def _runs_in(folder: Path, inner: list[str], files: list[str]) -> list[Found]:
         return [Found(folder, wandb_log.WandbReader)]
     has_checkpoints = any(map(trainer_state.CHECKPOINT.fullmatch, inner))
     if trainer_state.NAME in files or (has_checkpoints and trainer_state.states_in(folder)):
+        if "runs" in inner and folders.has_a_trainers_events(folder):
+            return []  # Those have the same values, and all of the arguments.
         return [Found(folder, trainer_state.TrainerStateReader)]
     logs = filter(csv_log.is_csv_log, (folder / name for name in files))
     return [Found(path, csv_log.CsvReader) for path in logs]

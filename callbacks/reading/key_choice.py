@@ -12,12 +12,19 @@ def usual_key(name: str) -> str:
 
 
 def usual_keys(sizes: Mapping[str, int]) -> dict[str, str]:
-    """One run's keys by their usual names. Of two that share one, the longer curve has it."""
-    found: dict[str, str] = {}
-    for key in sorted(sizes, key=lambda key: (usual_key(key) != key, -sizes[key])):
-        found[key if usual_key(key) in found else usual_key(key)] = key
-    place = {key: number for number, key in enumerate(sizes)}
-    return dict(sorted(found.items(), key=lambda pair: place[pair[1]]))
+    """One run's keys by their usual names. Two curves that would share one keep their own.
+
+    A single point gives way, as the final `train_loss` of transformers does to its `loss`.
+    """
+    sharing: dict[str, list[str]] = {}
+    for key in sizes:
+        sharing.setdefault(usual_key(key), []).append(key)
+    names = {}
+    for usual, keys in sharing.items():
+        curves = [key for key in keys if sizes[key] > 1] or keys
+        if len(curves) == 1 and usual not in keys:
+            names[curves[0]] = usual
+    return {names.get(key, key): key for key in sizes}
 
 
 class KeyChoice:

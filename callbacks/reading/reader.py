@@ -1,6 +1,5 @@
 """What the readers of all formats share."""
 
-import functools
 import json
 import math
 from abc import ABC, abstractmethod
@@ -11,14 +10,13 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 
 from .._utils.config import Config
 from .._utils.growing_files import Rewound
-from .._utils.keys import LOSS
 from .._utils.problems import warn
 from .._utils.storage import names_in
 from ..runs.run import remark_on
 from ..runs.tables.format import ARTIFACTS
-from ..values.value import Value
+from ..values.value import Value, counted
 from . import columns
-from .key_choice import usual_key
+from .key_meanings import is_training_loss
 from .restarts import Restarts
 
 Wanted = Callable[[str], bool]
@@ -34,10 +32,17 @@ class About:
     config: Config = field(default_factory=dict)
     facts: dict[str, Any] = field(default_factory=dict)
     last_loss: float | None = None
+    points_replaced: int = 0
 
     @property
     def status_text(self) -> str:
         return self.status + remark_on(self.last_loss)
+
+    @property
+    def restart_note(self) -> str | None:
+        count = counted(self.points_replaced, "point")
+        note = f"{self.name} logged some steps again, which replaced {count}, as in TensorBoard."
+        return note if self.points_replaced else None
 
 
 class Entry(NamedTuple):
@@ -76,8 +81,8 @@ class Reader(ABC):
         """As of the last `read`."""
 
     def check(self) -> None:
-        """Raises if the run cannot be read."""
-        self.fold(list, lambda state, part: None)
+        """Raises for a fault that only a read of the values would meet."""
+        return
 
     def fold(self, new: Callable[[], _State], add: Callable[[_State, Any], object]) -> _State:
         """Adds all that has come to `new()`, and begins again if that turns out to be stale."""
@@ -124,6 +129,7 @@ class LogReader(Reader):
 
     def about(self) -> About:
         self.found.facts |= self.facts()
+        self.found.points_replaced = self._restarts.replaced
         return self.found
 
     def read(self) -> Iterator[Any]:
@@ -133,7 +139,7 @@ class LogReader(Reader):
                     if self.wants_entry is not None and self.wants_entry(part.key):
                         yield part
                     continue
-                self._note_loss(part)
+                self._note_status(part)
                 if self.wants_scalar is not None:
                     batch = self._restarts.shown(columns.with_keys(part, self.wants_scalar))
                     if not self._restarts.is_stale:
@@ -147,9 +153,11 @@ class LogReader(Reader):
             self.begin()
             raise Rewound
 
-    def _note_loss(self, batch: Any) -> None:
+    def _note_status(self, batch: Any) -> None:
         keys = columns.keys_of(batch)
-        self._loss_key = self._loss_key or next(filter(_is_loss, keys), None)
+        if any(key.endswith("train_runtime") for key in keys) and self.found.status == "unknown":
+            self.found.status = "finished"  # transformers logs it at the end.
+        self._loss_key = self._loss_key or next(filter(is_training_loss, keys), None)
         if self._loss_key in keys:
             is_loss = batch["key"].indices.to_numpy() == keys.index(self._loss_key)
             if len(losses := batch["value"].to_numpy()[is_loss]):
@@ -163,8 +171,3 @@ def text_files(folder: Path) -> dict[str, Path]:
 def is_step(value: Any) -> bool:
     is_number = isinstance(value, int | float) and not isinstance(value, bool)
     return is_number and math.isfinite(value) and value == int(value) and abs(value) < 2**63
-
-
-@functools.lru_cache(maxsize=2**16)
-def _is_loss(key: str) -> bool:
-    return usual_key(key.lower()) in (LOSS, f"{LOSS}_step", "loss/train")

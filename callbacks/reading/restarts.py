@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import columns
+from .key_meanings import is_bookkeeping
 
 _NO_STEP = np.iinfo(np.int64).max
 
@@ -24,7 +25,7 @@ class Restarts:
         self.begin_again()
 
     def begin_again(self) -> None:
-        self.is_stale = False
+        self.is_stale, self.replaced = False, 0
         self._counts: Counter[str] = Counter()
         self._last_steps: dict[str, int] = {}
 
@@ -43,6 +44,7 @@ class Restarts:
                     self.is_stale = True
                 self._last_steps[key] = int(kept[-1])
             is_shown[rows] = is_kept
+            self.replaced += 0 if is_bookkeeping(key) else len(rows) - len(kept)
         return batch if is_shown.all() else batch.filter(is_shown)
 
 

@@ -79,7 +79,7 @@ class StoredRun:
         if wide and integers:
             raise ValueError("The wide form has no column for integers. Choose one of the two.")
         choice = KeyChoice(keys)
-        table = scalars_of(self, choice, steps)
+        table = scalars_of(reader_of(self, choice.may_mean), choice, steps)
         choice.check()
         if wide:
             return columns.widened(table)
@@ -99,6 +99,9 @@ class StoredRun:
 
     def __repr__(self) -> str:
         return f"<StoredRun {self.path}>"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_follower"}
 
     @functools.cached_property
     def _follower(self) -> "Reader":
@@ -142,6 +145,7 @@ def read_runs(path: Location | Iterable[Location]) -> list[StoredRun]:
 
     def checked(run: StoredRun) -> StoredRun:
         reader_of(run).check()
+        _ = run.name  # It reads a log to its end, once.
         return run
 
     return list(each_readable(runs_at(path), checked))
@@ -149,16 +153,19 @@ def read_runs(path: Location | Iterable[Location]) -> list[StoredRun]:
 
 def runs_at(paths: Location | StoredRun | Iterable[Location | StoredRun]) -> list[StoredRun]:
     """As `read_runs`, but nothing is read yet."""
-    from .finding import find_runs, run_at, without_copies
+    from .finding import Found, NoRunError, find_runs, run_at, without_copies
 
     given = [paths] if isinstance(paths, str | os.PathLike | StoredRun) else list(paths)
     if not given:
         raise ValueError("No runs were given. Pass a folder, a glob, or a list of them.")
-    found = [
-        run
-        for one in given
-        for run in ([run_at(one.path)] if isinstance(one, StoredRun) else find_runs(one))
-    ]
+    found: list[Found] = []
+    for one in given:
+        try:
+            found += [run_at(one.path)] if isinstance(one, StoredRun) else find_runs(one)
+        except NoRunError:  # A shell's glob also gives folders such as `plots`.
+            if not found and one is given[-1]:
+                raise
+            warn(f"{one} was left out, since it holds no logs.")
     return [StoredRun(run.path) for run in (without_copies(found) if given[1:] else found)]
 
 
@@ -189,7 +196,7 @@ def reader_of(
     return reader(path, scalars, entries)
 
 
-def scalars_of(run: StoredRun, choice: KeyChoice, steps: Steps | None = None) -> Any:
+def scalars_of(reader: "Reader", choice: KeyChoice, steps: Steps | None = None) -> Any:
     from . import columns
 
     is_wanted = None if steps is None else _step_filter(steps)
@@ -202,7 +209,7 @@ def scalars_of(run: StoredRun, choice: KeyChoice, steps: Steps | None = None) ->
         if len(batch):
             batches.append(batch)
 
-    batches = reader_of(run, scalars=choice.may_mean).fold(list, add)
+    batches = reader.fold(list, add)
     chosen = set(choice.among(keys))
     return columns.table_of([columns.with_keys(batch, chosen.__contains__) for batch in batches])
 

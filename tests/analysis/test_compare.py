@@ -111,16 +111,21 @@ def test_a_flag_gives_the_direction(capsys):
     ("names", "expected"),
     [
         (
-            "val_loss valLoss Loss/train ece eval/wer ppl RMSE dice_loss top1_error fid logloss",
+            "val_loss_neg_samples val_per val_loss valLoss "
+            "Loss/train ece eval/wer ppl RMSE dice_loss top1_error fid logloss",
             True,
         ),
         ("neg_log_likelihood brier_score val_mean_absolute_error kl train/loss_epoch", True),
+        (
+            "val_mean_per_class_accuracy eval_samples_per_second val_ce_acc dice_coef acc_norm",
+            False,
+        ),
         ("explained_variance losses/explained_variance val_acc acc@1 top5 mAP@50 mIoU f1", False),
         (
             "eval_rougeL r2 val_auroc rollout/ep_rew_mean episodic_return neg_mean_squared_error",
             False,
         ),
-        ("lr loss_scale reward_std entropy grad_norm lossless weight_decay mystery", None),
+        ("lr loss_scale reward_std losses/entropy grad_norm lossless weight_decay mystery", None),
     ],
 )
 def test_which_way_is_best(names, expected):
@@ -156,7 +161,7 @@ def test_many_runs_fit_a_terminal_which_shows_progress_and_says_what_is_left_out
             return result_of(*arguments)
 
         comparison.result_of = pause_once
-        main(["compare", "runs"])
+        main(["compare", "runs", "--best", "loss"])
         """
     with Terminal(source, columns=70) as terminal:
         terminal.wait_for("Reading", "20/30")
@@ -169,14 +174,14 @@ def test_many_runs_fit_a_terminal_which_shows_progress_and_says_what_is_left_out
 
 def test_diff_names_the_first_step_and_key_and_what_else_differs(capsys):
     for name, last, lr in (("a", 3, 1), ("b", 3.001, 2)):
-        curves = {"loss": [1, math.nan, 2, 9 + lr], "acc": [0, 1, last], "time/step": [lr]}
+        curves = {"loss": [1, math.nan, 2, 9 + lr], "acc": [0, 1, last], "steps_per_second": [lr]}
         (store(name, curves, lr=lr, width=8) / "artifacts").mkdir()
         with open(f"runs/{name}/artifacts/run_info.json", "w") as file:
             json.dump({"git/commit": name * 7, "versions/torch": "2"}, file)
     assert output(capsys, "diff runs/a runs/b", 1).out.splitlines()[2:] == [
         "The runs part at step 3: acc is 3 in A and 3.001 in B (rtol 1e-06, atol 0).",
         "  and at step 4: loss is 10 in A and 11 in B",
-        "Timings are compared only if --keys names them: time/step.",
+        "Timings and the like are compared only if --keys names them: steps_per_second.",
         "Settings that differ:",
         "  lr: 1 in A, 2 in B",
         "Versions, commit and machine that differ:",
@@ -191,3 +196,21 @@ def test_a_missing_point_parts_two_runs_and_nothing_to_compare_is_no_agreement(c
     assert "step 2: val_loss is 2 in A and missing" in output(capsys, "diff runs/a runs/b", 1).out
     assert "agree at 1 point " in output(capsys, "diff runs/a runs/b --shared").out
     assert "nothing could be compared" in output(capsys, "diff runs/a runs/c --shared", 2).err
+
+
+def test_many_runs_side_by_side_keep_their_best_values(capsys, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "80")
+    for number in range(7):
+        store(f"run{number}", {"acc": [number, 9]})
+    lines = output(capsys, "compare runs --minimize acc").out.splitlines()
+    best = [cell for line in lines if "best (min)" in line for cell in line.split()[3::3]]
+    assert (best, max(map(len, lines)) <= 80) == (list("0123456"), True)
+
+
+def test_keys_that_share_a_usual_name_or_have_another_axis_are_kept_apart():
+    store("a", {"val/loss": [2, 1], "valid/loss": [9, 8, 7], "val_x_step": [5, 5]})
+    store("b", {"val/loss": [4, 3, 3], "valid/loss": [6, 5]}, "failed")
+    table = callbacks.compare("runs", "val/loss").drop_columns(["status", "step"])
+    assert table.to_pydict() == {"run": ["a", "b"], "val/loss": [1, 3], "valid/loss": [8, 5]}
+    wide = callbacks.read_run("runs/a").scalars("val_x_step", wide=True)
+    assert wide.to_pydict() == {"step": [None] * 2, "eval_batch": [1, 2], "val_x_step": [5, 5]}

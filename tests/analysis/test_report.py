@@ -83,7 +83,7 @@ def test_the_table_sorts_and_the_controls_work_by_keyboard(page):
 
     page.find("#bands")[0].send_keys(Keys.SPACE)
     low, high, mean = page.until("plot.data.length == 10 && plot.data.slice(4, 7).map(t => t.y[0])")
-    assert (low, mean, high) == pytest.approx((11 - 2**0.5, 11, 11 + 2**0.5))
+    assert (low, mean, high) == pytest.approx((10 - 2**0.5, 10, 10 + 2**0.5))
     page.find("#bands")[0].send_keys(Keys.SPACE)
     for box in page.find("tbody input")[1:]:
         box.send_keys(Keys.SPACE)

@@ -141,7 +141,7 @@ def test_replay_sends_a_failed_run_as_failed_with_its_files(wandb_server):
     ("arguments", "words"),
     [
         ("show nowhere", "nowhere is not a folder"),
-        ("compare old empty", "no datatables"),
+        ("compare empty", "no datatables"),
         ("show odl", "The nearest: old"),
         ("show old --keys val_acuracy", "The nearest: eval/accuracy"),
         ("export old --keys nothing -o out.csv", "No key matches"),

@@ -59,6 +59,7 @@ def test_a_restart_is_read_as_tensorboard_shows_it():
     write("runs/a", [("loss", step, -step) for step in (5, 6, 7, 7)])
     curves = table_curves()
     assert curves["loss"] == [(n, n if n < 5 else -n) for n in range(8)]
+    assert "replaced 6 points" in callbacks.compare("runs").schema.metadata[b"notes"].decode()
     with serving(["--logdir=runs"], "rust") as board:
         assert board.wait_for(lambda: {t: board.curve("a", t) for t in curves}, curves) == curves
 
@@ -102,11 +103,11 @@ def test_the_folders_of_add_scalars_and_add_hparams_belong_to_their_run(writer_c
     with writer_class("runs/a") as writer:
         writer.add_scalar("lr", 1, 1)
         writer.add_scalars("all/loss", {"train": 2, "val": 3}, 1)
-        writer.add_hparams({"depth": 3, "lr": 0.5, "api_key": "abc"}, {"best": 4})
+        writer.add_hparams({"depth": 3, "lr": 0.5, "api_key": "abc"}, {"best": 4, "lr": 6})
     write("runs/a/other", [("lr", 1, 5)])
     run, other = callbacks.read_runs("runs")
     values = {key: value for key, ((_, value),) in curves_of(run).items()}
-    assert values == {"lr": 1, "all/loss/train": 2, "all/loss/val": 3, "best": 4}
+    assert values == {"lr": 1, "all/loss/train": 2, "all/loss/val": 3, "best": 4, "hparams/lr": 6}
     assert (run.config, other.name) == ({"depth": 3, "lr": 0.5, "api_key": "***"}, "other")
 
 

@@ -1,4 +1,5 @@
 import os
+import pickle
 from pathlib import Path
 
 import fsspec
@@ -149,3 +150,9 @@ def test_following_a_csv_whose_last_line_was_cut_and_whose_header_grows():
     assert counts(digest) == {"a": (2, 25)}
     path.write_text("step,a,b\n1,1,\n2,25,\n3,4,5\n")
     assert counts(digest) == {"a": (3, 4), "b": (1, 5)}
+
+
+def test_a_shells_glob_may_hold_a_folder_with_no_logs_and_a_run_can_be_pickled(warned):
+    Path("runs/plots").mkdir(parents=True)
+    (run,) = callbacks.read_runs(["runs/plots", store("a", {"x": [1]})])
+    assert (run.name, pickle.loads(pickle.dumps(run)).name, len(warned())) == ("a", "a", 1)

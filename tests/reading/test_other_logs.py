@@ -58,6 +58,7 @@ def test_lightnings_three_loggers_give_the_same_run():
     for run in runs:
         assert curves_of(run, "*loss") == CURVES
         assert (run.config["lr"], run.config["shape"], run.config["data"]) == (0.5, [1, 2], "a/b")
+    assert [run.status for run in runs] == ["unknown", "unknown", "finished"]
     assert runs[0].config["options/depth"] == 3
     assert runs[0].scalars("eval/loss")["epoch"].to_pylist() == [0, 1]
     table = callbacks.compare(runs, "eval/loss").select(["step", "val_loss", "train_loss"])
@@ -111,7 +112,10 @@ def test_transformers_state_and_its_event_files():
     data = [{"x": torch.ones(1), "labels": torch.ones(1)}] * 16
     trainer = transformers.Trainer(Net(1, 1), arguments, train_dataset=data, eval_dataset=data)
     trainer.train()
-    state, events = callbacks.read_runs("out")
+    (events,) = callbacks.read_runs("out")
+    assert (events.name, events.status) == ("out", "finished")
+    Path("out/runs").rename("events")
+    state, events = callbacks.read_run("out"), callbacks.read_run("events")
     history = trainer.state.log_history
     expected = {k: [(l["step"], l[k]) for l in history if k in l] for k in ("loss", "eval_loss")}  # noqa: E741
     assert curves_of(state, list(expected)) == expected
@@ -126,10 +130,11 @@ def test_a_wandb_run_with_nested_values_media_and_a_failure(warned):
     run.log({"a": 1, "n": {"b": math.inf}, "big": "x" * 100_000}, step=5)
     run.log({"a": 2, "picture": wandb.Image(np.full((2, 3, 3), 9, np.uint8), caption="c")}, step=9)
     run.log({"rows": wandb.Table(["x"], [[1]]), "spread": wandb.Histogram([1, 2, 2])}, step=10)
+    run.summary["result"] = 3
     run.finish(exit_code=1)
     wandb.teardown()
     stored = callbacks.read_run("wandb")
-    assert curves_of(stored) == {"a": [(5, 1), (9, 2)], "n.b": [(5, math.inf)]}
+    assert curves_of(stored) == {"a": [(5, 1), (9, 2)], "n.b": [(5, math.inf)], "result": [(10, 3)]}
     assert (stored.status, stored.config) == ("failed", {"opt/lr": 0.1})
     found = {item.key: item.value for item in stored.items()}
     assert (found["picture"].data.shape, found["picture"].caption) == ((1, 2, 3, 3), ["c"])
@@ -143,7 +148,7 @@ def test_a_wandb_run_with_nested_values_media_and_a_failure(warned):
     content = bytearray(path.read_bytes())
     content[content.rindex(b"x" * 100) - 50_000] ^= 1
     path.write_bytes(content)
-    assert table_curves(path) == {"a": [(9, 2)]}
+    assert table_curves(path) == {"a": [(9, 2)], "result": [(10, 3)]}
     assert ["is damaged" in message for message in warned()] == [True]
 
 

@@ -14,7 +14,7 @@ from ...values.value import counted
 from ..cells import cell_texts, is_numeric
 from ..comparison import Comparison, Question, Track, compare_runs, grouped
 from ..digest import Digest, in_reading_order
-from ..results import Result, all_of
+from ..results import Result, all_of, spelling_in
 from .contents import Contents, contents_of
 
 PAGE_START = (
@@ -109,9 +109,8 @@ def _chart_data(
     keys = in_reading_order(all_of(contents.curves for _, contents in shown))
     for key in sorted(keys, key=lambda key: best is None or key != usual_key(best)):
         having = [(n, r, c) for n, (r, c) in enumerate(shown) if key in c.curves]
-        spelt = {result.spellings.get(key, key) for _, result, _ in having}
         lines = ",".join(f"[{number},{contents.curves[key]}]" for number, _, contents in having)
-        title = json.dumps(spelt.pop() if len(spelt) == 1 else key)
+        title = json.dumps(spelling_in((result for _, result, _ in having), key))
         charts.append(f'{{"key":{title},"lines":[{lines}]}}')
     return f'{{"runs":{json.dumps(runs)},"charts":[{",".join(charts)}]}}'
 
@@ -119,32 +118,33 @@ def _chart_data(
 def _table(table: Comparison) -> Iterator[str]:
     yield '<div class="scroll" role="region" aria-label="Runs" tabindex="0"><table id="runs">'
     yield '<thead><tr><th><input type="checkbox" checked aria-label="Draw all runs"></th>'
-    kinds = ["number" if is_numeric(column) else "text" for column in table.columns]
-    for column, kind in zip(table.columns, kinds, strict=True):
+    # The settings come right after the first metric, since a run may have very many of those.
+    others = [column.title for column in table.columns if column.role == "metric"][1:]
+    columns = sorted(table.columns, key=lambda column: column.title in others)
+    kinds = ["number" if is_numeric(column) else "text" for column in columns]
+    for column, kind in zip(columns, kinds, strict=True):
         button = f'<button type="button">{escape(column.title)}</button>'
         yield f'<th scope="col" class="{kind} {column.role}">{button}</th>'
     yield "</tr></thead><tbody>"
-    texts = list(map(cell_texts, table.columns))
+    texts = list(map(cell_texts, columns))
     for row in range(len(table.groups)):
         box = f'<input type="checkbox" checked aria-label="Draw {escape(texts[0][row])}">'
         cells = [
             f'<td class="number" data-value="{column.cells[row]}">{escape(own[row])}</td>'
             if kind == "number"
             else f"<td>{escape(own[row])}</td>"
-            for column, kind, own in zip(table.columns, kinds, texts, strict=True)
+            for column, kind, own in zip(columns, kinds, texts, strict=True)
         ]
         yield f'<tr data-row="{row}"><td>{box}</td>{"".join(cells)}</tr>'
     yield "</tbody></table></div>"
 
 
 def _problems(shown: list[tuple[Result, Contents]]) -> Iterator[str]:
-    found = [
-        (result.name, *problem)
-        for result, contents in shown
-        for problem in contents.problems
-        or [(result.status, "It left no report.")]
-        * result.status.startswith(("failed", "finished with"))
-    ]
+    found = []
+    for result, contents in shown:
+        is_broken = result.status == "failed" or result.status_text != result.status
+        problems = contents.problems or [(result.status_text, "It left no report.")] * is_broken
+        found += [(result.name, *problem) for problem in problems]
     if found:
         yield "<h2>Alerts and failures</h2>"
     for name, title, text in found:

@@ -38,7 +38,7 @@ function trace(name, colour, points, more) {
 function tracesOf(lines, runs, settings) {
   const { axis, weight, hasBands, colourOf } = settings;
   const [traces, groups] = [[], new Map()];
-  for (const line of lines) {
+  for (const line of lines.toReversed()) {  // The best runs lie on top.
     const [run, place] = [runs[line.run], placing(line, axis)];
     const colour = colourOf(run);
     const faint = weight || hasBands ? { opacity: 0.25, hoverinfo: "skip", hovertemplate: undefined } : {};
@@ -59,7 +59,7 @@ function tracesOf(lines, runs, settings) {
     const [{ x, y, low, high }, colour] = [band(members), colourOf(members[0].run)];
     const edge = { x, mode: "lines", line: { width: 0 }, hoverinfo: "skip" };
     traces.push({ ...edge, y: low }, { ...edge, y: high, fill: "tonexty", fillcolor: `${colour}33` });
-    traces.push(trace(members.map(({ run }) => run.name).join(", "), colour, { x, y }));
+    traces.push(trace(members.map(({ run }) => run.name).reverse().join(", "), colour, { x, y }));
   }
   return traces;
 }

@@ -66,7 +66,7 @@ class LayerProbes:
             kind = type(module)
             if kind in _PASSING_ON:
                 continue
-            is_leaf = all(isinstance(child, _OF_WEIGHTS) for child in module.children())
+            is_leaf = not _children(module)
             is_users = not kind.__module__.startswith("torch.")
             layer = _Layer(bare_layer_name(name) or kind.__name__, is_leaf, is_users)
             hook = _Hook(functools.partial(self._after_a_module, layer))
@@ -90,7 +90,7 @@ class LayerProbes:
         elif id(module) not in seen:
             seen.add(id(module))
             yield name, module
-            for own, child in module.named_children():
+            for own, child in _children(module):
                 yield from self._visible_modules(f"{name}.{own}" if name else own, child, seen)
 
     def _before_the_model(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
@@ -155,6 +155,12 @@ class _Hook:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Hook, ()
+
+
+def _children(module: Any) -> list[tuple[str, Any]]:
+    if hasattr(module, "trainable_weights"):  # Keras does not show its layers to torch.
+        return [(layer.name, layer) for layer in getattr(module, "layers", ())]
+    return [pair for pair in module.named_children() if not isinstance(pair[1], _OF_WEIGHTS)]
 
 
 def _is_plain(tensor: Any) -> bool:

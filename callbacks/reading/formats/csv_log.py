@@ -45,7 +45,7 @@ class CsvReader(LogReader):
         if before == self._version:
             return
         with self.path.open("rb") as file:
-            header = _FIRST_LINE.match(file.readline(BYTES_AT_ONCE))[0]  # type: ignore[index]
+            header = _FIRST_LINE.match(file.readline())[0]  # type: ignore[index]
             # Lightning writes the file again when a key is new.
             is_same = self._version.extends(before) and header == self._header
             if self._offset and (self._ends_in_a_line or not is_same):
@@ -84,6 +84,8 @@ class CsvReader(LogReader):
             keys = [k.lower() if k.lower() in {*_AXES} - {*keys} else k for k in keys]
             if not {*_AXES} & {*keys}:
                 raise ValueError(f"its first line has no column step or epoch: {header[:80]!r}")
+            if keys[-5:] == ["step", "epoch", "time", "key", "value"]:
+                raise ValueError("it was written by export")
             if twice := [key for key, count in Counter(keys).items() if key and count > 1]:
                 raise ValueError(f"it has two columns named {twice[0]!r}")
             table = pyarrow.csv.read_csv(

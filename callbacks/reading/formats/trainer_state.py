@@ -46,8 +46,7 @@ class TrainerStateReader(LogReader):
         self.found.name = (self.path if is_folder else self.path.parent).resolve().name
         settings = {name: state[name] for name in _SETTINGS if name in state}
         self.found.config = flatten_config(settings | (state.get("trial_params") or {}))
-        is_at_the_end = 0 < state.get("max_steps", 0) <= state.get("global_step", 0)
-        if is_at_the_end or any("train_runtime" in logs for logs in history):
+        if 0 < state.get("max_steps", 0) <= state.get("global_step", 0):
             self.found.status = "finished"
 
         rows = columns.RowsBuilder()

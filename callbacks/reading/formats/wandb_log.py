@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ..._utils.config import flatten_config
-from ..._utils.keys import OWN_AXES
+from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
 from ...backends.wandb import log_file
@@ -27,6 +27,7 @@ from . import media
 
 _PREEMPTED = 143
 _OWN_FILES = re.compile(r"wandb-|requirements\.txt")
+_COUNTS_STEPS = re.compile(r"(?i)(step|iter|iteration|update)s?$")
 _OUR_AXES = {name: epoch for epoch, name in OWN_AXES.items()}
 
 
@@ -50,6 +51,8 @@ class WandbReader(LogReader):
         super().begin()
         self.found.status = "open"
         self._offsets: dict[Path, int] = {}
+        self._logged: set[str] = set()
+        self._is_ours = False
         self._settings: dict[str, Any] = {}
         self._axes: dict[str, str] = {}  # From `define_metric`, by a key's pattern.
         self._axes_of_keys: dict[str, str] = {}
@@ -59,6 +62,7 @@ class WandbReader(LogReader):
         from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
         rows = columns.RowsBuilder()
+        summary: dict[str, Any] = {}
         for path in run_files(self.path):
             with path.open("rb") as file:
                 if not log_file.MAGIC.startswith(file.read(len(log_file.MAGIC))):
@@ -69,10 +73,13 @@ class WandbReader(LogReader):
                         warn(f"{path} is damaged before byte {end:,}. The rest was read.")
                     elif (record := Record.FromString(payload)).HasField("history"):
                         yield from self._add_row(record.history, rows, path.parent / "files")
+                    elif record.HasField("summary"):
+                        summary |= _leaves(_tree(record.summary.update))
                     else:
                         self._note(record)
                     if rows.is_full:
                         yield from rows.take()
+        self._add_summary(summary, rows)
         yield from rows.take()
         self.found.config = flatten_config(self._settings)
 
@@ -95,7 +102,7 @@ class WandbReader(LogReader):
         if kind in ("run", "config"):
             self._settings |= _tree((record.run if kind == "run" else record).config.update)
             self._settings.pop("_wandb", None)
-        elif kind == "metric" and record.metric.step_metric.endswith("step"):
+        elif kind == "metric" and _COUNTS_STEPS.search(record.metric.step_metric):
             self._axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
             self._axes_of_keys = {}
         elif kind == "exit":
@@ -104,12 +111,14 @@ class WandbReader(LogReader):
 
     def _add_row(self, history: Any, rows: columns.RowsBuilder, files: Path) -> Iterator[Entry]:
         row = dict(_leaves(_tree(history.item)))
+        self._logged.update(row)
         time, epoch = row.get("_timestamp", math.nan), columns.NO_EPOCH
         self._places["_step"] = int(row.get("_step", history.step.num))
         ours = next((axis for axis in ("step", *_OUR_AXES) if axis in row), None)
         if ours and "attempt" in row and ours in {*self._axes.values(), *_OUR_AXES}:
             epoch = _OUR_AXES.get(ours) or row.pop("epoch", epoch)
             del row["attempt"]
+            self._is_ours = True
         else:
             ours = None
         for axis in {*self._axes.values(), *filter(None, [ours])}:
@@ -125,6 +134,14 @@ class WandbReader(LogReader):
                     yield Entry(step, epoch, time, key, *_typed_value(value, files))
         for step, values in numbers.items():
             rows.add(step, epoch, time, values)
+
+    def _add_summary(self, summary: dict[str, Any], rows: columns.RowsBuilder) -> None:
+        """A result that is only in the summary counts as logged at the latest step."""
+        for key, value in summary.items():
+            is_derived = key.startswith(("_", LOWEST, HIGHEST)) or key in self._logged
+            if isinstance(value, int | float) and not (is_derived or self._is_ours):
+                step = self._places.get(self._axis_of(key), 0)
+                rows.add(step, columns.NO_EPOCH, math.nan, {key: value})
 
     def _axis_of(self, key: str) -> str:
         if key not in self._axes_of_keys:

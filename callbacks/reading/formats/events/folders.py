@@ -15,12 +15,14 @@ from .framing import records_of
 
 KERAS_FOLDERS = ("train", "validation")
 _OF_ADD_HPARAMS = re.compile(r"\d{10}\.\d+")  # It names its folder by the time.
+_OF_A_TRAINER = re.compile(r"\w{3}\d\d_\d\d-\d\d-\d\d_")
 
 
 class Part(NamedTuple):
     folder: Path
     key_of: Callable[[str], str] = str
     epoch: int = NO_EPOCH
+    is_of_hparams: bool = False
 
 
 def event_files(folder: Path) -> list[Path]:
@@ -30,6 +32,17 @@ def event_files(folder: Path) -> list[Path]:
 def is_keras_run(folder: Path) -> bool:
     inner = [folder / name for name in KERAS_FOLDERS]
     return all(holds_events(one) and not (one / RUN_RECORD).exists() for one in inner)
+
+
+def has_a_trainers_events(output_dir: Path) -> bool:
+    inner = filter(_OF_A_TRAINER.match, names_in(output_dir / "runs"))
+    return any(holds_events(output_dir / "runs" / name) for name in inner)
+
+
+def name_of(run: Path) -> str:
+    """transformers names the folder by the time, inside the one that its user has named."""
+    is_a_trainers = run.parent.name == "runs" and _OF_A_TRAINER.match(run.name)
+    return run.parents[1].name if is_a_trainers else run.name
 
 
 def parts_of(run: Path) -> Iterator[Part]:
@@ -47,7 +60,7 @@ def parts_of(run: Path) -> Iterator[Part]:
         if is_ours and place in axes:
             yield Part(folder, epoch=axes[place])
         elif [folder] == with_hparams and folder.parent == run:
-            yield Part(folder)
+            yield Part(folder, is_of_hparams=True)
         elif line := folder.name if is_ours else _line_of_add_scalars(folder, place):
             yield Part(folder, lambda tag, line=line: f"{tag}/{line}")  # type: ignore[misc]
 

@@ -1,7 +1,7 @@
 """Reads a folder of event files, or one such file."""
 
 from collections.abc import Generator, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ from ...reader import About, Entry, LogReader
 from ..datatables import record_in, status_of
 from ..lightning_hparams import hparams_in
 from . import summaries
-from .folders import Part, event_files, parts_of
+from .folders import Part, event_files, name_of, parts_of
 from .framing import Records, records_of
 from .simple_values import Scalars, simple_values
 
@@ -34,6 +34,8 @@ class EventReader(LogReader):
         super().begin()
         self._is_folder = self.path.is_dir()
         self._folder = self.path if self._is_folder else self.path.parent
+        self._has_an_end = False
+        self._keys: set[str] = set()
         self._places: dict[Path, _Place] = {}
         self._plugins: dict[str, str] = {}  # Some writers name it only in a tag's first event.
 
@@ -49,7 +51,7 @@ class EventReader(LogReader):
             if not version.extends(place.version):
                 if place.has_values:
                     raise Rewound
-                place.offset = 0
+                place.offset, self._has_an_end = 0, False
             place.version = version
             for records in records_of(path, place.offset):
                 place.offset = records.next_offset
@@ -60,9 +62,9 @@ class EventReader(LogReader):
     def about(self) -> About:
         about = super().about()
         if (record := record_in(self._folder / RUN_RECORD)) is not None:
-            status = status_of(record, is_closed=about.status != "unknown")
-            return About(record.name, status, record.config, about.facts, about.last_loss)
-        about.name = self._folder.resolve().name
+            status = status_of(record, is_closed=self._has_an_end)
+            return replace(about, name=record.name, status=status, config=record.config)
+        about.name = name_of(self._folder.resolve())
         about.config = hparams_in(self._folder) or about.config
         return about
 
@@ -75,6 +77,10 @@ class EventReader(LogReader):
             scalars = Scalars(*(column[order] for column in both))
         if len(scalars.steps):
             keys = list(map(part.key_of, ids))
+            if part.is_of_hparams:  # Its one point, at step 0, must not pass for a restart.
+                keys = [f"hparams/{key}" if key in self._keys else key for key in keys]
+            else:
+                self._keys.update(keys)
             steps, times, key_ids, values = scalars[1:]
             yield columns.batch_of(steps, part.epoch, times, keys, key_ids, values)
 
@@ -94,7 +100,7 @@ class EventReader(LogReader):
                 if (value := summaries.scalar_in(entry, plugin)) is not None:
                     scalars.append((number, step, time, ids.setdefault(tag, len(ids)), value))
                 elif plugin == "hparams":
-                    summaries.note_hparams(entry, self.found)
+                    self._has_an_end |= summaries.note_hparams(entry, self.found)
                 elif plugin not in summaries.LAYOUTS:
                     if plugin == "text":
                         tag = tag.removesuffix(summaries.TEXT_SUFFIX)

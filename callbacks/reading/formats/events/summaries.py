@@ -25,7 +25,6 @@ from .. import media
 TEXT_SUFFIX = "/text_summary"
 # They describe the page, and are no values of the run.
 LAYOUTS = ("custom_scalars", "graph_keras_model", "graph_run_metadata_graph")
-_STATUS = {api_pb2.STATUS_SUCCESS: "finished", api_pb2.STATUS_FAILURE: "failed"}
 _FENCED = re.compile(r"(`{3,})\n(.*)\n\1", re.DOTALL)
 
 
@@ -63,7 +62,8 @@ def typed_value_in(entry: Any, plugin: str) -> tuple[str, Callable[[], Value] | 
     return plugin or "tensor", None
 
 
-def note_hparams(entry: Any, about: About) -> None:
+def note_hparams(entry: Any, about: About) -> bool:
+    """Returns whether it says that the run has ended. torch says so with every record of these."""
     data = plugin_data_pb2.HParamsPluginData.FromString(entry.metadata.plugin_data.content)
     settings = {}
     for name, value in sorted(data.session_start_info.hparams.items()):
@@ -71,7 +71,9 @@ def note_hparams(entry: Any, about: About) -> None:
         is_whole = isinstance(setting, float) and setting.is_integer()  # All numbers are doubles.
         settings[name] = int(setting) if is_whole else setting
     about.config |= flatten_config(settings)
-    about.status = _STATUS.get(data.session_end_info.status, about.status)
+    if data.session_end_info.status == api_pb2.STATUS_FAILURE:
+        about.status = "failed"
+    return bool(data.HasField("session_end_info"))
 
 
 def note_settings_in_text(key: str, entry: Any, about: About) -> None:
