@@ -15,7 +15,6 @@ UV = "uv==0.13.15"
 # The slow tests lie together, so a worker that has run out takes some from another.
 IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
 LIBRARY_TESTS = ["tests/differential/libraries.py", "tests/differential/clu_helpers.py"]
-MODULES = ["callbacks", "callbacks.data", "callbacks.testing"]
 # The requirements file, and the commands.
 TASKS = {
     "example": ("example", [["examples/digits.py"]]),
@@ -26,10 +25,7 @@ TASKS = {
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
     "libraries": ("libraries", [["-m", "pytest", *LIBRARY_TESTS]]),
     "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/pipeline/test_cuda.py"]]),
-    "docs": (
-        "lint",
-        [["-m", "pdoc", *MODULES, "--docformat=google", "--output-directory=build/reference"]],
-    ),
+    "docs": ("lint", [["docs/reference.py"]]),
     "lint": (
         "lint",
         [
