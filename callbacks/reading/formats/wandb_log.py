@@ -51,6 +51,7 @@ class WandbReader(LogReader):
         super().begin()
         self.found.status = "open"
         self._offsets: dict[Path, int] = {}
+        self._summary: dict[str, Any] = {}
         self._logged: set[str] = set()
         self._is_ours = False
         self._settings: dict[str, Any] = {}
@@ -62,7 +63,6 @@ class WandbReader(LogReader):
         from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
 
         rows = columns.RowsBuilder()
-        summary: dict[str, Any] = {}
         for path in run_files(self.path):
             with path.open("rb") as file:
                 if not log_file.MAGIC.startswith(file.read(len(log_file.MAGIC))):
@@ -74,12 +74,13 @@ class WandbReader(LogReader):
                     elif (record := Record.FromString(payload)).HasField("history"):
                         yield from self._add_row(record.history, rows, path.parent / "files")
                     elif record.HasField("summary"):
-                        summary |= _leaves(_tree(record.summary.update))
+                        self._summary |= _leaves(_tree(record.summary.update))
                     else:
                         self._note(record)
                     if rows.is_full:
                         yield from rows.take()
-        self._add_summary(summary, rows)
+        if self.found.status != "open":  # The summary is written just before its row.
+            self._add_summary(rows)
         yield from rows.take()
         self.found.config = flatten_config(self._settings)
 
@@ -135,8 +136,9 @@ class WandbReader(LogReader):
         for step, values in numbers.items():
             rows.add(step, epoch, time, values)
 
-    def _add_summary(self, summary: dict[str, Any], rows: columns.RowsBuilder) -> None:
+    def _add_summary(self, rows: columns.RowsBuilder) -> None:
         """A result that is only in the summary counts as logged at the latest step."""
+        summary, self._summary = self._summary, {}
         for key, value in summary.items():
             is_derived = key.startswith(("_", LOWEST, HIGHEST)) or key in self._logged
             if isinstance(value, int | float) and not (is_derived or self._is_ours):
