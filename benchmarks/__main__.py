@@ -17,6 +17,7 @@ HEADLINE = ("lightning_step", "hand_written", "models")
 OTHERS = (
     "hook_times",
     "other_hosts",
+    "trees_and_rl",
     "monitors",
     "media",
     "datatables",

@@ -70,7 +70,10 @@ def nearest_call(*functions: str, of: str = "") -> FrameType | None:
 
 def is_running(call: FrameType | None, thread: threading.Thread) -> bool:
     """Whether that thread is still inside the call. One that was not found counts as running."""
-    return call is None or call in _stack(thread)
+    frame = _innermost(thread)
+    while frame is not None and frame is not call:  # No generator: a host may ask for each value.
+        frame = frame.f_back
+    return frame is call
 
 
 def frames() -> Iterator[FrameType]:
@@ -83,8 +86,13 @@ def callers() -> Iterator[tuple[str, str]]:
 
 
 def _stack(thread: threading.Thread | None) -> Iterator[FrameType]:
-    is_own = thread is None or thread is threading.current_thread()
-    frame = frame_at(1) if is_own else all_frames().get(thread.ident or 0)  # type: ignore[union-attr]
+    frame = _innermost(thread)
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def _innermost(thread: threading.Thread | None) -> FrameType | None:
+    """On this thread, that of the function which has called our caller."""
+    is_own = thread is None or thread is threading.current_thread()
+    return frame_at(2) if is_own else all_frames().get(thread.ident or 0)  # type: ignore[union-attr]

@@ -86,7 +86,7 @@ class LightGBMHost(BoostingHost, ListHost):
     def _call_after_round(self, env: Any) -> BaseException | None:
         """Returns what ends the fit early, if anything does."""
         results = env.evaluation_result_list
-        self.end_round(map(_score, results))
+        self.end_round(list(map(_score, results)))
         try:
             for callback in self._after:
                 callback(env)

@@ -1,7 +1,9 @@
 """What XGBoost and LightGBM have in common: a round is a step, and scores each evaluation set."""
 
+import functools
+import itertools
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any
 
@@ -41,22 +43,21 @@ class BoostingHost(Host):
         if self.hooks.fit is not None:  # Or another fit has taken the callbacks, with a warning.
             self.hooks.on_train_batch_begin(self.rounds_done)
 
-    def end_round(self, scores: Iterable[Score]) -> None:
+    def end_round(self, scores: Sequence[Score]) -> None:
         """All scores are the batch's logs, since an evaluation's own cost is that of many steps."""
         self.rounds_done += 1
         if (hooks := self.hooks).fit is None:
             return
         logs: dict[str, float] = {}
-        sets: dict[str, dict[str, float]] = {}
         for dataset, metric, value, deviation in scores:
-            key = _free_key(dataset, metric, logs)
-            own = {key: value} if deviation is None else {key: value, f"{key}_std": deviation}
-            logs |= own
-            if dataset not in _TRAINING_SETS:
-                sets.setdefault(dataset, {}).update(own)
+            if (key := _key(dataset, metric)) in logs:
+                key = _numbered(key, logs)
+            logs[key] = value
+            if deviation is not None:
+                logs[f"{key}_std"] = deviation
         hooks.on_train_batch_end(self.rounds_done - 1, logs)
         if hooks.wants("on_eval_begin") or hooks.wants("on_eval_end"):
-            self._announce(sets)
+            self._announce([score[0] for score in scores], logs)
 
     def end(self, best_step: int | None) -> None:
         if (fit := self.hooks.fit) is None:
@@ -66,23 +67,26 @@ class BoostingHost(Host):
             fit.add_to_summary(f"Early stopping: the best round is step {best_step}.")
         self.hooks.on_train_end()
 
-    def _announce(self, sets: Mapping[str, Mapping[str, float]]) -> None:
-        for number, (dataset, values) in enumerate(sets.items(), 1):
-            shown = {key.removeprefix(_prefix(dataset)): value for key, value in values.items()}
+    def _announce(self, datasets: Iterable[str], logs: Mapping[str, float]) -> None:
+        sets = [name for name in dict.fromkeys(datasets) if name not in _TRAINING_SETS]
+        for dataset in sets:
+            prefix, others = _key(dataset, ""), tuple(f"eval/{name}/" for name in sets)
+            shown = {
+                key.removeprefix(prefix): value
+                for key, value in logs.items()
+                if key.startswith(prefix) and not (dataset == "eval" and key.startswith(others))
+            }
             self.hooks.on_eval_begin({"name": None if dataset == "eval" else dataset})
-            self.hooks.on_eval_end(shown=shown, more_follows=number < len(sets))
+            self.hooks.on_eval_end(shown=shown, more_follows=dataset != sets[-1])
 
 
-def _prefix(dataset: str) -> str:
+@functools.lru_cache(maxsize=1024)
+def _key(dataset: str, metric: str) -> str:
     if dataset in _TRAINING_SETS:
-        return "train/"
-    return "eval/" if dataset == "eval" else f"eval/{dataset}/"
+        return f"train/{metric}"
+    return f"eval/{metric}" if dataset == "eval" else f"eval/{dataset}/{metric}"
 
 
-def _free_key(dataset: str, metric: str, taken: Mapping[str, float]) -> str:
+def _numbered(key: str, taken: Container[str]) -> str:
     """Both libraries let a custom metric have the name of a built-in one."""
-    key = first = _prefix(dataset) + metric
-    number = 1
-    while key in taken:
-        key = f"{first}_{(number := number + 1)}"
-    return key
+    return next(f"{key}_{n}" for n in itertools.count(2) if f"{key}_{n}" not in taken)

@@ -44,7 +44,7 @@ class XGBoostHost(BoostingHost):
     def after_iteration(self) -> None:
         if self._in_round:
             self._in_round = False
-            self.end_round(self._new_scores())
+            self.end_round(list(self._new_scores()))
 
     def after_training(self) -> None:
         self.catch_up()

@@ -1,6 +1,5 @@
 """Translates the hooks of Stable-Baselines3's `learn` into ours."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import FrameType
@@ -19,6 +18,8 @@ from . import description
 from .episodes import Episodes
 from .records import Records
 
+_FREQUENT = ("update_locals", "on_step", "on_rollout_start", "on_rollout_end")
+
 
 class StableBaselinesHost(ListHost):
     """A batch is one step of all the environments. Its model is the policy."""
@@ -30,7 +31,7 @@ class StableBaselinesHost(ListHost):
         "on_gradients": "it has no hook before an update",
     }
     begins = ("init_callback",)
-    needs = ("on_training_start", "on_rollout_start", "update_locals", "on_step", "on_rollout_end")
+    needs = ("on_training_start", *_FREQUENT)
     ignores = ("on_training_end",)
     attributes: ClassVar[Mapping[str, Any]] = {"parent": None}
 
@@ -95,8 +96,7 @@ class StableBaselinesHost(ListHost):
         self.hooks.on_train_begin()
         if (fit := self.hooks.fit) is not None:
             fit.call_at_close(self._records.listen())
-            update_locals = functools.partial(self.guarded, self.update_locals)
-            self.add_shortcuts({"update_locals": update_locals, "on_step": self.on_step}, _go_on)
+            self.add_shortcuts({name: getattr(self, name) for name in _FREQUENT}, _go_on)
 
     def on_training_start(self, variables: Mapping[str, Any], _: Any) -> None:
         """Around the outermost list, we hear of any callback's exception, and end after all."""
@@ -107,20 +107,11 @@ class StableBaselinesHost(ListHost):
 
     def update_locals(self, variables: Mapping[str, Any]) -> None:
         """It comes before any callback's `on_step`, so the order of the list does not matter."""
-        hooks, step = self.hooks, self._algorithm.num_timesteps
-        if (count := step - self._step) <= 0:
-            return
-        self._records.end_step()
-        self._step = step
-        hooks.on_train_batch_begin(self._batches)
-        for number, values in self._episodes.ended_in(variables):
-            hooks.end_episode(number, {**values, "step": step})
-        hooks.on_train_batch_end(self._batches, {BATCH_SIZE: count}, updated=count)
-        self._batches += 1
+        if self._algorithm.num_timesteps > self._step:
+            self.guarded(self._count_step, variables)
 
     def on_step(self) -> bool:
-        if self._algorithm.num_timesteps > self._step:  # An algorithm that shows no variables.
-            self.guarded(self.update_locals, {})
+        self.update_locals({})  # For an algorithm that shows no variables.
         return not self._stopped
 
     def on_rollout_start(self) -> None:
@@ -130,10 +121,20 @@ class StableBaselinesHost(ListHost):
         self.update_locals({})
         self._turn_to(COMPUTE)
 
+    def _count_step(self, variables: Mapping[str, Any]) -> None:
+        self._records.end_step()
+        hooks, step = self.hooks, self._algorithm.num_timesteps
+        count, self._step = step - self._step, step
+        hooks.on_train_batch_begin(self._batches)
+        for number, values in self._episodes.ended_in(variables):
+            hooks.end_episode(number, {**values, "step": step})
+        hooks.on_train_batch_end(self._batches, {}, updated=count, shown={BATCH_SIZE: count})
+        self._batches += 1
+
     def _end_after(self, end_training: Callable[[], None]) -> None:
         self.guarded(end_training)
         if self.hooks.fit is not None:
-            self.guarded(self.update_locals, {})
+            self.update_locals({})
             self.guarded(self._records.end_fit)
             self.hooks.on_train_end()
 
