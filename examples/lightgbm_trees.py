@@ -8,7 +8,9 @@ import callbacks
 
 x, x_valid, y, y_valid = train_test_split(*load_wine(return_X_y=True), random_state=0)
 
-saver = callbacks.CheckpointSaver("checkpoints", save_steps=50, keep_best="eval/valid/multi_logloss")
+saver = callbacks.CheckpointSaver(
+    "checkpoints", save_steps=50, keep_best="eval/valid/multi_logloss"
+)
 suite = [callbacks.TensorBoardCallback("runs"), callbacks.StdoutCallback(), saver]
 model = lightgbm.LGBMClassifier(n_estimators=200, learning_rate=0.3, verbosity=-1)
 model.fit(

@@ -1,7 +1,10 @@
 """XGBoost and LightGBM, held against their own records."""
 
+import gc
 import io
 import pickle
+import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import lightgbm
 import numpy as np
@@ -116,6 +119,27 @@ def test_a_fit_that_died_is_failed_by_the_next(library):
     runs = {run.status: read_scalars(run.path) for run in callbacks.read_runs("runs")}
     key = f"train/{library.metric}"
     assert {status: len(runs[status][key]) for status in runs} == {"failed": 2, "finished": 3}
+
+
+def test_a_fit_on_another_thread_leaves_busy_callbacks_alone(library, warned):
+    def train_beside(step):
+        if step == 1:
+            with ThreadPoolExecutor() as pool:
+                pool.submit(library.train, [memory], 7).result()
+
+    memory = MemoryCallback()
+    _, record = library.train([memory], 3, after=[library.after_round(train_beside)])
+    assert (memory.curves, memory.error) == (curves_of(record), None)
+    assert ["in a fit on another thread" in warning for warning in warned()] == [True]
+
+
+def test_the_booster_is_freed_without_the_garbage_collector(library):
+    gc.disable()
+    try:
+        booster = weakref.ref(library.train([memory := MemoryCallback()], 2)[0])
+        assert (booster(), len(memory.rows)) == (None, 2)
+    finally:
+        gc.enable()
 
 
 def test_a_custom_metric_with_a_built_in_ones_name_gets_a_key_of_its_own(library):

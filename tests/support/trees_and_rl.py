@@ -96,7 +96,7 @@ class LightGBM:
 
     def estimator(self, suite, **params):
         model = lightgbm.LGBMRegressor(n_estimators=4, n_jobs=1, verbosity=-1, **params)
-        return model, {"eval_set": [VALID], "callbacks": suite}
+        return model, {"eval_X": VALID[0], "eval_y": VALID[1], "callbacks": suite}
 
 
 BOOSTERS = {"xgboost": XGBoost(), "lightgbm": LightGBM()}

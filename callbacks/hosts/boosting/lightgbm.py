@@ -10,7 +10,7 @@ import lightgbm
 from ..._internals.boosting import RoundCallbacks, lightgbm_callbacks
 from ..._utils.problems import warn
 from ...hooks.callback import Callback
-from ..list_host import ListHost
+from ..list_host import ListHost, first_to_hear
 from .rounds import BoostingHost, Score
 
 
@@ -19,7 +19,6 @@ class LightGBMHost(BoostingHost, ListHost):
     callback's. So from the first round on, this host calls the other callbacks in its place."""
 
     label = "LightGBM"
-    begins = ("__call__",)
     attributes: ClassVar[Mapping[str, Any]] = {"before_iteration": True}
 
     @classmethod
@@ -43,8 +42,10 @@ class LightGBMHost(BoostingHost, ListHost):
                 f"{type(callback).__name__} gets nothing from LightGBM {lightgbm.__version__}, "
                 "whose loop it does not know. Upgrade fit-callbacks, or install LightGBM 4."
             )
-        elif (host := cls.serving(callback, name, lists)) is not None:
-            host.begin_fit(caller, env, lists)
+        elif first_to_hear(ours := cls.ours_in(lists), name) is callback and (
+            host := cls.claiming(ours, caller, lambda: cls(lists, ours))
+        ):
+            host.begin_fit(env, lists)
 
     def feature_importance(self) -> tuple[Sequence[str], Any, Any]:
         counts, gains = (
@@ -61,7 +62,11 @@ class LightGBMHost(BoostingHost, ListHost):
         self.save_state_beside(path)
         return True
 
-    def begin_fit(self, call: FrameType, env: Any, lists: RoundCallbacks) -> None:
+    def release(self) -> None:
+        super().release()
+        self._trained = None
+
+    def begin_fit(self, env: Any, lists: RoundCallbacks) -> None:
         self._trained, self.config = env.model, dict(env.params)
         is_cv = isinstance(env.model, lightgbm.CVBooster)
         self.model = list(env.model.boosters) if is_cv else env.model
@@ -69,7 +74,7 @@ class LightGBMHost(BoostingHost, ListHost):
         self._after = list(lists.after)
         lists.after[:] = [lambda env: self._end_round(env, lists)]
         rounds = env.end_iteration - env.begin_iteration
-        self.begin(call, self.boosters[0].current_iteration(), rounds)
+        self.begin(self.boosters[0].current_iteration(), rounds)
         self.guarded(self.begin_round)
 
     def _begin_round(self, env: Any) -> None:

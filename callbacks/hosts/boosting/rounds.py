@@ -3,41 +3,79 @@
 import functools
 import itertools
 import threading
-from collections.abc import Container, Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import FrameType
-from typing import Any
+from typing import Any, TypeVar
 
 from ..._internals.frames import is_running
+from ..._utils.problems import warn
 from ..host import Host
 
 # The set, the metric, its value, and in cross-validation its deviation over the folds.
 Score = tuple[str, str, float, float | None]
+_Host = TypeVar("_Host", bound="BoostingHost")
 _TRAINING_SETS = ("train", "training")
+_BUSY = (
+    "A fit of {} is not logged, because its callbacks are in a fit on another thread. Give each "
+    "fit callbacks of its own, or run the fits in processes."
+)
+
+_claims: "weakref.WeakSet[BoostingHost]" = weakref.WeakSet()
+_claims_lock = threading.Lock()
 
 
 class BoostingHost(Host):
     """Its model is the booster, or in cross-validation the list of the folds' boosters."""
 
+    call: FrameType | None
+    thread: threading.Thread
     has_epochs = False
     lacks: Mapping[str, str] = {
         **dict.fromkeys(("on_epoch_begin", "on_epoch_end"), "it has rounds, so use on_update"),
         "on_gradients": "it shows no gradients",
     }
 
-    def begin(self, call: FrameType | None, first_step: int, rounds: int | None) -> None:
-        """`call` is the library's `train` or `cv`."""
-        self._call, self.thread = call, threading.current_thread()
+    @classmethod
+    def claiming(
+        cls, callbacks: Sequence[object], call: FrameType | None, make: Callable[[], _Host | None]
+    ) -> _Host | None:
+        """Makes the host for a call of `train` or `cv`, unless its callbacks are busy.
+
+        Both libraries release the GIL, so searches run their fits on threads. The first goes on.
+        """
+        thread, wanted = threading.current_thread(), set(map(id, callbacks))
+        with _claims_lock:
+            for other in list(_claims):
+                is_shared = not wanted.isdisjoint(map(id, other.hooks.callbacks))
+                if is_shared and other.thread is not thread and other.is_alive():
+                    warn(_BUSY.format(cls.label))
+                    return None
+            if (host := make()) is not None:
+                host.call, host.thread = call, thread
+                _claims.add(host)
+            return host
+
+    def begin(self, first_step: int, rounds: int | None) -> None:
         self.first_step, self.rounds_done = first_step, 0
         self.total_steps = None if rounds is None else first_step + rounds
         self.hooks.start_at(first_step)
         self.guarded(self.hooks.on_train_begin)
+        if (fit := self.hooks.fit) is not None:
+            fit.call_at_close(self.release)
+
+    def release(self) -> None:
+        """The call holds the data, which must not wait for the garbage collector."""
+        with _claims_lock:
+            _claims.discard(self)
+        self.call = self.model = None
 
     @property
     def boosters(self) -> list[Any]:
         return self.model if isinstance(self.model, list) else [self.model]
 
     def is_alive(self) -> bool:
-        return is_running(self._call, self.thread)
+        return is_running(self.call, self.thread)
 
     def begin_round(self) -> None:
         if self.hooks.fit is not None:  # Or another fit has taken the callbacks, with a warning.

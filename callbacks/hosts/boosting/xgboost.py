@@ -24,9 +24,8 @@ class XGBoostHost(BoostingHost):
         self._history: Any = {}
         self._read: dict[tuple[str, str], int] = {}
         self._in_round = False
-        call = nearest_call("train", "cv", of="xgboost.")
-        self.config = arguments = xgboost_arguments(call)
-        self.begin(call, self.boosters[0].num_boosted_rounds(), arguments.get("num_boost_round"))
+        self.config = arguments = xgboost_arguments(self.call)
+        self.begin(self.boosters[0].num_boosted_rounds(), arguments.get("num_boost_round"))
         container = xgboost_container(xgboost.callback.CallbackContainer)
         if container is not None and (fit := self.hooks.fit) is not None:
             # So we hear at once when another callback raises, as a sweep's pruning does.
@@ -48,15 +47,18 @@ class XGBoostHost(BoostingHost):
 
     def after_training(self) -> None:
         self.catch_up()
+        if self.hooks.fit is None:
+            return
         best = self.boosters[0].attr("best_iteration")
         is_own = best is not None and int(best) >= self.first_step  # A loaded model keeps its old.
         self.end(int(best) + 1 if is_own else None)
 
     def catch_up(self) -> None:
         """A callback before ours that stops the fit keeps its last round from us."""
-        made = self.first_step + self.rounds_done
-        if self._in_round and self.boosters[-1].num_boosted_rounds() > made:
-            self.after_iteration()
+        if self._in_round and self.hooks.fit is not None:
+            made = self.boosters[-1].num_boosted_rounds() - self.first_step
+            if made > self.rounds_done:
+                self.after_iteration()
 
     def before_failure(self) -> None:
         self.catch_up()
@@ -110,11 +112,14 @@ class XGBoostCallback(xgboost.callback.TrainingCallback):  # type: ignore[misc]
 
     def __init__(self, callbacks: Sequence[Callback] | Callback) -> None:
         self.callbacks = as_callbacks(callbacks)
-        self._hosts: dict[int, XGBoostHost] = {}  # By thread, so that two fits never mix.
+        self._hosts: dict[int, XGBoostHost | None] = {}  # By thread, so that two fits never mix.
 
     def before_training(self, model: Any) -> Any:
-        host = self._hosts[threading.get_ident()] = XGBoostHost(self.callbacks)
-        host.before_training(model)
+        call = nearest_call("train", "cv", of="xgboost.")
+        host = XGBoostHost.claiming(self.callbacks, call, lambda: XGBoostHost(self.callbacks))
+        self._hosts[threading.get_ident()] = host
+        if host is not None:
+            host.before_training(model)
         return model
 
     def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
