@@ -76,8 +76,8 @@ def is_running(call: FrameType | None, thread: threading.Thread) -> bool:
     return frame is call
 
 
-def frames() -> Iterator[FrameType]:
-    return _stack(None)
+def frames(thread: threading.Thread | None = None) -> Iterator[FrameType]:
+    return _stack(thread)
 
 
 def callers() -> Iterator[tuple[str, str]]:

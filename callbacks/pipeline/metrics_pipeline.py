@@ -49,7 +49,7 @@ class MetricsPipeline:
     ) -> None:
         self._began = time.monotonic()
         self.reporter = reporter = Reporter(strict=any(h.options.strict for h in handles))
-        self.shared = SharedFacts()
+        self.shared = SharedFacts.of(subject.trial if subject else None)
         self._timeout = max((h.options.close_timeout for h in handles), default=_DEFAULT_TIMEOUT)
         self._progress = progress
         self._saving: dict[BackendHandle, PendingMetrics] | None = None

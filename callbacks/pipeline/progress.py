@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from .._utils.config import Config
+from .._utils.trial import Trial
 
 
 class Location(NamedTuple):
@@ -67,3 +68,7 @@ class SharedFacts:
     locations: dict[Location, str] = field(default_factory=dict)
     findings: list[str] = field(default_factory=list)
     sweep: Config = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, trial: Trial | None) -> "SharedFacts":
+        return cls(sweep={} if trial is None else dict(trial.params()))

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from .._utils.trial import TrialId
 from .run import Run
 
 
@@ -12,12 +13,14 @@ class Start(NamedTuple):
 
     Attributes:
         is_retry: Whether the loop starts its last fit over, as after running out of memory.
+        trial: The trial of a sweep in which it begins, if any.
     """
 
     training: bool
     step: int = 0
     epoch: int = 0
     is_retry: bool = False
+    trial: TrialId | None = None
 
 
 class Unavailable(NamedTuple):
@@ -94,14 +97,15 @@ def plan_run(start: Start, histories: Sequence[History], fresh: Run) -> Plan:
     found = [_earlier_run(start, history) for history in histories]
     earlier = [run if isinstance(run, Run) else None for run in found]
     warnings = [run.message for run in found if isinstance(run, Unavailable)][:1]
-    if warnings:  # What is not known must not be written over.
+    is_taken = any(_is_not_this_trials(start, *p) for p in zip(histories, earlier, strict=True))
+    if warnings or is_taken:  # What is not known must not be written over.
         earlier = [None] * len(histories)
     elif start.training:
         earlier, warnings = _for_a_fit(start, histories, earlier)
     else:
         earlier, start = _for_an_evaluation(start, histories, earlier)
 
-    runs = [run or _opened_ahead(h) for h, run in zip(histories, earlier, strict=True)]
+    runs = [run or _opened_ahead(start, h) for h, run in zip(histories, earlier, strict=True)]
     like = next(filter(None, runs), fresh)
     if like.trained and not start.is_retry and any(h.continue_run is False for h in histories):
         like = fresh
@@ -130,6 +134,17 @@ def _earlier_run(start: Start, history: History) -> Run | Unavailable | None:
         return remembered  # Its record could not be saved.
     backend_id, attempt = stored.backend_id or asked.backend_id, stored.attempt or asked.attempt
     return replace(stored, backend_id=backend_id, attempt=attempt)
+
+
+def _is_not_this_trials(start: Start, history: History, run: Run | None) -> bool:
+    """Trials may share callbacks, a name or a checkpoint, but never a run.
+
+    A sweep that is started again may resume the runs that were cut off.
+    """
+    if start.trial is None or run is None or run.trial == start.trial:
+        return False
+    is_siblings = run.trial is not None and run.trial.sweep == start.trial.sweep
+    return is_siblings or ((run.finished or run.pruned) and not history.named)
 
 
 def _for_a_fit(
@@ -198,7 +213,8 @@ def _holds_a_baseline(history: History) -> bool:
     return run is not None and history.has_same_model and not (run.trained or run.step)
 
 
-def _opened_ahead(history: History) -> Run | None:
+def _opened_ahead(start: Start, history: History) -> Run | None:
     """A run that is open and has seen no fit yet is waiting for this one."""
     run = history.last
-    return run if history.is_open and run is not None and not run.trained else None
+    is_waiting = history.is_open and run is not None and not run.trained
+    return run if is_waiting and not _is_not_this_trials(start, history, run) else None

@@ -12,15 +12,17 @@ from typing import Any, NamedTuple
 from .._utils.config import Config
 from .._utils.keys import LOSS
 from .._utils.preemption import Preempted
+from .._utils.trial import PRUNED, TrialId, is_pruning
 
 RECORD_VERSION = 1
 NON_FINITE_LOSS = "non-finite loss"
 
 _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
 _STARTS_KEPT = 100
+_NOT_IN_A_NAME, _LONGEST_SWEEP_NAME = re.compile(r"[^\w.=-]+|^\.", re.ASCII), 80
 # A record has these at its top, and the other fields among its notes.
 _AT_THE_TOP = ("id", "name", "step", "epoch", "trained", "finished", "failed", "config")
-_AMONG_THE_NOTES = ("attempt", "starts", "preempted", "next_epoch", "eval_batches")
+_AMONG_THE_NOTES = ("attempt", "starts", "preempted", "pruned", "next_epoch", "eval_batches")
 
 
 class CurveEnd(NamedTuple):
@@ -36,6 +38,8 @@ class Run:
 
     Attributes:
         finished: Whether its last fit reached `on_train_end`.
+        pruned: Whether a sweep stopped its trial early, which is no failure.
+        trial: The sweep and the trial that it belongs to, if any.
         backend_id: The backend's own id, where the user or a sweep chose it.
         attempt: From 1, and one more for each fit that resumes after a crash. 0 before any fit.
         starts: The attempt and the first step of each recent fit.
@@ -55,6 +59,8 @@ class Run:
     finished: bool = False
     failed: bool = False
     preempted: bool = False
+    pruned: bool = False
+    trial: TrialId | None = None
     config: Config = field(default_factory=dict)
     backend_id: str | None = None
     attempt: int = 0
@@ -71,12 +77,21 @@ class Run:
         return None if end is None or math.isfinite(end.value) else end.value
 
     @property
+    def closing_status(self) -> str:
+        """Its status once it is closed."""
+        if self.failed:
+            return "preempted" if self.preempted else "failed"
+        return PRUNED if self.pruned else "finished"
+
+    @property
     def loss_remark(self) -> str:
         """What follows its status, wherever that is shown."""
         return remark_on(self.non_finite_loss)
 
     @classmethod
-    def new(cls, name: str | None = None) -> "Run":
+    def new(cls, name: str | None = None, trial: TrialId | None = None) -> "Run":
+        if name is None and trial is not None:
+            name = _NOT_IN_A_NAME.sub("_", f"{trial.sweep[:_LONGEST_SWEEP_NAME]}-{trial.name}")
         if name is not None and _DEFAULT_NAME.fullmatch(name):
             return cls.named(name)
         run_id = secrets.token_hex(4)  # Not `random`: users seed that.
@@ -100,6 +115,9 @@ class Run:
     def add_config(self, config: Config) -> None:
         self.config = {**self.config, **config}  # A new dict: another thread may be saving the old.
 
+    def join_trial(self, trial: TrialId) -> None:
+        self.trial = trial
+
     def begin(self, step: int, training: bool) -> None:
         if training:
             # A fit that takes up where another ended well is no new attempt.
@@ -109,7 +127,8 @@ class Run:
             self.curve_ends = {k: end for k, end in self.curve_ends.items() if end.step <= step}
         if training or not self.trained:
             self.finished &= not training
-            self.trained, self.failed, self.preempted = training, False, False
+            self.trained = training
+            self.failed = self.preempted = self.pruned = False
 
     def note_curve_ends(self, ends: Mapping[str, CurveEnd]) -> None:
         self.curve_ends = dict(ends)
@@ -121,7 +140,8 @@ class Run:
         self.next_epoch = (step, epoch + 1)
 
     def fail(self, error: BaseException) -> None:
-        self.failed = True
+        self.pruned |= is_pruning(error)
+        self.failed |= not is_pruning(error)
         self.preempted |= isinstance(error, Preempted)
 
     def end(self, step: int, epoch: int, training: bool, finished: bool) -> None:
@@ -133,6 +153,7 @@ class Run:
 
     def to_record(self) -> dict[str, Any]:
         ours = {name: getattr(self, name) for name in _AMONG_THE_NOTES}
+        ours["trial"] = self.trial and self.trial._asdict()
         # As text, since JSON has no NaN.
         ours["curve_ends"] = {
             k: f"{step} {value!r}" for k, (step, value) in self.curve_ends.items()
@@ -149,9 +170,12 @@ class Run:
             raise ValueError(f"it has format version {record['version']!r}")
         notes = dict(record["notes"])
         next_epoch = notes.pop("next_epoch", None)
+        trial = notes.pop("trial", None)
         return cls(
             **{name: record[name] for name in (*_AT_THE_TOP, "backend_id")},
             preempted=notes.pop("preempted", False),
+            pruned=notes.pop("pruned", False),
+            trial=trial and TrialId(**trial),
             attempt=notes.pop("attempt", 0),
             starts=tuple(map(tuple, notes.pop("starts", ()))),
             ended_at=notes.pop("ended_at", record["step"] if record["trained"] else None),

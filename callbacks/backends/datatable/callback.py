@@ -6,6 +6,7 @@ from typing_extensions import Unpack
 
 from ..._utils.arguments import check_inside, checked_store, checked_text
 from ..destination import Destination, Options
+from ..shared.paths import lasting_path
 from .backend import DatatableBackend
 
 
@@ -32,4 +33,4 @@ class DatatableCallback(Destination):
         check_inside(
             "dir", name=checked_text("name", name), continue_run=options.get("continue_run")
         )
-        super().__init__(DatatableBackend(checked_store("dir", dir), name), **options)
+        super().__init__(DatatableBackend(checked_store("dir", lasting_path(dir)), name), **options)

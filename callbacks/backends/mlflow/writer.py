@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from ..._utils.config import Config
 from ..._utils.preemption import Preempted
 from ..._utils.problems import describe
+from ..._utils.trial import PRUNED
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
 from ...pipeline.progress import Location
@@ -57,7 +58,10 @@ class MLflowWriter(Writer):
             if run.info.status != "RUNNING":
                 client.update_run(run.info.run_id, "RUNNING")
         self._run_id, self._params = run.info.run_id, dict(run.data.params)
-        self._was_non_finite = NON_FINITE_LOSS in run.data.tags
+        self._tags = dict(run.data.tags)
+        if (trial := self.context.run.trial) is not None:
+            self._set_tag("sweep", trial.sweep)
+            self._set_tag("trial", trial.name)
         self._uri = uri = str(client.tracking_uri)
         if uri.startswith("azureml"):
             self._metric_limits = Limits(entries=250, keys=50)
@@ -122,16 +126,22 @@ class MLflowWriter(Writer):
         self._stems.use(item.key, item.step)
 
     def close(self, error: BaseException | None) -> None:
-        loss = self.context.run.non_finite_loss
-        if loss is not None:
-            self._client.set_tag(self._run_id, NON_FINITE_LOSS, str(loss))
-        elif self._was_non_finite:
-            self._client.delete_tag(self._run_id, NON_FINITE_LOSS)
-            self._was_non_finite = False
+        run = self.context.run
+        loss = run.non_finite_loss
+        self._set_tag(NON_FINITE_LOSS, None if loss is None else str(loss))
+        self._set_tag(PRUNED, "true" if run.pruned else None)
         if self._found.open_run_id is None:
             failure = "KILLED" if isinstance(error, KeyboardInterrupt | Preempted) else "FAILED"
-            status = failure if self.context.run.failed else "FINISHED"
+            status = failure if run.failed else "KILLED" if run.pruned else "FINISHED"
             self._client.set_terminated(self._run_id, status)
+
+    def _set_tag(self, name: str, value: str | None) -> None:
+        if value is None and name in self._tags:
+            self._client.delete_tag(self._run_id, name)
+            del self._tags[name]
+        elif value != self._tags.get(name):
+            self._client.set_tag(self._run_id, name, value)
+            self._tags[name] = value
 
     def _log_batch(self, **batch: Any) -> None:
         self._client.log_batch(self._run_id, **batch, synchronous=True)

@@ -7,6 +7,7 @@ from ..._utils.modes import Mode
 from ..._utils.problems import warn
 from ..._utils.storage import as_folder, leaves_the_machine
 from ...pipeline.export.backend import Backend
+from .paths import lasting_path
 
 
 class FolderBackend(Backend):
@@ -15,7 +16,7 @@ class FolderBackend(Backend):
     def __init__(self, location: str, name: str | None) -> None:
         self.location = location
         self.name = name
-        self._stand_in = os.path.abspath("runs")
+        self._stand_in = os.fspath(lasting_path("runs"))
 
     def root(self, mode: Mode) -> Path:
         return as_folder(self._stand_in if self._stays_here(mode) else self.location)

@@ -1,9 +1,17 @@
-"""Paths as they are shown to the user."""
+"""Paths as the user gives them, and as they are shown."""
 
 import os
 from pathlib import Path
 
+from ..._internals.sweeps.ray import lasting_directory
 from ..._utils.storage import is_url
+
+
+def lasting_path(path: str | os.PathLike[str]) -> str | os.PathLike[str]:
+    """Keeps a relative path out of the temporary directory in which Ray Tune runs a trial."""
+    if not isinstance(path, str | os.PathLike) or is_url(path):
+        return path
+    return os.path.join(lasting_directory(), os.path.expanduser(path))
 
 
 def short_path(path: str | os.PathLike[str]) -> str:

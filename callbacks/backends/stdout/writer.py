@@ -10,6 +10,7 @@ from typing import TextIO
 from ..._utils.config import Config
 from ..._utils.keys import ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
 from ..._utils.problems import describe
+from ..._utils.trial import PRUNED
 from ..._utils.triggers import TimeTrigger, Trigger
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
@@ -111,7 +112,9 @@ class StdoutWriter(Writer):
 
     def close(self, error: BaseException | None) -> None:
         run, shared = self.context.run, self.context.shared
-        if error is not None:
+        if run.closing_status == PRUNED:
+            verb = "was pruned"
+        elif error is not None:
             verb = "was interrupted" if isinstance(error, KeyboardInterrupt) else "failed"
             verb = "was pre-empted" if run.preempted else verb
         else:

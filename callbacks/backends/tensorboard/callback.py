@@ -6,6 +6,7 @@ from typing_extensions import Unpack
 
 from ..._utils.arguments import check_inside, checked_store, checked_text
 from ..destination import Destination, Options
+from ..shared.paths import lasting_path
 from .backend import TensorBoardBackend
 
 
@@ -31,4 +32,5 @@ class TensorBoardCallback(Destination):
     ) -> None:
         continued = options.get("continue_run")
         check_inside("log_dir", name=checked_text("name", name), continue_run=continued)
-        super().__init__(TensorBoardBackend(checked_store("log_dir", log_dir), name), **options)
+        folder = checked_store("log_dir", lasting_path(log_dir))
+        super().__init__(TensorBoardBackend(folder, name), **options)

@@ -9,6 +9,7 @@ from urllib.parse import quote
 from ..._utils.modes import Mode
 from ...pipeline.export.backend import Backend, Writer
 from ...pipeline.export.context import RunContext
+from ..shared.paths import lasting_path
 from .arguments import check_init_arguments, settings_of
 
 _MODE_OF_VARIABLE: dict[str, Mode] = {
@@ -26,7 +27,7 @@ class WandbBackend(Backend):
         # Only what the user chose: any keyword would beat W&B's own variables.
         self.arguments = {name: value for name, value in arguments.items() if value is not None}
         self.name = self.arguments.get("name")
-        self._working_directory = Path.cwd()
+        self._working_directory = Path(lasting_path("."))
 
     def check_arguments(self, may_import: bool) -> None:
         check_init_arguments(self.arguments, may_import)

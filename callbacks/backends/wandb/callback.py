@@ -9,6 +9,7 @@ from ..._utils.ranks import may_be_rank_zero
 from ...hooks.binding import fit_of
 from ...pipeline.export.planning import open_on_demand
 from ..destination import Destination, Patterns, handle_of
+from ..shared.paths import lasting_path
 from .backend import NoRun, WandbBackend
 
 
@@ -57,7 +58,7 @@ class WandbCallback(Destination):
     ) -> None:
         named = {"project": project, "entity": entity, "name": name, "job_type": job_type}
         arguments = {key: checked_text(key, value) for key, value in named.items()}
-        arguments["dir"] = None if dir is None else checked_folder("dir", dir)
+        arguments["dir"] = None if dir is None else checked_folder("dir", lasting_path(dir))
         backend = WandbBackend(
             {**arguments, **init_arguments, "mode": mode}, checked_text("x_axis", x_axis) or "step"
         )

@@ -148,6 +148,8 @@ def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> 
     reopens = run.backend_id is not None or context.first_step != 0
     if "name" in options or not (given.get("run_name") or environment.run_name):
         options["name"] = run.name
+    if run.trial is not None and not (given.get("run_group") or environment.run_group):
+        options.setdefault("group", run.trial.sweep)
     if run.backend_id is not None:  # These say how the run began, and would begin it again.
         options.pop("fork_from", None)
         options.pop("resume_from", None)

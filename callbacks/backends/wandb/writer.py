@@ -20,6 +20,7 @@ from ..._utils.preemption import Preempted
 from ..._utils.problems import COMMAND
 from ..._utils.spelling import nearest
 from ..._utils.storage import replace_file
+from ..._utils.trial import PRUNED
 from ..._utils.triggers import Trigger
 from ...pipeline.export.backend import Writer
 from ...pipeline.export.context import RunContext
@@ -222,6 +223,7 @@ class WandbWriter(Writer):
         if self._adopted:
             with contextlib.suppress(Exception):  # The user may have finished the run already.
                 self._write_summary()
+                self._set_tag(PRUNED, self.context.run.pruned)
             return
         self._probed = 0.0
         with self._watched():
@@ -241,8 +243,8 @@ class WandbWriter(Writer):
             opening.forget(self.wandb_run)
             return
         self._write_summary()
-        if not self.wandb_run.disabled:
-            self._tag_non_finite_loss()
+        self._set_tag(NON_FINITE_LOSS, self.context.run.non_finite_loss is not None)
+        self._set_tag(PRUNED, self.context.run.pruned)
         code = _KILLED if isinstance(error, KeyboardInterrupt) else _FAILED
         if isinstance(error, Preempted):
             code = _PREEMPTED
@@ -265,10 +267,10 @@ class WandbWriter(Writer):
                 self._report_loss("its file does not hold the last ones")
         opening.forget(self.wandb_run)
 
-    def _tag_non_finite_loss(self) -> None:
+    def _set_tag(self, tag: str, is_wanted: bool) -> None:
         tags = tuple(self.wandb_run.tags or ())
-        if (NON_FINITE_LOSS in tags) != (self.context.run.non_finite_loss is not None):
-            self.wandb_run.tags = tuple(sorted({*tags} ^ {NON_FINITE_LOSS}))
+        if (tag in tags) != is_wanted and not self.wandb_run.disabled:
+            self.wandb_run.tags = tuple(sorted({*tags} ^ {tag}))
 
     def _start(self) -> None:
         with contextlib.suppress(OSError):  # W&B finds another folder; only our record is missing.

@@ -17,6 +17,7 @@ from ..._utils.config import Config
 from ..._utils.keys import KeyFilter
 from ..._utils.modes import Mode, effective_mode
 from ..._utils.problems import Reporter, describe, warn
+from ..._utils.trial import Trial
 from ...runs.lock import RunLock
 from ...runs.plan import History
 from ...runs.run import Run
@@ -55,6 +56,8 @@ class BackendHandle:
         self._workers: dict[int, ExportWorker] = {}  # By process: a forked child has no thread.
         self._sources: list[Source] = []  # A fit and a `MetricWriter`, say, may share the run.
         self._holds = 0
+        self._trial: Trial | None = None  # That of the last fit or evaluation.
+        self._awaits_verdict = False
         self._error: BaseException | None = None
 
     def __getstate__(self) -> dict[str, Any]:
@@ -82,6 +85,10 @@ class BackendHandle:
     def last_run(self) -> Run | None:
         """The open one, or else the one that it wrote last."""
         return self._last
+
+    def is_idle_with(self, worker: ExportWorker) -> bool:
+        """Whether that worker's run is open or still closing, and nothing writes to it."""
+        return self._workers.get(os.getpid()) is worker and not self._sources
 
     def store(self, mode: Mode) -> RunStore | None:
         backend = self.backend
@@ -125,6 +132,7 @@ class BackendHandle:
         mode: Mode,
         lock: RunLock,
         expects_its_name: bool,
+        trial: Trial | None,
     ) -> tuple[ExportWorker, PendingMetrics]:
         """Opens `run`, unless it is open at a step that `progress` can go on from.
 
@@ -141,6 +149,9 @@ class BackendHandle:
             worker, self._last = None, copy.deepcopy(run)
         run = cast(Run, self._last)
         run.begin(step, training)
+        self._trial = trial
+        if trial is not None:
+            run.join_trial(trial.id)
         self._error = self._error if run.failed else None
         with contextlib.suppress(TypeError):
             self._model = self._model if model is None else weakref.ref(model)
@@ -192,6 +203,7 @@ class BackendHandle:
     ) -> Callable[[float], None]:
         """Starts to deliver all, and to finish the run if nothing else uses or holds it.
 
+        A trial's run stays open for its verdict, since a finished run cannot be marked pruned.
         With no `source`, it is finished in any case. Returns the wait, which takes its start.
         """
         self._sources = [other for other in self._sources if source and other is not source]
@@ -200,7 +212,10 @@ class BackendHandle:
         self._error = error or self._error
         if self._error is not None:
             worker.context.run.fail(self._error)
-        closes = source is None or not (self._holds or self._sources)
+        is_unused = not (self._holds or self._sources)
+        may_be_pruned = bool(self._trial and self._trial.may_be_pruned_later and not self._error)
+        self._awaits_verdict = source is not None and is_unused and may_be_pruned
+        closes = source is None or (is_unused and not may_be_pruned)
         message = worker.close(self._error) if closes else worker.flush()
 
         def wait(started: float) -> None:
@@ -208,11 +223,16 @@ class BackendHandle:
                 worker.wait(message, started + self.options.close_timeout)
             finally:
                 if closes:
-                    self._workers, self._error = {}, None
+                    self._workers, self._error, self._trial = {}, None, None
                     shutdown.forget(self.close)
                     worker.give_up()
 
         return wait
+
+    def stop_waiting(self) -> None:
+        """Finishes a run that is open only for its trial's verdict."""
+        if self._awaits_verdict:
+            self.close()
 
     def close(self, error: BaseException | None = None) -> None:
         """Finishes the open run, held or not."""

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
+from ..._internals.sweeps.finding import current_trial
+from ..._utils.trial import Trial
 from ...runs.lock import RunLock
 from ...runs.lookup import Wanted, look_up
 from ...runs.plan import History, Start, plan_run, run_in_question
@@ -13,6 +15,7 @@ from ...runs.store import RunStore
 from ..progress import Progress, SharedFacts
 from .handle import BackendHandle
 from .pending import PendingMetrics
+from .trial_runs import TrialRuns
 from .worker import ExportWorker
 
 # Training starts within 10 s, whatever a backend does.
@@ -20,11 +23,12 @@ OPEN_SECONDS = 9.5
 
 
 class Subject(NamedTuple):
-    """What the loop says of its run: the model, a name, and whether it starts its last fit over."""
+    """What the loop says of its run. `is_retry` is whether it starts its last fit over."""
 
     model: Any = None
     name: str | None = None
     is_retry: bool = False
+    trial: Trial | None = None
 
 
 def open_runs(
@@ -35,10 +39,12 @@ def open_runs(
     limit: str | None = None,
 ) -> list[tuple[ExportWorker, PendingMetrics]]:
     """An evaluation's `progress` is moved to the step at which it is written."""
-    start, model = (
-        Start(progress.training, progress.step, progress.epoch, subject.is_retry),
-        subject.model,
-    )
+    model, trial = subject.model, subject.trial
+    trial_id, of_the_trial = (trial.id, TrialRuns.of(trial)) if trial else (None, TrialRuns())
+    start = Start(progress.training, progress.step, progress.epoch, subject.is_retry, trial_id)
+    # They are planned as if they had ended with their fits.
+    for handle in sorted((*handles, *of_the_trial.handles), key=lambda h: h.backend.closes_last):
+        handle.stop_waiting()
     modes, locks = [handle.mode_under(limit) for handle in handles], [RunLock() for _ in handles]
     known = [h.history(start.training, model, mode) for h, mode in zip(handles, modes, strict=True)]
     stores = map(BackendHandle.store, handles, modes)
@@ -49,7 +55,7 @@ def open_runs(
             run.rename(asked.name)  # The record of a folder that was copied has the old name.
     known = [replace(history, stored=run) for history, run in zip(known, stored, strict=True)]
 
-    plan = plan_run(start, known, Run.new(subject.name))
+    plan = plan_run(start, known, Run.new(subject.name, trial_id))
     progress.move_to(plan.start.step, plan.start.epoch)
     opened = []
     with contextlib.ExitStack() as undo:  # If a backend cannot even make its writer.
@@ -60,8 +66,11 @@ def open_runs(
                 not plan.is_new[i] or run.name == known[i].named
             )
             opened.append(
-                handle.open(run, progress, shared, model, modes[i], locks[i], expects_its_name)
+                handle.open(
+                    run, progress, shared, model, modes[i], locks[i], expects_its_name, trial
+                )
             )
+            of_the_trial.add(handle, opened[-1][0])
             if not known[i].is_open:
                 undo.push(lambda _, error, __, handle=handle: handle.close(error))
         undo.pop_all()
@@ -73,7 +82,10 @@ def open_runs(
 def open_on_demand(handle: BackendHandle) -> ExportWorker:
     """Opens the last run again, or else the one that the next fit will write."""
     if (worker := handle.worker) is None:
-        ((worker, _),) = open_runs([handle], Progress(), SharedFacts(), Subject())
+        trial = current_trial()
+        ((worker, _),) = open_runs(
+            [handle], Progress(), SharedFacts.of(trial), Subject(trial=trial)
+        )
         worker.put_config(handle.options.config)
     return worker
 

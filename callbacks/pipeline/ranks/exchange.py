@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._utils.preemption import Preempted
 from ..._utils.problems import Reporter, describe
+from ..._utils.trial import is_pruning
 from ...values.notices import FAILURE_ALERT, Alert, RunFile
 from ...values.scalars.points import Points, in_step_order, join
 from ..progress import Progress
@@ -43,7 +44,7 @@ class Sender:
             if isinstance(value := pending.capture.value(), Alert | RunFile):
                 kind = "alert" if isinstance(value, Alert) else "file"
                 notices.append((pending.step, pending.capture.key, kind, value.text))
-        error = self._error if closed else None
+        error = self._error if closed and not is_pruning(self._error) else None
         is_preempted = isinstance(error, Preempted)
         message = self._encoder.encode(
             points,
