@@ -6,12 +6,14 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from .._internals.sweeps.finding import current_trial
 from .._internals.torch import is_recomputing
 from .._utils import shutdown
 from .._utils.config import Config, flatten_config
 from .._utils.keys import AT_GIVEN_STEP, ON_EPISODE_CLOCK
 from .._utils.preemption import Guard, Preempted
 from .._utils.problems import Reporter
+from .._utils.trial import Trial
 from ..pipeline.aggregation.observer import Observer
 from ..pipeline.export.planning import Subject
 from ..pipeline.metrics_pipeline import MetricsPipeline
@@ -80,6 +82,7 @@ class Fit:
         self._transport: Transport | None = None
         self._guard: Guard | None = None
         self._preemption: Preemption | None = None
+        self._trial: Trial | None = None
         self._is_finished = False
         self._run_name: str | None = None
         self._closing = threading.Lock()
@@ -118,6 +121,7 @@ class Fit:
         config = {} if self.host.config is None else flatten_config(self.host.config)
         self.is_idle = not (runner.active or any(runner.listeners.values()))
         if runner.active:
+            self._trial = current_trial()
             self._transport = open_transport(
                 self.rank, self.world_size, progress.training, progress.step
             )
@@ -130,6 +134,8 @@ class Fit:
         if observers or (runner.backends and (is_first_rank or self._transport is not None)):
             self._open_pipeline(observers)
         shutdown.close_at_exit(self._close_at_exit)
+        if self._trial is not None:
+            self._trial.call_at_end(self._close_with_its_trial)
         if self.pipeline is not None:
             self.pipeline.start(config)
         if progress.training and is_first_rank:
@@ -234,7 +240,9 @@ class Fit:
     def fail(self, error: BaseException) -> None:
         try:
             if self.is_open:
-                self.runner.call(self.runner.listeners["on_failure"], [error])
+                self.runner.call(
+                    self.runner.listeners["on_failure"], [self._judged(error) or error]
+                )
         finally:
             self.close(error)
 
@@ -258,7 +266,8 @@ class Fit:
         if not self._closing.acquire(blocking=False):
             return
         progress, guard = self.progress, self._guard
-        outcome, finished = error, self._is_finished and error is None
+        outcome = self._judged(error)
+        finished = outcome is None and (self._is_finished or error is not None)
         with contextlib.ExitStack() as stack:  # Last first, whatever the others raise.
             if guard is not None:
                 guard.hold()
@@ -288,7 +297,7 @@ class Fit:
         self.pipeline = pipeline = MetricsPipeline(
             self.runner.backends,
             progress,
-            Subject(host.model, host.run_name, self.is_retry),
+            Subject(host.model, host.run_name, self.is_retry, self._trial),
             observers=observers,
             transport=self._transport,
             is_first_rank=self.rank == 0,
@@ -316,6 +325,18 @@ class Fit:
         if error is None and self.progress.training and self.host.always_ends:
             error = AbandonedFitError(f"the process ended before {self.host.label}'s fit had")
         self.close() if error is None else self.abandon(error)
+
+    def _judged(self, error: BaseException | None) -> BaseException | None:
+        """A sweep may end a trial with any exception, or with none."""
+        is_complete = self.progress.step >= (self.progress.total_steps or float("inf"))
+        return error if self._trial is None else self._trial.outcome(error, is_complete)
+
+    def _close_with_its_trial(self, error: BaseException | None) -> None:
+        """Few loops tell us of an exception, such as the one that prunes."""
+        if self.is_open and self._trial and (self._trial.has_returned or not self.host.is_alive()):
+            if (error := self._judged(error)) is None and self.host.always_ends:
+                error = AbandonedFitError(f"the trial ended before {self.host.label}'s fit had")
+            self.close() if error is None else self.abandon(error)
 
     def _report_unserved_callbacks(self) -> None:
         for callback in self.runner.callbacks:

@@ -13,6 +13,7 @@ from .._utils.modules import loaded
 from .._utils.preemption import Preempted
 from .._utils.problems import describe, warn
 from .._utils.storage import replace_file
+from .._utils.trial import is_pruning
 from ..hooks.fit import RetriedFitError
 from ..values.notices import RunFile
 from ..values.scalars.rows import Rows
@@ -62,7 +63,7 @@ class FailureReport(Monitor):
         is_asked_for = isinstance(error, KeyboardInterrupt | Preempted | RetriedFitError) or (
             isinstance(error, SystemExit) and not error.code
         )
-        if hasattr(self, "running_fit") and not is_asked_for:
+        if hasattr(self, "running_fit") and not (is_asked_for or is_pruning(error)):
             settled_findings(self.running_fit, error)
             self.running_fit.settle(timeout=5)  # The device may be what has failed.
             self._write(error)
