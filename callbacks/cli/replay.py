@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._utils import clock
+from .._utils.trial import PRUNED, TrialPruned
 from ..analysis.results import distinct_names
 from ..backends.destination import Destination, Options
 from ..backends.mlflow.callback import MLflowCallback
@@ -91,7 +92,8 @@ def _replay(stored: StoredRun, name: str, args: argparse.Namespace) -> None:
         copy.close(error)
         raise
     locations = copy.locations
-    copy.close(ReplayedFailureError() if status in ("failed", "preempted") else None)
+    failure = ReplayedFailureError() if status in ("failed", "preempted") else None
+    copy.close(TrialPruned() if status == PRUNED else failure)
     print(*location_lines(locations), sep="\n")
 
 

@@ -46,7 +46,7 @@ class StoredRun:
 
     @property
     def status(self) -> str:
-        """`"finished"`, `"failed"`, `"preempted"`, or `"open"`: still training, or killed.
+        """`"finished"`, `"failed"`, `"preempted"`, `"pruned"`, or `"open"`: training, or killed.
 
         It is `"unknown"` where the format does not say.
         """

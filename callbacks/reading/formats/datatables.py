@@ -68,9 +68,7 @@ def record_in(path: Path) -> Run | None:
 
 
 def status_of(record: Run, is_closed: bool) -> str:
-    if record.preempted:
-        return "preempted"
-    return "failed" if record.failed else "finished" if is_closed else "open"
+    return record.closing_status if is_closed or record.failed or record.pruned else "open"
 
 
 def _value_in(whole: Callable[[], Any], index: int) -> Value:

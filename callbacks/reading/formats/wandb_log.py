@@ -15,6 +15,7 @@ from ..._utils.config import flatten_config
 from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
+from ..._utils.trial import PRUNED
 from ...backends.wandb import log_file
 from ...backends.wandb.run_folder import start_of
 from ...direct.summary.as_values import histogram_of
@@ -50,6 +51,7 @@ class WandbReader(LogReader):
     def begin(self) -> None:
         super().begin()
         self.found.status = "open"
+        self._is_pruned = False
         self._offsets: dict[Path, int] = {}
         self._summary: dict[str, Any] = {}
         self._logged: set[str] = set()
@@ -98,6 +100,7 @@ class WandbReader(LogReader):
         kind, about = record.WhichOneof("record_type"), self.found
         if kind == "run":
             about.name, about.status = record.run.display_name or record.run.run_id, "open"
+            self._is_pruned = PRUNED in record.run.tags
             if record.run.git.commit:
                 about.facts["git/commit"] = record.run.git.commit
         if kind in ("run", "config"):
@@ -106,6 +109,8 @@ class WandbReader(LogReader):
         elif kind == "metric" and _COUNTS_STEPS.search(record.metric.step_metric):
             self._axes[record.metric.name or record.metric.glob_name] = record.metric.step_metric
             self._axes_of_keys = {}
+        elif kind == "exit" and self._is_pruned:
+            about.status = PRUNED
         elif kind == "exit":
             code = record.exit.exit_code
             about.status = "preempted" if code == _PREEMPTED else "failed" if code else "finished"
