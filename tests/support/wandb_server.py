@@ -1,10 +1,13 @@
-"""A W&B server on loopback, with just enough for a run to start, log, finish and resume."""
+"""A W&B server on loopback, with just enough for a run to start, log, finish and resume.
+
+It also hands an agent the trials of a sweep.
+"""
 
 import gzip
 import json
 import re
 import threading
-from collections import defaultdict
+from collections import defaultdict, deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
@@ -28,6 +31,7 @@ class WandbServer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.runs = defaultdict(ServedRun)
+        self.commands = deque()  # For an agent, one at each heartbeat.
         self.requests = 0
         self.status = 200
 
@@ -46,6 +50,10 @@ class WandbServer(ThreadingHTTPServer):
     def run(self):
         (run,) = self.runs.values()
         return run
+
+    def add_trial(self, run_id, **params):
+        arguments = {name: {"value": value} for name, value in params.items()}
+        self.commands.append({"type": "run", "run_id": run_id, "args": arguments})
 
     def answer(self, path, body):
         if path == "/graphql":
@@ -73,6 +81,13 @@ class WandbServer(ThreadingHTTPServer):
     def on_Viewer(self, variables):
         user = {"id": "1", "entity": "team", "username": "user", "flags": "{}"}
         return {"viewer": {**user, "teams": {"edges": []}}}
+
+    def on_CreateAgent(self, variables):
+        return {"createAgent": {"agent": {"id": "agent"}}}
+
+    def on_Heartbeat(self, variables):
+        commands = [self.commands.popleft()] if self.commands else []
+        return {"agentHeartbeat": {"agent": {"id": "agent"}, "commands": json.dumps(commands)}}
 
     def on_UpsertBucket(self, variables):
         run_id = variables.get("name") or variables["id"]

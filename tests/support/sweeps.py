@@ -1,0 +1,16 @@
+"""What the tests of all sweeps share."""
+
+import callbacks
+
+
+def stored(folder="runs"):
+    """Each run by its name."""
+    return {run.name: run for run in callbacks.read_runs(folder)}
+
+
+def statuses(folder="runs"):
+    return {name: run.status for name, run in stored(folder).items()}
+
+
+def losses(run):
+    return run.scalars(keys="train/loss")["value"].to_pylist()

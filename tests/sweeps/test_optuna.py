@@ -1,0 +1,238 @@
+"""Unchanged objectives under the real Optuna."""
+
+import io
+import json
+import pickle
+import threading
+from pathlib import Path
+
+import optuna
+import pytest
+
+import callbacks
+from callbacks.cli.main import main
+from tests.support.hosts import HOSTS
+from tests.support.loops import evaluate, fit_with_losses
+from tests.support.mlflow_store import mlflow_runs
+from tests.support.regression import batches, new_net
+from tests.support.sweeps import losses, statuses, stored
+from tests.support.wandb_files import wandb_runs
+
+PRUNED = optuna.trial.TrialState.PRUNED
+
+
+def new_study(*trials, **options):
+    study = optuna.create_study(study_name="study", **options)
+    for params in trials:
+        study.enqueue_trial(params)
+    return study
+
+
+def train(trial, suite):
+    lr = trial.suggest_float("lr", 0, 1)
+    fit_with_losses([1, lr], suite)
+    return lr
+
+
+def prune_after_the_fit(trial, suite):
+    if (lr := train(trial, suite)) > 0.5:
+        raise optuna.TrialPruned
+    return lr
+
+
+def test_reused_callbacks_give_each_trial_a_run_with_its_own_parameters():
+    def objective(trial):
+        if trial.number == 0:
+            trial.suggest_int("depth", 3, 3)
+        evaluate(callbacks.CallbackList(suite), result={"loss": trial.number})
+        return train(trial, suite)
+
+    suite = callbacks.DatatableCallback(config={"lr": 9, "width": 8})
+    new_study({"lr": 0.25}, {"lr": 0.5}).optimize(objective, n_trials=2)
+    assert {name: (run.status, run.config, losses(run)) for name, run in stored().items()} == {
+        "study-0": ("finished", {"lr": 0.25, "width": 8, "depth": 3}, [1, 0.25]),
+        "study-1": ("finished", {"lr": 0.5, "width": 8}, [1, 0.5]),
+    }
+    assert stored()["study-1"].scalars(keys="eval/loss")["value"].to_pylist() == [1]
+    record = json.loads(Path("runs/study-1/tables.json").read_text())
+    assert record["notes"]["trial"] == {"sweep": "study", "name": "1"}
+
+
+def test_trials_on_several_threads_keep_their_own_parameters_and_verdicts():
+    def objective(trial):
+        lr = trial.suggest_float("lr", 0, 1)
+        with callbacks.CallbackList(callbacks.DatatableCallback()) as hooks:
+            together.wait(60)
+            hooks.on_train_batch_end(0, {"loss": lr})
+        if trial.number % 2:
+            raise optuna.TrialPruned
+        return lr
+
+    study, together = new_study(), threading.Barrier(3)
+    study.optimize(objective, n_trials=6, n_jobs=3)
+    assert {name: (run.status, run.config, losses(run)) for name, run in stored().items()} == {
+        f"study-{t.number}": (["finished", "pruned"][t.number % 2], t.params, [t.params["lr"]])
+        for t in study.trials
+    }
+
+
+def test_a_trial_pruned_after_its_fit_is_grouped_and_pruned_in_every_backend():
+    suite = [
+        callbacks.StdoutCallback(stream := io.StringIO()),
+        callbacks.WandbCallback(mode="offline"),
+        callbacks.TensorBoardCallback("events"),
+        callbacks.DatatableCallback(),
+        callbacks.MLflowCallback(),
+    ]
+    study = new_study({"lr": 0.75}, {"lr": 0.25})
+    study.optimize(lambda trial: prune_after_the_fit(trial, suite), n_trials=2)
+    for folder in ("runs", "events", "wandb"):
+        assert statuses(folder) == {"study-0": "pruned", "study-1": "finished"}
+    assert sorted(
+        (run.config["lr"], run.info.run_group, list(run.info.tags), run.exit_code, len(run.paths))
+        for run in wandb_runs()
+    ) == [(0.25, "study", [], 0, 1), (0.75, "study", ["pruned"], 0, 1)]
+    assert [
+        (run.info.status, *map(run.data.tags.get, ("sweep", "trial", "pruned")))
+        for run in mlflow_runs()
+    ] == [("KILLED", "study", "0", "true"), ("FINISHED", "study", "1", None)]
+    assert "Run study-0 was pruned at step 2" in stream.getvalue()
+    assert stream.getvalue().count("Run study-") == 2
+    assert main(["replay", "runs/study-0", "--to", "tensorboard", "--dir", "copy"]) == 0
+    assert statuses("copy") == {"study-0": "pruned"}
+
+
+@pytest.mark.parametrize("hook", ["on_train_begin", "on_eval_end", "on_epoch_end", "on_train_end"])
+@pytest.mark.parametrize("host", ["model", "lightning", "keras"])
+def test_pruning_from_a_hook_is_no_failure(host, hook):
+    def prune(self, *arguments):
+        raise optuna.TrialPruned
+
+    def objective(trial):
+        pruner = type("Pruner", (callbacks.Callback,), {hook: prune})()
+        suite = [callbacks.DatatableCallback(), callbacks.FailureReport(), pruner]
+        HOSTS[host]().fit(new_net(), suite, batches([2, 2]), batches([2]))
+
+    (study := new_study()).optimize(objective, n_trials=1)
+    assert (study.trials[0].state, statuses()) == (PRUNED, {"study-0": "pruned"})
+    assert not list(Path().rglob("*failure*"))
+
+
+@pytest.mark.parametrize(("error", "status"), [(optuna.TrialPruned, "pruned"), (OSError, "failed")])
+def test_a_fit_that_dies_without_a_word_ends_with_its_trial(error, status, warned):
+    import keras
+
+    def stop(epoch, logs):
+        raise error("no more")
+
+    def objective(trial):
+        theirs = keras.callbacks.LambdaCallback(on_epoch_end=stop)
+        suite = [callbacks.DatatableCallback(), callbacks.FailureReport(), theirs]
+        HOSTS["keras"]().fit(new_net(), suite, batches([2, 2]), epochs=2)
+
+    new_study().optimize(objective, n_trials=1, catch=OSError)
+    assert (statuses(), len(losses(stored()["study-0"]))) == ({"study-0": status}, 2)
+    assert [text[:16] for text in warned()] == ["OSError: no more"] * (status == "failed")
+
+
+def test_an_objective_that_fails_after_its_fit_leaves_the_run_finished():
+    def objective(trial):
+        train(trial, callbacks.DatatableCallback())
+        trial.suggest_int("threshold", 2, 2)
+        raise OSError
+
+    new_study({"lr": 0.5}).optimize(objective, n_trials=1, catch=OSError)
+    (run,) = stored().values()
+    assert (run.status, run.config) == ("finished", {"lr": 0.5, "threshold": 2})
+
+
+def test_each_fold_of_a_pruned_trial_is_a_pruned_run():
+    def objective(trial):
+        train(trial, suite)
+        return prune_after_the_fit(trial, suite)
+
+    suite = callbacks.DatatableCallback()
+    new_study({"lr": 0.75}).optimize(objective, n_trials=1)
+    assert statuses() == {"study-0": "pruned", "study-0-2": "pruned"}
+
+
+def test_trials_that_start_from_one_checkpoint_leave_its_run_alone():
+    def objective(trial):
+        hooks = callbacks.CallbackList(callbacks.DatatableCallback())
+        hooks.load_state_dict(state)
+        with hooks:
+            hooks.on_train_batch_end(0, {"loss": trial.number})
+        raise optuna.TrialPruned
+
+    state = fit_with_losses([7], callbacks.DatatableCallback(name="pretraining")).state_dict()
+    new_study().optimize(objective, n_trials=2)
+    found = {name: losses(run) for name, run in stored().items()}
+    assert found == {"pretraining": [7], "study-0": [0], "study-1": [1]}
+
+
+def test_ask_and_tell_in_a_plain_loop():
+    study = new_study({"lr": 0.25}, {"lr": 0.75}, storage="sqlite:///study.db")
+    for _ in range(2):
+        trial = study.ask()
+        lr = trial.suggest_float("lr", 0, 1)
+        with callbacks.CallbackList(callbacks.DatatableCallback()) as hooks:
+            hooks.on_train_batch_end(0, {"loss": 1})
+            study.tell(trial, state=PRUNED) if lr > 0.5 else study.tell(trial, lr)
+            hooks.on_train_batch_end(1, {"loss": lr})
+    assert [(run.status, run.config, losses(run)) for _, run in sorted(stored().items())] == [
+        ("finished", {"lr": 0.25}, [1, 0.25]),
+        ("pruned", {"lr": 0.75}, [1, 0.75]),
+    ]
+
+
+def test_a_batch_of_trials_is_told_later_and_a_leftover_variable_is_not_trusted():
+    study, suite = new_study({"lr": 0.25}, {"lr": 0.75}), callbacks.DatatableCallback()
+    trials = [study.ask(), study.ask()]
+    for trial in trials:
+        train(trial, suite)
+    fit_with_losses([1], callbacks.DatatableCallback("other"))
+    study.tell(0, state=PRUNED)
+    study.tell(1, 0.75)
+    assert statuses() == {"study-0": "pruned", "study-1": "finished"}
+    assert callbacks.read_run("other").config == {}
+
+
+def test_a_study_is_left_as_it_was_and_can_be_pickled_in_a_trial():
+    def objective(trial):
+        lr = train(trial, callbacks.DatatableCallback())
+        saved = pickle.dumps(trial.study)
+        assert b"callbacks" not in saved
+        pickle.loads(saved).tell(trial.number, state=PRUNED)
+        return lr
+
+    before = set(vars((study := new_study())._storage))
+    study.optimize(objective, n_trials=1)
+    assert (statuses(), set(vars(study._storage))) == ({"study-0": "finished"}, before)
+
+
+def test_a_name_and_a_group_of_the_users_win():
+    suite = callbacks.WandbCallback(name="mine", group="ours", mode="offline")
+    new_study().optimize(lambda trial: train(trial, suite), n_trials=1)
+    (run,) = wandb_runs()
+    assert (run.info.display_name, run.info.run_group) == ("mine", "ours")
+
+
+def test_a_studys_name_is_never_a_path():
+    study = optuna.create_study(study_name="../a/b c")
+    study.optimize(lambda trial: train(trial, callbacks.DatatableCallback()), n_trials=1)
+    assert [path.name for path in Path("runs").iterdir()] == ["_._a_b_c-0"]
+
+
+def test_compare_ranks_the_trials_and_merges_their_seeds():
+    def objective(trial):
+        trial.suggest_int("seed", 0, 1)
+        return prune_after_the_fit(trial, callbacks.DatatableCallback())
+
+    grid = [{"lr": lr, "seed": seed} for lr in (0.75, 0.25) for seed in (0, 1)]
+    new_study(*grid).optimize(objective, n_trials=4)
+    table = callbacks.compare("runs", best="loss", over="seed").select(["lr", "status", "count"])
+    assert table.to_pydict() == {
+        "lr": [0.25, 0.75],
+        "status": ["finished", "pruned"],
+        "count": [2, 2],
+    }
