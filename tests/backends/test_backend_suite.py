@@ -13,6 +13,7 @@ from tests.support.datatables import table_curves
 from tests.support.loops import fit_with_losses
 from tests.support.mlflow_store import mlflow_curves
 from tests.support.tensorboard_files import read_scalars, run_folders
+from tests.support.trackio_store import trackio_curves
 from tests.support.wandb_files import wandb_run
 
 
@@ -58,6 +59,14 @@ class TestMLflow(BackendSuite):
 
     def read(self, folder):
         return mlflow_curves((folder / "store").as_uri())
+
+
+class TestTrackio(BackendSuite):
+    def make(self, folder, **options):
+        return callbacks.TrackioCallback(**options)
+
+    def read(self, folder):
+        return trackio_curves()
 
 
 class TestStdout(BackendSuite):

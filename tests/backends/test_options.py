@@ -11,6 +11,7 @@ from tests.support.datatables import table_curves
 from tests.support.loops import fit_with_logs, fit_with_losses
 from tests.support.mlflow_store import mlflow_run
 from tests.support.tensorboard_files import read_hparams, read_scalars
+from tests.support.trackio_store import trackio_config, trackio_curves
 from tests.support.wandb_files import wandb_run
 
 
@@ -67,7 +68,17 @@ class MLflow:
         return {name.partition(".")[0]: float(value) for name, value in params}
 
 
-KINDS = [Wandb, TensorBoard, Stdout, Datatables, MLflow]
+class Trackio:
+    make = staticmethod(callbacks.TrackioCallback)
+
+    def keys(self):
+        return set(trackio_curves())
+
+    def config(self):
+        return {name: value for name, value in trackio_config().items() if name[0] != "_"}
+
+
+KINDS = [Wandb, TensorBoard, Stdout, Datatables, MLflow, Trackio]
 
 
 @pytest.fixture(params=KINDS)

@@ -18,6 +18,7 @@ from tensorboard.plugins.projector.projector_config_pb2 import ProjectorConfig
 import callbacks
 from tests.support.mlflow_store import mlflow_run
 from tests.support.tensorboard_files import read_tensors, run_folders
+from tests.support.trackio_store import trackio_curves, trackio_names
 from tests.support.wandb_files import wandb_run
 
 
@@ -34,6 +35,12 @@ def sound(encoded):
     with wave.open(io.BytesIO(encoded)) as file:
         samples = np.frombuffer(file.readframes(file.getnframes()), "<i2") / 32768
         return file.getframerate(), samples.reshape(-1, file.getnchannels())
+
+
+def clouds(files):
+    body = [data.partition(b"end_header\n")[2] for data in files]
+    found = np.array([np.frombuffer(part, [("xyz", "<f4", 3), ("rgb", "u1", 3)]) for part in body])
+    return found["xyz"], found["rgb"]
 
 
 def shown(markdown):
@@ -188,11 +195,7 @@ class Files:
         return [[cell.removeprefix("'") for cell in row] for row in rows]
 
     def point_cloud(self, key):
-        body = [data.partition(b"end_header\n")[2] for data in self._files(key, "ply")]
-        clouds = np.array(
-            [np.frombuffer(part, [("xyz", "<f4", 3), ("rgb", "u1", 3)]) for part in body]
-        )
-        return clouds["xyz"], clouds["rgb"]
+        return clouds(self._files(key, "ply"))
 
     def pr_curve(self, key):
         return self._settings(key)["precision"], self._settings(key)["recall"]
@@ -209,6 +212,68 @@ class MLflow(Files):
 
     def folder(self):
         return Path(mlflow_run().info.artifact_uri.removeprefix("file://"), "media")
+
+
+class Trackio:
+    make = staticmethod(callbacks.TrackioCallback)
+
+    def _points(self, key):
+        """A batch has a numbered key for each of its files."""
+        named = trackio_curves().items()
+        return [point for name, (point,) in sorted(named) if re.fullmatch(rf"{key}(/\d)?", name)]
+
+    def _entries(self, key, kind):
+        entries = [entry for _, entry in self._points(key)]
+        assert {entry["_type"] for entry in entries} == {f"trackio.{kind}"}
+        return entries
+
+    def _files(self, key, kind):
+        return [
+            Path("trackio/media", e["file_path"]).read_bytes() for e in self._entries(key, kind)
+        ]
+
+    def _columns(self, key):
+        rows = self._entries(key, "table")[0]["_value"]
+        return {name: [row[name] for row in rows] for name in rows[0]}
+
+    def step(self, key):
+        return self._points(key)[0][0]
+
+    def image(self, key):
+        captions = [entry["caption"] for entry in self._entries(key, "image")]
+        return list(map(pixels, self._files(key, "image"))), captions
+
+    def video(self, key):
+        return list(map(frames, self._files(key, "video")))
+
+    def audio(self, key):
+        return list(map(sound, self._files(key, "audio")))
+
+    def histogram(self, key):
+        (entry,), extra = self._entries(key, "histogram"), self._points(f"{key}/non_finite")
+        return entry["values"], entry["bins"], extra[0][1] if extra else 0
+
+    def text(self, key):
+        return shown(self._entries(key, "markdown")[0]["_value"])
+
+    def table(self, key):
+        columns = self._columns(key)
+        rows = [columns, *zip(*columns.values(), strict=True)]
+        return [["" if cell is None else str(cell) for cell in row] for row in rows]
+
+    def point_cloud(self, key):
+        return clouds(self._files(key, "object3d"))
+
+    def pr_curve(self, key):
+        return self._columns(key)["precision"], self._columns(key)["recall"]
+
+    def embedding(self, key):
+        return self._columns(key)["embedding"], self._columns(key)["label"]
+
+    def array(self, key):
+        return np.load(
+            Path("trackio/media/default/files", *trackio_names(), self._points(key)[0][1])
+        )
 
 
 class Datatables:
@@ -256,7 +321,13 @@ class Datatables:
     array = video
 
 
-BACKENDS = {"tensorboard": TensorBoard, "wandb": Wandb, "mlflow": MLflow, "datatables": Datatables}
+BACKENDS = {
+    "tensorboard": TensorBoard,
+    "wandb": Wandb,
+    "mlflow": MLflow,
+    "trackio": Trackio,
+    "datatables": Datatables,
+}
 
 TRICKY = "=1+1 <b>&amp;</b> **a** | ``` [x](y) ü"
 _RGB = np.random.default_rng(0).integers(0, 256, (2, 3, 5, 6, 3))

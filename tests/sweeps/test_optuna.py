@@ -17,6 +17,7 @@ from tests.support.mlflow_store import mlflow_runs
 from tests.support.regression import batches, new_net
 from tests.support.sweeps import losses, statuses, stored
 from tests.support.wandb_files import wandb_runs
+from tests.support.warm import run_warm
 
 PRUNED = optuna.trial.TrialState.PRUNED
 
@@ -236,3 +237,10 @@ def test_compare_ranks_the_trials_and_merges_their_seeds():
         "status": ["finished", "pruned"],
         "count": [2, 2],
     }
+
+
+def test_the_example_prunes_some_trials_and_ranks_all():
+    done = run_warm([Path(__file__).parents[2] / "examples/optuna_sweep.py"])
+    rows = [line.split() for line in done.stdout.splitlines() if line.startswith("digits-")]
+    assert (len(rows), rows[0][1], rows[-1][1]) == (6, "finished", "pruned"), done.stderr
+    assert "LoggingWarning" not in done.stderr

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 import wave
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -69,6 +70,12 @@ def ply(points: NDArray[np.float32], colors: NDArray[np.uint8] | None) -> bytes:
     header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(points)}"]
     header += [*(f"property {field}" for field in fields), "end_header", ""]
     return "\n".join(header).encode() + rows.tobytes()
+
+
+def fenced(plain: str) -> str:
+    """As Markdown, in a fence that the text cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", plain))])
+    return f"{fence}\n{plain}\n{fence}"
 
 
 def json_bytes(content: object) -> bytes:

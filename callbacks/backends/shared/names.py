@@ -2,6 +2,7 @@
 
 import hashlib
 import re
+from urllib.parse import quote
 
 _LONGEST = 150  # In bytes. File systems allow 255, and backends add to a name.
 _DEVICE_NAME = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\..*)?", re.IGNORECASE)
@@ -19,6 +20,11 @@ def safe_name(key: str, forbidden: str = r"[^\w ./-]") -> str:
 def with_hash(name: str, key: str) -> str:
     start = name.encode()[: _LONGEST - 9].decode(errors="ignore")
     return f"{start}-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+
+
+def folder_name(text: str) -> str:
+    """One folder's, which no other text shares."""
+    return quote(text, safe="", errors="backslashreplace").replace(".", "%2E")
 
 
 class Stems:

@@ -41,7 +41,7 @@ def summary_of(key: str, value: Value) -> Any:
         case Histogram():
             entries = _histogram(key, value)
         case Text():
-            entries = [_text(key, _fenced(value.text))]
+            entries = [_text(key, encodings.fenced(value.text))]
         case Table():
             header = [f"**{_escaped(name)}**" if name else "" for name in value.columns]
             entries = [_text(key, [header, *(list(map(_escaped, row)) for row in value.rows)])]
@@ -79,12 +79,6 @@ def _histogram(key: str, value: Histogram) -> list[Any]:
 
 def _text(key: str, markdown: str | list[list[str]]) -> Any:
     return _entry(key, np.array(markdown, object), text.create_summary_metadata(None, None))
-
-
-def _fenced(plain: str) -> str:
-    """A fence that the text cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", plain))])
-    return f"{fence}\n{plain}\n{fence}"
 
 
 def _escaped(cell: Any) -> str:

@@ -4,11 +4,11 @@ import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-from urllib.parse import quote
 
 from ..._utils.modes import Mode
 from ...pipeline.export.backend import Backend, Writer
 from ...pipeline.export.context import RunContext
+from ..shared.names import folder_name
 from ..shared.paths import lasting_path
 from .arguments import check_init_arguments, settings_of
 
@@ -37,7 +37,7 @@ class WandbBackend(Backend):
 
     def folder_of(self, name: str, mode: Mode) -> Path:
         project = self.arguments.get("project") or os.environ.get("WANDB_PROJECT") or "default"
-        inside = Path("wandb", "fit-callbacks", _folder_name(project), _folder_name(name))
+        inside = Path("wandb", "fit-callbacks", folder_name(project), folder_name(name))
         folder, earlier = self._root() / inside, self._working_directory / inside
         # A run that began before `dir` was given goes on.
         has_moved = folder != earlier and not folder.exists() and earlier.exists()
@@ -87,7 +87,3 @@ class NoRun:
 
     def __repr__(self) -> str:
         return "<no W&B run>"
-
-
-def _folder_name(text: str) -> str:
-    return quote(text, safe="", errors="backslashreplace").replace(".", "%2E")

@@ -1,0 +1,1 @@
+"""Trackio, Hugging Face's local tracker."""
