@@ -94,6 +94,17 @@ WANDB = Suite(
     },
     [Comparison("Beside `run.log`", NONE, "`run.log`", "`every=1`", 0.91)],
 )
+TRACKIO = Suite(
+    "The same to Trackio, every step",
+    {
+        NONE: no_logging,
+        "`TrackioCallback`": functools.partial(
+            ours, lambda: callbacks.TrackioCallback(uuid.uuid4().hex)
+        ),
+        "Trackio's `log`": trackio_log,
+    },
+    [Comparison("Beside Trackio's `log`", NONE, "Trackio's `log`", "`TrackioCallback`", 5)],
+)
 DISABLED = Suite(
     "The same, disabled (target: 2 µs a hook)",
     {
@@ -107,5 +118,6 @@ DISABLED = Suite(
 def report(options: Namespace) -> None:
     run_and_print(TENSORBOARD, options.steps, options, options.rounds * 5)
     if options.all or options.only:
+        run_and_print(TRACKIO, options.steps, options, options.rounds * 3)
         run_and_print(WANDB, options.steps, options)
         run_and_print(DISABLED, options.steps * 10, options)

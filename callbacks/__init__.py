@@ -11,6 +11,7 @@ from .backends.destination import Destination
 from .backends.mlflow.callback import MLflowCallback
 from .backends.stdout.callback import StdoutCallback
 from .backends.tensorboard.callback import TensorBoardCallback
+from .backends.trackio.callback import TrackioCallback
 from .backends.wandb.callback import WandbCallback
 from .direct.metric_writer import MetricWriter
 from .direct.stats.arguments import StatInitArgs, WriterInitArgs
@@ -128,6 +129,7 @@ __all__ = [
     "TensorBoardCallback",
     "Text",
     "TimeBudget",
+    "TrackioCallback",
     "Video",
     "WandbCallback",
     "WeightSummary",

@@ -15,6 +15,7 @@ import callbacks
 from callbacks._utils import shutdown
 from callbacks.hooks import current_fit
 from callbacks.pipeline.export import planning
+from tests.support import trackio_store
 from tests.support.wandb_server import WandbServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -26,7 +27,7 @@ os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TR
 # A shell ignores it for a job in the background, and the tests' child processes would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "CALLBACKS_", "SLURM_")
+OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "TRACKIO_", "CALLBACKS_", "SLURM_")
 FROZEN_MODULES = pytest.StashKey[int]()
 
 
@@ -78,6 +79,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         "WANDB_CONSOLE": "off",
     }.items():
         monkeypatch.setenv(name, str(value))
+    trackio_store.keep_in(tmp_path / "trackio", monkeypatch)
     monkeypatch.setattr(tempfile, "tempdir", str(home))
     monkeypatch.chdir(tmp_path)
     # On a busy machine, a backend's first import may last long enough for a warning.

@@ -11,6 +11,7 @@ from ..backends.destination import Destination, Options
 from ..backends.mlflow.callback import MLflowCallback
 from ..backends.stdout.text import location_lines
 from ..backends.tensorboard.callback import TensorBoardCallback
+from ..backends.trackio.callback import TrackioCallback
 from ..backends.wandb.callback import WandbCallback
 from ..direct.direct_run import DirectRun
 from ..pipeline.export.messages import MAX_BACKLOG_BYTES
@@ -30,6 +31,7 @@ _OPTIONS_OF = {
     "wandb": ("project", "entity", "id", "dir"),
     "tensorboard": ("dir",),
     "mlflow": ("experiment", "tracking_uri"),
+    "trackio": ("project",),
 }
 
 
@@ -42,7 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--to", required=True, choices=_OPTIONS_OF)
     parser.add_argument("--name", help="the new run's name; by default the original's")
     parser.add_argument("--dir", help="TensorBoard's log_dir (default: runs), or W&B's dir")
-    parser.add_argument("--project", help="the W&B project")
+    parser.add_argument("--project", help="the W&B or Trackio project")
     parser.add_argument("--entity", help="the W&B user or team")
     parser.add_argument("--id", help="a W&B run to add to, in place of a new one")
     parser.add_argument("--experiment", help="the MLflow experiment")
@@ -107,6 +109,8 @@ def _destination(args: argparse.Namespace, name: str) -> Destination:
         return TensorBoardCallback(given.get("dir", "runs"), name, **options)
     if args.to == "mlflow":
         return MLflowCallback(name=name, **given, **options)
+    if args.to == "trackio":
+        return TrackioCallback(name=name, **given, **options)
     given |= {"resume": "allow", "name": args.name} if "id" in given else {"name": name}
     return WandbCallback(**given, **options)
 

@@ -11,7 +11,7 @@ import torch
 import callbacks
 from callbacks.cli.main import main
 from callbacks.values.kinds import KINDS
-from tests.support import media
+from tests.support import media, trackio_store
 from tests.support.hosts import HOSTS
 from tests.support.loops import Memory, evaluate, fit_with_logs
 from tests.support.media import BACKENDS, assert_content, one_of_each
@@ -39,7 +39,7 @@ def test_each_kind_is_read_back_at_its_own_step(backend, wrap):
     assert_holds_each_kind(reader, "train", 2)
 
 
-@pytest.mark.parametrize("backend", ["tensorboard", "wandb", "mlflow"])
+@pytest.mark.parametrize("backend", ["tensorboard", "wandb", "mlflow", "trackio"])
 def test_each_kind_survives_a_replay(backend):
     evaluate(callbacks.CallbackList(callbacks.DatatableCallback("old"), step=7), result=values())
     assert main(["replay", "old", "--to", backend, "--offline"]) == 0
@@ -91,12 +91,13 @@ def test_a_key_is_never_a_path(backend, tmp_path):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir("a/b/c/d/e/f/g")
         patch.setenv("MLFLOW_TRACKING_URI", Path("mlruns").absolute().as_uri())
+        trackio_store.keep_in(Path("trackio").absolute(), patch)
         fit_with_logs([logs], BACKENDS[backend]().make())
     written = [path.relative_to(tmp_path).parts for path in tmp_path.rglob("*") if path.is_file()]
-    assert {parts[7] for parts in written} <= {"runs", "wandb", "mlruns"}
+    assert {parts[7] for parts in written} <= {"runs", "wandb", "mlruns", "trackio"}
     assert not any(parts[-1].startswith("up") and "files" not in parts for parts in written)
     stored = [parts for parts in written if parts[-1].endswith((".png", ".tsv"))]
-    assert len(stored) == {"tensorboard": 14, "wandb": 21, "mlflow": 21, "datatables": 0}[backend]
+    assert len(stored) == {"tensorboard": 14, "datatables": 0}.get(backend, 21)
 
 
 def test_more_pictures_than_wandb_shows_become_one_grid():
