@@ -160,3 +160,12 @@ def test_without_the_extra_the_error_names_it():
     )
     assert done.stdout == "disabled\n"
     assert "needs the mlflow extra" in done.stderr
+
+
+def test_a_relative_store_stays_where_it_is_after_a_change_of_directory(tmp_path, monkeypatch):
+    destination = callbacks.MLflowCallback(tracking_uri="store")
+    for job in ("0", "1"):
+        (tmp_path / job).mkdir()
+        monkeypatch.chdir(tmp_path / job)
+        fit_with_losses([1], destination)
+    assert len(mlflow_runs((tmp_path / "store").as_uri())) == 2

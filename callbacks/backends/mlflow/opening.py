@@ -2,12 +2,14 @@
 
 import itertools
 import os
-import sys
+import re
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
+from ..._utils.modules import loaded
 from ..._utils.problems import warn
 from ...pipeline.export.context import RunContext
+from ..shared.paths import lasting_path
 
 _ID_TAG = "fit_callbacks.id"
 
@@ -27,17 +29,17 @@ class Surroundings(NamedTuple):
 
 
 def surroundings(options: Options, offline: bool) -> Surroundings:
-    mlflow = sys.modules.get("mlflow")
+    mlflow = loaded("mlflow")
     their_uri = mlflow.get_tracking_uri() if mlflow else os.environ.get("MLFLOW_TRACKING_URI")
     active = mlflow.active_run() if mlflow else None
     uri = options.tracking_uri or their_uri or None
     if offline:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         if uri is not None and not is_local(uri):
-            local = f"sqlite:///{os.path.abspath('mlflow.db')}"
+            local = f"sqlite:///{lasting_path('mlflow.db')}"
             warn(f"MLflow is offline, so the run goes to {local}, and not to {shown(uri)}.")
             return Surroundings(local, None, None)
-    if their_uri and uri != their_uri:  # Their run and their experiment are in another store.
+    if their_uri and uri not in (their_uri, absolute(their_uri)):  # Their run is in another store.
         return Surroundings(uri, None, None)
     # `mlflow.set_experiment` sets this variable.
     experiment_id = os.environ.get("MLFLOW_EXPERIMENT_ID")
@@ -59,6 +61,12 @@ def job_run_id() -> str | None:
 def is_local(uri: str) -> bool:
     scheme = urlsplit(uri).scheme.partition("+")[0]
     return scheme in ("file", "sqlite") or (len(scheme) < 2 and not uri.startswith("databricks"))
+
+
+def absolute(uri: str) -> str:
+    """MLflow keeps one store for each URI, which a change of directory would pull from under it."""
+    relative = re.fullmatch(r"(sqlite:///|file:|)((?!databricks|/)[^:]+)", uri)
+    return f"{relative[1]}{os.path.normpath(lasting_path(relative[2]))}" if relative else uri
 
 
 def shown(uri: str) -> str:

@@ -15,6 +15,7 @@ from urllib.parse import urlsplit
 
 import wandb
 
+from ..._internals.wandb import is_finished
 from ..._utils import shutdown
 from ..._utils.problems import describe, warn
 from ...pipeline.export.context import RunContext
@@ -38,12 +39,11 @@ def prompt_for_login(arguments: dict[str, Any]) -> None:
 
 def users_run(context: RunContext, arguments: dict[str, Any]) -> Any:
     """The run that the user has opened, if this destination may write to it."""
-    run = wandb.run
-    if (
-        run is None
-        or run in _our_runs
-        or arguments.get("reinit") not in (None, "default", "return_previous")
-    ):
+    with _init_lock:  # Or the run that another fit is starting or ending would pass for the user's.
+        run = wandb.run
+        if run is None or run in _our_runs or is_finished(run):
+            return None
+    if arguments.get("reinit") not in (None, "default", "return_previous"):
         return None
     if context.mode == "offline" and not (run.offline or run.disabled):
         warn(
