@@ -30,10 +30,11 @@ class Trial:
 
     Attributes:
         may_be_pruned_later: Whether a verdict that may follow the fit is sure to reach `end`.
+        is_in_a_pool: Whether other trials may run beside it, on other threads. It is sure to end.
         has_returned: Whether the objective is over, so that none of its loops will go on.
     """
 
-    may_be_pruned_later = has_returned = False
+    may_be_pruned_later = is_in_a_pool = has_returned = False
 
     def __init__(self, trial_id: TrialId, params: Config) -> None:
         self.id = trial_id

@@ -17,6 +17,7 @@ from .loop import Loop
 from .runner import HookRunner, as_callbacks
 from .saved_state import restore_state, saved_state
 from .training_loop import TrainingLoop
+from .turns import wait_for_turn
 
 _SHARED = (
     "A fit began with callbacks that were still in another, whose run has ended there. Give each "
@@ -87,6 +88,7 @@ class FitOwner:
 
     def attach(self) -> None:
         """Lets the callbacks see this loop before its fit begins."""
+        wait_for_turn(self.callbacks)
         current_fit.set_up_a_fit(self.fit is None)
         for callback in self.callbacks:
             binding_of(callback).attach(self)
@@ -101,6 +103,7 @@ class FitOwner:
 
     def open(self, *, training: bool = False) -> Fit:
         """Begins a fit, or a run for several evaluations. The first hook does so by itself."""
+        wait_for_turn(self.callbacks)
         if (outer := self._end_or_find_other_fits(training)) is not None:
             return self._join(outer)
         host = self.host

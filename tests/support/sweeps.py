@@ -5,7 +5,7 @@ import callbacks
 
 def stored(folder="runs"):
     """Each run by its name."""
-    return {run.name: run for run in callbacks.read_runs(folder)}
+    return {run.name: run for run in sorted(callbacks.read_runs(folder), key=lambda r: r.name)}
 
 
 def statuses(folder="runs"):

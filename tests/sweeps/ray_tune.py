@@ -67,9 +67,7 @@ def test_each_trial_is_a_run_and_those_that_the_scheduler_stops_are_pruned(reuse
     assert done.returncode == 0, done.stderr
     assert "LoggingWarning" not in done.stdout + done.stderr
     for folder in ("runs", "reused", "wandb"):
-        assert [
-            (run.status, run.config, losses(run)) for _, run in sorted(stored(folder).items())
-        ] == [
+        assert [(run.status, run.config, losses(run)) for run in stored(folder).values()] == [
             ("finished", {"lr": 1, "model/width": 8}, [1] * 4),
             ("pruned", {"lr": 2, "model/width": 8}, [2] * 2),
             ("pruned", {"lr": 3, "model/width": 8}, [3] * 2),

@@ -11,6 +11,7 @@ import pytest
 
 import callbacks
 from callbacks.cli.main import main
+from callbacks.hooks import turns
 from tests.support.hosts import HOSTS
 from tests.support.loops import evaluate, fit_with_losses
 from tests.support.mlflow_store import mlflow_runs
@@ -62,7 +63,8 @@ def test_reused_callbacks_give_each_trial_a_run_with_its_own_parameters():
 def test_trials_on_several_threads_keep_their_own_parameters_and_verdicts():
     def objective(trial):
         lr = trial.suggest_float("lr", 0, 1)
-        with callbacks.CallbackList(callbacks.DatatableCallback()) as hooks:
+        suite = [callbacks.DatatableCallback(), callbacks.WandbCallback(mode="offline")]
+        with callbacks.CallbackList(suite) as hooks:
             together.wait(60)
             hooks.on_train_batch_end(0, {"loss": lr})
         if trial.number % 2:
@@ -71,10 +73,35 @@ def test_trials_on_several_threads_keep_their_own_parameters_and_verdicts():
 
     study, together = new_study(), threading.Barrier(3)
     study.optimize(objective, n_trials=6, n_jobs=3)
-    assert {name: (run.status, run.config, losses(run)) for name, run in stored().items()} == {
-        f"study-{t.number}": (["finished", "pruned"][t.number % 2], t.params, [t.params["lr"]])
-        for t in study.trials
-    }
+    Path("wandb/gone.log").symlink_to("nowhere")  # W&B may leave such a link.
+    for folder in ("runs", "wandb"):
+        assert {n: (run.status, run.config, losses(run)) for n, run in stored(folder).items()} == {
+            f"study-{t.number}": (["finished", "pruned"][t.number % 2], t.params, [t.params["lr"]])
+            for t in study.trials
+        }
+
+
+@pytest.mark.parametrize("host", ["hand-written", "lightning-self.log"])
+def test_trials_on_several_threads_take_turns_with_shared_callbacks(host, monkeypatch):
+    class WaitsForTheOther(callbacks.Callback):
+        def on_train_begin(self, logs):
+            is_first.set()
+            assert has_warned.wait(60)
+
+    def objective(trial):
+        steps = trial.suggest_int("steps", 1, 9)
+        assert trial.number == 0 or is_first.wait(60)
+        HOSTS[host]().fit(new_net(), suite, batches([2] * steps))
+        raise optuna.TrialPruned
+
+    is_first, has_warned = threading.Event(), threading.Event()
+    monkeypatch.setattr(turns, "warn", lambda message: has_warned.set())
+    suite = [callbacks.DatatableCallback(), WaitsForTheOther()]
+    study = optuna.create_study()
+    study.optimize(objective, n_trials=2, n_jobs=2)
+    assert [(run.status, run.config["steps"], len(losses(run))) for run in stored().values()] == [
+        ("pruned", trial.params["steps"], trial.params["steps"]) for trial in study.trials
+    ]
 
 
 def test_a_trial_pruned_after_its_fit_is_grouped_and_pruned_in_every_backend():
@@ -180,7 +207,7 @@ def test_ask_and_tell_in_a_plain_loop():
             hooks.on_train_batch_end(0, {"loss": 1})
             study.tell(trial, state=PRUNED) if lr > 0.5 else study.tell(trial, lr)
             hooks.on_train_batch_end(1, {"loss": lr})
-    assert [(run.status, run.config, losses(run)) for _, run in sorted(stored().items())] == [
+    assert [(run.status, run.config, losses(run)) for run in stored().values()] == [
         ("finished", {"lr": 0.25}, [1, 0.25]),
         ("pruned", {"lr": 0.75}, [1, 0.75]),
     ]

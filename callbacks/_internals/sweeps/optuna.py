@@ -28,7 +28,8 @@ class _OptunaTrial(Trial):
         self._trial = trial
         self._is_pruned = False
         self._is_optimized = is_called_from(_OPTIMIZE)
-        # A pool's worker that was sent a trial never sees its parent's `tell`.
+        self.is_in_a_pool = self._is_optimized and is_called_from("concurrent.futures.thread")
+        # A worker process that was sent a trial never sees its parent's `tell`.
         self.may_be_pruned_later = self._is_optimized or multiprocessing.parent_process() is None
 
     def params(self) -> Config:
