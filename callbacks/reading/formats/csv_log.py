@@ -27,7 +27,7 @@ _AGAIN = "Use the logger's own file, or save it as CSV UTF-8 with its first line
 
 
 def is_csv_log(path: Path) -> bool:
-    if path.suffix.lower() not in (".csv", ".tsv", ".log"):
+    if path.suffix.lower() not in (".csv", ".tsv", ".log") or not path.exists():  # A dead link.
         return False
     with path.open("rb") as file:
         return path.name == LIGHTNINGS_NAME or bool(_KERAS_HEADER.match(file.read(16)))
