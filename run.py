@@ -14,7 +14,11 @@ UV = "uv==0.13.15"
 
 # The slow tests lie together, so a worker that has run out takes some from another.
 IN_PARALLEL = ["--numprocesses=auto", "--maxprocesses=4", "--dist=worksteal"]
-LIBRARY_TESTS = ["tests/differential/libraries.py", "tests/differential/clu_helpers.py"]
+LIBRARY_TESTS = [
+    "tests/differential/libraries.py",
+    "tests/differential/clu_helpers.py",
+    "tests/sweeps/ray_tune.py",
+]
 # The requirements file, and the commands.
 TASKS = {
     "example": ("example", [["examples/digits.py"]]),
