@@ -13,6 +13,7 @@ from .._utils.modes import effective_mode
 from .._utils.preemption import Preempted
 from .._utils.problems import describe, warn
 from .._utils.spelling import misspelt_patterns
+from .._utils.trial import is_pruning
 from .._utils.triggers import seconds_of
 from ..backends.destination import Patterns
 from ..hooks.callback import Logs
@@ -192,12 +193,11 @@ class Alerts(Monitor):
         error, step = fit.outcome, fit.progress.step
         if isinstance(error, Preempted):
             self._tell(fit, f" was pre-empted at step {step}.")
-        elif error is not None and not isinstance(error, KeyboardInterrupt):
+        elif error is not None and not (isinstance(error, KeyboardInterrupt) or is_pruning(error)):
             self._tell(fit, f" failed after step {step}: {describe(error)}")
         elif self._notifies_at_end and self._has_an_end_to_tell:
-            self._tell(
-                fit, f" {'finished' if error is None else 'was interrupted'} at step {step}."
-            )
+            cut_short = "was pruned" if is_pruning(error) else "was interrupted"
+            self._tell(fit, f" {'finished' if error is None else cut_short} at step {step}.")
         notifier, self._notifier = self._notifier, None
         if notifier is not None:
             notifier.close()

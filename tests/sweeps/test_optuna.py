@@ -163,6 +163,18 @@ def test_a_fit_that_dies_without_a_word_ends_with_its_trial(error, status, warne
     assert [text[:16] for text in warned()] == ["OSError: no more"] * (status == "failed")
 
 
+@pytest.mark.parametrize("tells_of_ends", [False, True])
+def test_nobody_is_told_that_a_pruned_trial_has_failed(tells_of_ends):
+    def objective(trial):
+        alerts = callbacks.Alerts(notify=told.append, notify_at_end=tells_of_ends)
+        with callbacks.CallbackList([callbacks.DatatableCallback(), alerts]):
+            raise optuna.TrialPruned
+
+    told = []
+    new_study().optimize(objective, n_trials=1)
+    assert told == ["Run study-0 was pruned at step 0."] * tells_of_ends
+
+
 def test_an_objective_that_fails_after_its_fit_leaves_the_run_finished():
     def objective(trial):
         train(trial, callbacks.DatatableCallback())
