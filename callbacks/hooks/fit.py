@@ -333,10 +333,15 @@ class Fit:
 
     def _close_with_its_trial(self, error: BaseException | None) -> None:
         """Few loops tell us of an exception, such as the one that prunes."""
-        if self.is_open and self._trial and (self._trial.has_returned or not self.host.is_alive()):
-            if (error := self._judged(error)) is None and self.host.always_ends:
+        has_returned = self._trial is not None and self._trial.has_returned
+        if self.is_open and (has_returned or not self.host.is_alive()):
+            if error is None and self.host.always_ends:
                 error = AbandonedFitError(f"the trial ended before {self.host.label}'s fit had")
             self.close() if error is None else self.abandon(error)
+        workers = [handle.worker for handle in self.runner.backends if handle.worker]
+        if has_returned and workers and (config := current_fit.take_waiting_config()):
+            for worker in workers:  # Or it would go to the next trial's run.
+                worker.put_config(config)
 
     def _report_unserved_callbacks(self) -> None:
         for callback in self.runner.callbacks:

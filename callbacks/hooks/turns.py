@@ -55,6 +55,8 @@ _turns = _Turns()
 
 
 def wait_for_turn(callbacks: Sequence[object]) -> None:
+    if threading.current_thread() is threading.main_thread():
+        return
     if callbacks and (trial := current_trial()) is not None and trial.is_in_a_pool:
         _turns.take(trial, callbacks)
 

@@ -26,7 +26,7 @@ class _RayTrial(Trial):
 
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         """Ray stops a trial that has reached its limit just as it stops a poor one."""
-        if self._is_stopped and (error is None or type(error) in (SystemExit, TrialPruned)):
+        if self._is_stopped and (error is None or type(error) is SystemExit):
             return None if is_complete else TrialPruned()
         return error
 
@@ -41,7 +41,7 @@ class _RayTrial(Trial):
         finally:
             self._thread.join(_SECONDS_TO_LEAVE)
             self.has_returned = True
-            self.end(None)
+            self.end(SystemExit(0) if self._is_stopped else None)  # As `report` has raised.
 
 
 _own = threading.local()
