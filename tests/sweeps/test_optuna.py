@@ -17,6 +17,7 @@ from tests.support.loops import evaluate, fit_with_losses
 from tests.support.mlflow_store import mlflow_runs
 from tests.support.regression import batches, new_net
 from tests.support.sweeps import losses, statuses, stored
+from tests.support.trees_and_rl import BOOSTERS
 from tests.support.wandb_files import wandb_runs
 from tests.support.warm import run_warm
 
@@ -163,6 +164,23 @@ def test_a_fit_that_dies_without_a_word_ends_with_its_trial(error, status, warne
     assert [text[:16] for text in warned()] == ["OSError: no more"] * (status == "failed")
 
 
+@pytest.mark.parametrize("library", BOOSTERS)
+def test_boosting_that_another_callback_prunes_keeps_its_last_round(library):
+    def prune(rounds):
+        if rounds == 2:
+            raise optuna.TrialPruned
+
+    def objective(trial):
+        booster, depth = BOOSTERS[library], trial.suggest_int("depth", 2, 2)
+        booster.train(suite, 5, after=[booster.after_round(prune)], max_depth=depth)
+
+    suite = [callbacks.DatatableCallback(), callbacks.FailureReport()]
+    new_study().optimize(objective, n_trials=2)
+    assert statuses() == {"study-0": "pruned", "study-1": "pruned"}
+    for run in stored().values():
+        assert (run.config["depth"], {*run.scalars()["step"].to_pylist()}) == (2, {1, 2})
+
+
 @pytest.mark.parametrize("tells_of_ends", [False, True])
 def test_nobody_is_told_that_a_pruned_trial_has_failed(tells_of_ends):
     def objective(trial):
@@ -179,11 +197,12 @@ def test_an_objective_that_fails_after_its_fit_leaves_the_run_finished():
     def objective(trial):
         train(trial, callbacks.DatatableCallback())
         trial.suggest_int("threshold", 2, 2)
+        callbacks.log_config({"note": "late"})
         raise OSError
 
     new_study({"lr": 0.5}).optimize(objective, n_trials=1, catch=OSError)
     (run,) = stored().values()
-    assert (run.status, run.config) == ("finished", {"lr": 0.5, "threshold": 2})
+    assert (run.status, run.config) == ("finished", {"lr": 0.5, "threshold": 2, "note": "late"})
 
 
 def test_each_fold_of_a_pruned_trial_is_a_pruned_run():
