@@ -20,6 +20,7 @@ class LightGBMHost(BoostingHost, ListHost):
 
     label = "LightGBM"
     attributes: ClassVar[Mapping[str, Any]] = {"before_iteration": True}
+    _trained: Any
 
     @classmethod
     def callbacks_of(cls, dispatcher: Any) -> Sequence[Any]:
