@@ -62,12 +62,11 @@ def test_the_readmes_snippets_write_three_runs():
     assert "LoggingWarning" not in done.stderr
 
 
-def test_the_docs_snippets_run_with_the_readmes_names():
-    setup = snippets(PAGES[0])[0].partition("model.fit")[0]
-    pages = [snippets(page) for page in PAGES[1:]]
-    done = run_script("\n".join(setup + "\n".join(page) for page in pages))
-    assert len(run_folders()) > 3
-    assert "LoggingWarning" not in done.stderr
+@pytest.mark.parametrize("page", [*filter(snippets, PAGES[1:])], ids=lambda page: page.name)
+def test_a_pages_snippets_run_by_themselves(page):
+    done = run_script("\n".join(snippets(page)))
+    warnings = re.findall(r"LoggingWarning: (\w+)", done.stderr)
+    assert warnings == (["Alert"] if page.name == "divergence.md" else [])
 
 
 def test_the_example_of_typed_values_logs_every_kind_in_each_epoch():
