@@ -24,7 +24,7 @@ class WholeFile:
         # It may be our own, from a try whose answer was lost.
         if not create_file(self.path, data) and self.path.read_bytes() != data:
             self.closed = True
-            raise FileExistsError(f"{self.path} is another writer's")
+            raise FileExistsError(f"{self.path} was already created by another writer")
         self.size, self.closed = len(data), True
 
     def rest(self) -> None:

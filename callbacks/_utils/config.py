@@ -34,11 +34,12 @@ def flatten_config(config: object) -> Config:
     flattening = _Flattening()
     flattening.add(fields, "", (config,))
     if cut := list(flattening.cut):
+        more = f" (and {len(cut) - 1:,} more)" if cut[1:] else ""
         warn(
-            f"The hyperparameter {cut[0]!r}{f' and {len(cut) - 1:,} more' if cut[1:] else ''} "
-            f"was cut short: it holds itself, or is past a limit ({MAX_ITEMS:,} items in a list, "
-            f"{MAX_VALUES_A_KEY:,} values under a name, {MAX_VALUES:,} in all, {MAX_DEPTH} levels)."
-            " Leave it out of the config, and log data as a callbacks.Table or Array."
+            f"The hyperparameter {cut[0]!r}{more} was logged only in part: it contains itself, or "
+            f"is past a limit ({MAX_ITEMS:,} items in a list, {MAX_VALUES_A_KEY:,} values under a "
+            f"name, {MAX_VALUES:,} in all, {MAX_DEPTH} levels). Leave it out of the config, and "
+            "log data as a callbacks.Table or Array."
         )
     return flattening.flat
 

@@ -42,7 +42,10 @@ def _close_all() -> None:
         try:
             closer(None if error is earlier else failure_in(error))
         except Exception as problem:
-            warn(f"Closing a run at exit failed ({describe(problem)}).")
+            warn(
+                f"Closing a run at exit failed ({describe(problem)}), so its last logged values "
+                "may be missing."
+            )
 
 
 def failure_in(error: BaseException | None) -> BaseException | None:

@@ -33,7 +33,7 @@ class Condition(NamedTuple):
             )
         condition = cls(match[1], match[2], match[3].strip("'\""))
         if condition.sign[0] in "<>" and not isinstance(_meaning(condition.text), float):
-            raise ValueError(f"{given!r} compares with {condition.text!r}, which is no number.")
+            raise ValueError(f"{given!r} compares with {condition.text!r}, which is not a number.")
         return condition
 
     def holds_for(self, value: Any) -> bool:

@@ -139,8 +139,8 @@ class _UsersWriter(Writer):
             self.context.warn_once(
                 ("refused", place.filename, place.lineno),
                 f"{type(self._callback).__name__} failed on the row of step {row.step}, at "
-                f"{place.filename}:{place.lineno} ({describe(error)}). It lacks each row that does "
-                "so. The other destinations are not affected.",
+                f"{place.filename}:{place.lineno} ({describe(error)}). Each step on which "
+                "write_scalars fails is skipped. The other destinations are not affected.",
                 error,
             )
 

@@ -135,8 +135,8 @@ def _no_such_argument(kind: type[Destination], name: str) -> str:
 def _check_continue_run(value: object) -> None:
     if not (value is None or value is False or (isinstance(value, str) and value.strip())):
         raise ValueError(
-            f"continue_run={value!r} names no run. Pass a run's name, False to always start anew, "
-            "or None to continue whenever the fit does."
+            f"continue_run={value!r} is not a run's name. Pass a name, False to always start a "
+            "new run, or None to continue the run whenever training resumes."
         )
 
 

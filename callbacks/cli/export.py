@@ -45,7 +45,9 @@ def run(args: argparse.Namespace) -> None:
     runs, output, choice = runs_meant(args.run), args.output, KeyChoice(args.keys)
     kind = args.format or ("csv" if output is None else output.suffix.lower().removeprefix("."))
     if kind not in ("csv", "parquet"):
-        raise ValueError(f"{output} ends in neither .csv nor .parquet. Say which with --format.")
+        raise ValueError(
+            f"{output} ends in neither .csv nor .parquet. Pass --format csv or --format parquet."
+        )
     if output is None and kind == "parquet":
         raise ValueError("Parquet needs a file. Name one with --output.")
     is_one, paths = len(runs) == 1, [str(stored.path) for stored in runs]

@@ -97,8 +97,8 @@ class Cursor:
         if position > plan.end or (pass_number and state["num_epochs"] != (self._num_epochs or 0)):
             raise ValueError(
                 f"The state was saved {position:,} examples into pass {pass_number} with "
-                f"num_epochs={state['num_epochs'] or None}, and a pipeline with "
-                f"num_epochs={self._num_epochs} has no such place. Use the saved num_epochs."
+                f"num_epochs={state['num_epochs'] or None}, so a pipeline with "
+                f"num_epochs={self._num_epochs} cannot resume from it. Use the saved num_epochs."
             )
         self._jump(pass_number, position)
         self._pass_offset = int(state["pass_offset"])

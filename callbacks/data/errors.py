@@ -26,5 +26,5 @@ def optional_number(argument: str, value: Any, least: int) -> int | None:
 
 def flag(argument: str, value: Any) -> bool:
     if value not in (True, False):
-        raise TypeError(f"{argument}={value!r} is not a switch. Pass True or False.")
+        raise TypeError(f"{argument}={value!r} is not a boolean. Pass True or False.")
     return bool(value)

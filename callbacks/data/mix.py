@@ -63,8 +63,8 @@ class Mix(Pipeline):
             m._has_own_shards for m in self._members
         ):
             raise ValueError(
-                "shard_by_process=False cannot hold for a dataset that shards itself. "
-                "Leave it out, or give that dataset a plain source."
+                "shard_by_process=False cannot be used with a dataset that shards itself. Leave "
+                "it out, or give that dataset a plain source."
             )
         super().__init__(shuffle=shuffle, **options)
 

@@ -215,14 +215,18 @@ class Pipeline:
     def __getitems__(self, indices: object) -> NoReturn:
         """What a `DataLoader` would call to batch these batches."""
         raise TypeError(
-            "A Pipeline is a loader, and was taken for a dataset. Iterate over it in the "
-            "DataLoader's place, or draw from it with a Mix."
+            "A Pipeline was passed to a DataLoader, but it is a loader itself. Iterate over it in "
+            "place of the DataLoader. To combine pipelines, use Mix."
         )
 
     def __setattr__(self, name: str, value: Any) -> None:
         is_ours = type(self).__module__.startswith(f"{__package__}.")
         if is_ours and name in vars(self).get("_arguments", ()):
-            warnings.warn(f"Setting {name} changes no batch. Make a new pipeline.", stacklevel=2)
+            warnings.warn(
+                f"Setting {name} on an existing pipeline has no effect on its batches. Make a new "
+                "pipeline with that value.",
+                stacklevel=2,
+            )
         super().__setattr__(name, value)
 
     def __len__(self) -> int:
@@ -347,8 +351,9 @@ class Pipeline:
         share, rest = divmod(self._batch_size, world_size)
         if rest:
             raise ValueError(
-                f"batch_size={self._batch_size} is the size over all processes, and {world_size} "
-                f"cannot share it evenly. Pass a multiple, such as {(share + 1) * world_size}."
+                f"batch_size={self._batch_size} is the global batch size, and cannot be split "
+                f"evenly over {world_size} processes. Pass a multiple of {world_size}, such as "
+                f"{(share + 1) * world_size}."
             )
         return share
 

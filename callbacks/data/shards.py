@@ -49,7 +49,8 @@ class Shard(Sequence[Any]):
         grain = loaded("grain")
         if name.startswith("_") or grain is None or not hasattr(grain.MapDataset, name):
             raise AttributeError(
-                f"A shard has no {name!r}. Import grain for its datasets' methods."
+                f"A shard has no attribute {name!r}. If you mean a method of grain.MapDataset, "
+                "import grain first."
             )
         return getattr(grain.MapDataset.source(self), name)
 

@@ -148,14 +148,18 @@ def narrowed(source: Any, steps: tuple[Step, ...]) -> tuple[Any, tuple[Step, ...
         if step.takes not in ("slice", "several"):
             maps += (functools.reduce(_seen_through, filters, step),)
         elif isinstance(source, ByEpoch):
-            raise TypeError(f"{step.name} would change the proportions. Give it to each dataset.")
+            raise TypeError(
+                f"{step.name} changes the number of examples, so on a Mix it would change the "
+                "datasets' proportions. Put it in each dataset's transforms."
+            )
         elif step.takes == "slice":
             checked_length(f"What {step.name} left", source := Slice(source, step.function()))
             maps, filters = tuple(_seen_through(earlier, source) for earlier in maps), []
         elif random := [earlier.name for earlier in maps if earlier.takes == "rng"]:
             raise TypeError(
-                f"{step.name} comes after the random {random[0]}, so each epoch would have another "
-                "length. Put it before."
+                f"{step.name} changes the number of examples and comes after the random transform "
+                f"{random[0]}, so each epoch would have a different length. Move it before "
+                f"{random[0]}."
             )
         else:
             source, maps = Selection(source, maps, step.name, step.function), ()

@@ -112,8 +112,8 @@ def _step(place: str, transform: Any) -> Step:
     if hasattr(transform, "batch_size"):
         raise TypeError(f"{name} makes batches, which the pipeline does itself. Use batch_size=.")
     raise TypeError(
-        f"{place} is {transform!r}, which is no transform. Pass a function, a MapTransform or a "
-        "RandomMapTransform."
+        f"{place} is {transform!r}, which is not a transform. Pass a function, a MapTransform or "
+        "a RandomMapTransform."
     )
 
 

@@ -126,7 +126,10 @@ class DirectRun:
             return self._pipeline
         if self._pipeline is not None and not self._has_warned:  # It has none of the threads.
             self._has_warned = True
-            warn("A forked process cannot write to its parent's writer. Give it one of its own.")
+            warn(
+                "Values logged in this forked process are dropped, because the writer belongs to "
+                "its parent. Create a writer in each process."
+            )
         return None
 
     def _open(self) -> None:
@@ -157,7 +160,7 @@ def as_destinations(argument: str, given: object) -> list[Destination]:
     for item in found:
         if not isinstance(item, Destination):
             raise TypeError(
-                f"{argument} holds {item!r}, which is no destination. Pass what build_writer() "
-                "returns, or objects such as WandbCallback()."
+                f"{argument} holds {item!r}, which is not a logging destination. Pass what "
+                "build_writer() returns, or objects such as WandbCallback()."
             )
     return list({id(item): item for item in found}.values())

@@ -105,7 +105,10 @@ class MetricWriter:
         def histogram(key: str, data: Any) -> Histogram:
             bins = num_buckets.get(key) if isinstance(num_buckets, Mapping) else num_buckets
             if isinstance(bins, int) and bins > MAX_BINS:
-                warn(f"num_buckets asks for {bins} buckets for {key!r}, and it gets {MAX_BINS}.")
+                warn(
+                    f"num_buckets asks for {bins} buckets for {key!r}, but the limit is "
+                    f"{MAX_BINS}, so the histogram has {MAX_BINS}."
+                )
                 bins = MAX_BINS
             return Histogram(data) if bins is None else Histogram(data, bins)
 

@@ -122,8 +122,9 @@ class Callback:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """For a loop whose callbacks are functions, as LightGBM's are."""
         raise TypeError(
-            f"{type(self).__name__} was called as a function, by no fit loop that it knows. Put "
-            "it into the loop's own list of callbacks, or call its hooks through a CallbackList."
+            f"{type(self).__name__} was called as a function, but not by a training loop that it "
+            "supports. Put it into the loop's own list of callbacks, or call its hooks through a "
+            "CallbackList."
         )
 
     def __init_subclass__(cls, **kwargs: Any) -> None:

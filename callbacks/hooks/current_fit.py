@@ -147,9 +147,9 @@ def _anothers_fits(values: Mapping[str, Any]) -> tuple[Any, ...]:
     for name in values if _context.get() is None and not _is_setting_up.get() else ():
         running[0].reporter.report(
             name,
-            f"{name!r} was not logged: several fits are running, and its thread belongs to none. "
-            "Log through a callback's self.loop, or start the thread with "
-            "contextvars.copy_context().run.",
+            f"{name!r} was not logged: several training loops are running, and the thread that "
+            "logged it belongs to none of them. Log with self.loop.log() in a callback, or start "
+            "the thread with contextvars.copy_context().run.",
         )
     return ()
 

@@ -32,8 +32,8 @@ def computed(values: Mapping[str, Any], reporter: Reporter) -> dict[str, Any]:
         except Exception as error:
             reporter.report(
                 ("value", name),
-                f"{name!r} was not logged: its compute() failed ({describe(error)}). "
-                "Update the metric before the end.",
+                f"{name!r} was not logged: its compute() failed ({describe(error)}). Check that "
+                "the metric's update() is called before the epoch or evaluation ends.",
                 error,
             )
     return results
@@ -126,8 +126,10 @@ class Evaluations:
             if self.stack[-1].thread != threading.get_ident():
                 self._reporter.report(
                     "beside training",
-                    "Training went on during another thread's evaluation, whose results are "
-                    "therefore partial. Evaluate between two steps, or with callbacks of its own.",
+                    "Training went on while another thread was evaluating with the same "
+                    "callbacks, so that evaluation's logged results cover only some of its "
+                    "batches. Evaluate between two training steps, or give the evaluation "
+                    "callbacks of its own.",
                 )
             self.stack[-1].make_up_end()
 

@@ -35,8 +35,9 @@ from .timeline import CALLBACKS, Timeline
 from .training_loop import TrainingLoop
 
 _CUT_SHORT = (
-    "The fit was saved at step {}, but its evaluation there was cut short, and is missing. "
-    "A longer grace_time for CheckpointSaver lets it finish."
+    "A checkpoint was saved at step {}, but the job had to stop before that step's evaluation "
+    "ended, so its results are missing. To let it finish, pass a longer grace_time to "
+    "CheckpointSaver."
 )
 
 
@@ -353,11 +354,12 @@ class Fit:
             )
             for name in (type(one).__name__ for one in needy if has_own(one, hook)):
                 self.warn_once(
-                    (name, hook), f"{name} gets no {hook} from {self.host.label}: {why}."
+                    (name, hook), f"{name}.{hook} is never called in {self.host.label}: {why}."
                 )
         if not self.runner.has_destination and (idle := self.runner.idle):
             self.warn_once(
                 "idle",
-                f"What {', '.join(type(one).__name__ for one in idle)} would log is not written, "
-                "because the list has no destination. Add one, such as TensorBoardCallback().",
+                f"Nothing from {', '.join(type(one).__name__ for one in idle)} is logged, because "
+                "none of the callbacks writes logs anywhere. Add one that does, such as "
+                "TensorBoardCallback().",
             )

@@ -20,8 +20,9 @@ from .training_loop import TrainingLoop
 from .turns import wait_for_turn
 
 _SHARED = (
-    "A fit began with callbacks that were still in another, whose run has ended there. Give each "
-    "fit callbacks of its own. To evaluate inside a fit, call the hooks outside any with block."
+    "Training began with callback objects that another training loop was still using, so that "
+    "loop's run was closed. Create new callbacks for each loop. To evaluate during training, call "
+    "the evaluation hooks without opening another `with CallbackList(...)` block."
 )
 
 
@@ -175,8 +176,10 @@ class FitOwner:
         for handle in added.backends:
             outer.warn_once(
                 ("not in the fit", handle.backend.label),
-                f"{handle.backend.label} does not get an evaluation that is written to the run of "
-                "the fit around it. Add it to that fit's callbacks, or evaluate with it alone.",
+                f"This evaluation is not written to {handle.backend.label}: it shares callbacks "
+                "with the training that is running, so it goes to that training's logs only. Add "
+                f"the callback for {handle.backend.label} to the training's callbacks, or "
+                "evaluate with that callback alone.",
             )
         guests = [one for one in added.callbacks if not isinstance(one, Observer)]
         self.fit, self.progress, self._runner = outer, outer.progress, outer.runner

@@ -28,8 +28,9 @@ def restore_state(callbacks: Sequence[Callback], state: dict[str, Any]) -> None:
     check_version(state, STATE_VERSION)
     if state.get("rank") and current_rank()[0] == 0:
         warn(
-            f"This state was taken on rank {state['rank']}, which does not know the run, so the "
-            "fit starts a new one. Save rank 0's state, or name the run with continue_run=."
+            f"The callbacks' state was saved on rank {state['rank']}, and only rank 0's state "
+            "says which run to continue, so logging starts a new run. Save state_dict() on rank "
+            "0, or name the run with continue_run=."
         )
     for key, callback in _keyed(callbacks):
         binding_of(callback).set_saved_position(state["step"], state["epoch"])

@@ -31,8 +31,9 @@ class StandaloneHooks(Hooks):
         elif self.fit is not None:
             self.fit.reporter.report(
                 "alone",
-                f"What {type(self.callbacks[0]).__name__} logs is not written, because its hooks "
-                "are called apart from any destination. Put them together in one CallbackList.",
+                f"Nothing from {type(self.callbacks[0]).__name__} is logged, because its hooks "
+                "are called separately from those of the callbacks that write logs, such as "
+                "TensorBoardCallback. Put them all in one CallbackList, and call its hooks.",
             )
 
     def _become_current(self, fit: Fit) -> None:

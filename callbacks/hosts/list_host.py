@@ -123,9 +123,10 @@ class ListHost(Host):
     @classmethod
     def _warn_of_gaps(cls, forwarding: Forwarding) -> None:
         warn(
-            f"{type(forwarding.wrapper).__name__} passes {cls.label}'s hooks on to our callbacks, "
-            f"but not {', '.join(forwarding.lacks(cls.needs))}. So values may be missing, at wrong "
-            "steps, or running means. Put our callbacks into the list themselves."
+            f"{type(forwarding.wrapper).__name__} forwards some of {cls.label}'s hooks to the "
+            f"logging callbacks that it wraps, but not {', '.join(forwarding.lacks(cls.needs))}. "
+            "So values may be missing, be logged at wrong steps, or be running means. Put the "
+            f"logging callbacks directly in {cls.label}'s list of callbacks."
         )
 
     @classmethod

@@ -22,7 +22,9 @@ _told: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionar
 
 class PaddleHost(ListHost):
     label = "Paddle"
-    lacks: Mapping[str, str] = {"on_gradients": "it has no hook before an update"}
+    lacks: Mapping[str, str] = {
+        "on_gradients": "Paddle has no hook between the backward pass and the optimizer step"
+    }
     may_begin = ("on_eval_begin",)
     needs = (
         *("set_model", "set_params", "on_train_begin", "on_train_end", "on_epoch_begin"),

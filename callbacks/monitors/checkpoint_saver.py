@@ -84,7 +84,10 @@ class CheckpointSaver(Monitor):
         if saver is not None and scaffold is not None:
             raise ValueError("Both saver and scaffold are set. Pass one of them.")
         if extra and (saver is not None or scaffold is not None):
-            raise ValueError("extra= is for our own format. Have your saver save those objects.")
+            raise ValueError(
+                "extra= cannot be combined with saver= or scaffold=. Have your saver save those "
+                "objects."
+            )
         if scaffold is not None and not hasattr(scaffold, "saver"):
             raise TypeError(f"scaffold={scaffold!r} has no saver. Give it one.")
         self._saver = None if saver is None else checked_saver("saver", saver)
@@ -93,18 +96,26 @@ class CheckpointSaver(Monitor):
         self._timer = timer_of(save_secs=save_secs, save_steps=save_steps)
         self._goes_by_time = save_secs is not None
         if not checkpoint_basename or Path(checkpoint_basename).name != checkpoint_basename:
-            raise ValueError(f"checkpoint_basename={checkpoint_basename!r} is not a plain name.")
+            raise ValueError(
+                f"checkpoint_basename={checkpoint_basename!r} is not a plain file name. Pass one "
+                'such as "model.ckpt", and choose the folder with checkpoint_dir.'
+            )
         self._basename = checkpoint_basename
         self._listeners = list(
             listeners if isinstance(listeners, Iterable) else filter(None, [listeners])
         )
         for listener in self._listeners:
             if not any(hasattr(listener, method) for method in _LISTENER_METHODS):
-                raise TypeError(f"{listener!r} has none of {', '.join(_LISTENER_METHODS)}.")
+                raise TypeError(
+                    f"The listener {listener!r} has none of the methods "
+                    f"{', '.join(_LISTENER_METHODS)}. Give it at least one."
+                )
         if best not in ("min", "max"):
             raise ValueError(f'best={best!r} is not "min" or "max".')
         if best == "max" and keep_best is None:
-            raise ValueError('best="max" needs the key to go by, such as keep_best="eval/acc".')
+            raise ValueError(
+                'best="max" needs keep_best= to name the metric, such as keep_best="eval/acc".'
+            )
         checked_text("keep_best", keep_best)
         self._key = None if keep_best is None else curve_key(keep_best, Scope())
         self._sign = None if keep_best is None else 1 if best == "min" else -1
@@ -115,7 +126,10 @@ class CheckpointSaver(Monitor):
         self._extra = dict(extra or {})
         for name, part in self._extra.items():
             if name in ("model", "optimizers", "callbacks") or not hasattr(part, "state_dict"):
-                raise ValueError(f"extra[{name!r}] needs a name of its own, and a state_dict().")
+                raise ValueError(
+                    f"extra[{name!r}] cannot be saved. Each entry needs a state_dict() method, "
+                    "and a name other than model, optimizers or callbacks."
+                )
         self._files: CheckpointFiles | None = None
         self._fit: str | None = None
         self._saved: int | None = None
@@ -147,7 +161,10 @@ class CheckpointSaver(Monitor):
         if self.loop.model is None and self._saver is None:
             raise ValueError(f"CheckpointSaver {NO_MODEL}")
         if self._extra and host.always_ends:
-            self.warn_once(f"leaves extra= out, since a checkpoint has {host.label}'s own format.")
+            self.warn_once(
+                f"does not save the objects in extra=, because {host.label} writes checkpoints in "
+                "its own format. Save them yourself, or leave extra= out."
+            )
         self._topic = fit.actions.add(self._save)
         fit.preemption.save_first(self._save, self._grace_seconds)
         if self._limit is not None:
@@ -188,10 +205,14 @@ class CheckpointSaver(Monitor):
             if self._files is not None:
                 self._files.note_end(self.loop.step)
         except OSError as error:
-            self.warn_once(f"could not update its index ({describe(error)}).")
+            self.warn_once(
+                f"could not delete old checkpoints or update its list of them in {self._folder} "
+                f"({describe(error)}). Check that folder's disk and permissions."
+            )
         if self._key and self.best_path is None and self._files is not None:
             self.warn_once(
-                f"found no finite {self._key!r} at any checkpoint's step. Check the key."
+                f"found no finite {self._key!r} at any checkpoint's step, so there is no best "
+                "checkpoint. Check that keep_best= names a key that is logged at those steps."
             )
         self._tell("end", self.loop.step)
 
@@ -222,7 +243,8 @@ class CheckpointSaver(Monitor):
             if self.loop.world_size > 1:  # The other ranks may be waiting for this one.
                 raise
             self.warn_once(
-                f"could not save step {step} ({describe(error)}). It tries again next time."
+                f"could not save step {step} in {self._folder} ({describe(error)}). Training goes "
+                "on, and it tries again when the next checkpoint is due."
             )
             return
         if any(self._tell("after_save", step)):
@@ -241,8 +263,9 @@ class CheckpointSaver(Monitor):
                 self.log_at(step, {self._basename: Upload(paths)})
         elif self._upload or self._keep_last:
             self.warn_once(
-                f"found nothing at {self._folder / name} after saver.save, so it can neither keep "
-                "nor upload that. Write to the path that save() is given."
+                f"found nothing at {self._folder / name} after saver.save(), so keep_last=, "
+                "keep_best= and upload= do not work for that checkpoint. Write to the path that "
+                "save() is given."
             )
 
     def _write_through_a_draft(self, name: str, step: int) -> list[Path]:

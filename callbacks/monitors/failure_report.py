@@ -103,7 +103,10 @@ class FailureReport(Monitor):
             try:
                 replace_file(path, file.text.encode())
             except OSError as error:
-                place = f"this warning, as {path} failed ({describe(error)}):\n{text}"
+                place = (
+                    f"this warning, because {path} could not be written "
+                    f"({describe(error)}):\n{text}"
+                )
         warn(f"{cause}. A report is in {place}")
 
     def _values(self, last_step: int) -> str:

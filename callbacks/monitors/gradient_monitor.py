@@ -98,7 +98,10 @@ class GradientMonitor(NormMonitor):
         if self._measured is None and loop.step % self._every == 0:
             self._measured = loop.step
             if not self.running_fit.host.lacks:  # The fit has said why.
-                self.warn_once("sees no gradients. Call hooks.on_gradients() before each update.")
+                self.warn_once(
+                    "sees no gradients, so it logs nothing. Call your CallbackList's "
+                    "on_gradients() between loss.backward() and optimizer.step()."
+                )
 
     def _parameters_of_the_update(self) -> dict[str, Any]:
         """With several optimizers, the others' gradients may be stale, or a by-product."""

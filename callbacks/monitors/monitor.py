@@ -36,7 +36,10 @@ class Monitor(Callback, Observer):
     @property
     def running_fit(self) -> Fit:
         if (fit := fit_of(self)) is None:
-            raise AttributeError(f"{type(self).__name__} is in no fit. Use running_fit in a hook.")
+            raise AttributeError(
+                f"{type(self).__name__}.running_fit exists only during training or evaluation. "
+                "Read it inside a hook."
+            )
         return fit  # type: ignore[no-any-return]
 
     def log_at(

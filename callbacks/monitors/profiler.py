@@ -63,7 +63,9 @@ class Profiler(Monitor):
         model, self._first_step = self.loop.model, self.loop.step
         self._is_on = bool(torch_parameters(model) or not named_parameters(model))
         if not self._is_on:
-            self.warn_once("traces torch alone, and this model is not torch's.")
+            self.warn_once(
+                "records no traces: it can profile only PyTorch models, and this is not one."
+            )
 
     def on_update(self) -> None:
         if (profile := self._stop()) is not None:

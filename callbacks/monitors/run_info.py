@@ -116,7 +116,10 @@ class RunInfo(Monitor):
         try:
             facts = {"command": shlex.join(without_secrets(sys.argv)), **_git(), **_machine()}
         except Exception as error:
-            self.warn_once(f"could not gather its facts ({describe(error)}).")
+            self.warn_once(
+                "could not read the command line, git state and machine details "
+                f"({describe(error)}), so they are not logged."
+            )
             return
         table = Table([[name, str(fact)] for name, fact in facts.items()], ["name", "value"])
         file = RunFile(json.dumps(facts, indent=1) + "\n")

@@ -135,7 +135,10 @@ class EpisodeSummarySaver(_Saver):
             return
         self.episode += 1
         if not hasattr(self, "running_fit"):
-            self.warn_once("is in no running fit. Call end_episode() after on_train_begin().")
+            self.warn_once(
+                "logged nothing for this episode, because training is not running. Call "
+                "end_episode() after on_train_begin()."
+            )
         elif values := self._summary_if_due():
             self.running_fit.log_episode(self.episode, values)
 

@@ -81,7 +81,10 @@ class SystemMonitor(Monitor):
                     }
                     self.log_at(step, {"system": values | _gpu_values(gpus) | _peaks()})
         except Exception as error:
-            self.warn_once(f"has stopped ({describe(error)}).")
+            self.warn_once(
+                f"has stopped ({describe(error)}), so no more CPU, memory or GPU usage is logged. "
+                "Training goes on."
+            )
 
 
 def _gpus() -> dict[int, Any]:

@@ -80,7 +80,10 @@ class WeightSummary(WritingMonitor, NormMonitor):
 
     def _log_histograms(self, named: dict[str, Any], bins: int) -> None:
         if flat_shard_count(self.loop.model) > 1:
-            self.warn_once("logs no histograms under FullyShardedDataParallel. Use fully_shard.")
+            self.warn_once(
+                "logs no histograms under FullyShardedDataParallel. To get them, shard the model "
+                "with FSDP2's fully_shard()."
+            )
             return
         histograms = {}
         for name, tensor in named.items():

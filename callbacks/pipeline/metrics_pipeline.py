@@ -95,7 +95,10 @@ class MetricsPipeline:
         for worker in self._workers.values():
             deadline = max(self._began + planning.OPEN_SECONDS, time.monotonic() + 0.01)
             if not worker.wait_until_tried(deadline):
-                warn(f"{worker.label} is slow to open. Training starts, and its rows are held.")
+                warn(
+                    f"{worker.label} is slow to open the run. Training starts anyway, and the "
+                    "values are kept in memory until it is open."
+                )
         for handle, worker in self._workers.items():
             # What the run has from before stays, unless this fit says otherwise.
             known = {} if self._progress.training else worker.context.run.config
@@ -221,14 +224,15 @@ class MetricsPipeline:
         if not self._aggregator.finish(self._timeout, failed=error is not None):
             self.reporter.report(
                 "device",
-                f"The device did not give the last values within close_timeout={self._timeout:g} "
-                "s, and they were not written. Look for a hung stream, or raise close_timeout.",
+                "The last logged values could not be copied from the device within "
+                f"close_timeout={self._timeout:g} s, and were not written. Check for a hung GPU "
+                "kernel or collective, or raise close_timeout.",
             )
         for key, rank in self._aggregator.typed_keys_of_other_ranks().items():
             self.reporter.report(
                 ("value", key),
-                f"{key!r} was not logged: only rank {rank} had it, and typed values are taken from "
-                "rank 0 alone. Log it there.",
+                f"{key!r} was not logged: only rank {rank} had it, and images, histograms and "
+                "other non-scalar values are taken from rank 0 alone. Log it on rank 0.",
             )
         return self._ranks.outcome(error) if isinstance(self._ranks, Receiver) else error
 

@@ -77,7 +77,9 @@ class StoredRun:
         from . import columns
 
         if wide and integers:
-            raise ValueError("The wide form has no column for integers. Choose one of the two.")
+            raise ValueError(
+                "wide=True cannot be combined with integers=True. Pass only one of them."
+            )
         choice = KeyChoice(keys)
         table = scalars_of(reader_of(self, choice.may_mean), choice, steps)
         choice.check()

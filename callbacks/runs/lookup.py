@@ -15,7 +15,7 @@ from .run import Run
 from .store import read_record
 
 _SECONDS_BEFORE_A_RETRY = (0.1, 0.4, 1.5)
-_SO = "So this is a new run, and that one stays as it is."
+_SO = "Logging goes to a new run, and the old one is left as it is."
 
 
 class Wanted(NamedTuple):

@@ -156,8 +156,9 @@ def _for_a_fit(
         return earlier, list(filter(None, gaps))
     # A branch must not hide the end of the run that it comes from.
     warning = (
-        f"Run {passed[0].name!r} finished at step {passed[0].step}, and this fit starts at "
-        f"step {start.step}, so it is a new run. To continue, start from that step."
+        f"Run {passed[0].name!r} finished at step {passed[0].step}, but training now starts at "
+        f"step {start.step}, so it is logged as a new run. To continue the old run, resume from a "
+        f"checkpoint of step {passed[0].step}."
     )
     return [None] * len(histories), [warning] * any(history.named for history in histories)
 
@@ -168,14 +169,16 @@ def _gap(step: int, history: History, run: Run | None) -> str | None:
         return None
     if run is history.saved and not history.has_undelivered:
         return (
-            f"Run {run.name!r} was not found in the folder of {history.label}, so it lacks the "
-            f"steps up to {step}. Copy the run's folder there, to have them."
+            f"Run {run.name!r} was not found in the folder of {history.label}, so the resumed run "
+            f"lacks the steps up to {step} there. To have them, copy the run's folder there "
+            "before you resume."
         )
     later = (first for attempt, first in run.starts if attempt > history.saved.attempt)
     if not run.finished and (first := min(later, default=step)) < step:
         return (
-            f"In {history.label}, steps {first + 1} to {step} are not this checkpoint's: a fit "
-            "from an earlier one has replaced them. They are still on disk."
+            f"In {history.label}, steps {first + 1} to {step} do not show the training that led "
+            "to this checkpoint: a job that resumed from an earlier checkpoint has replaced them. "
+            "The replaced values are still on disk, in the run's folder."
         )
     return None
 

@@ -56,7 +56,7 @@ class Embedding(Value):
 def _finish(arrays: Arrays, note: Note) -> Embedding:
     vectors, labels = arrays["vectors"].astype(np.float32), None
     if not np.isfinite(vectors).all():
-        note("some of its vectors are not finite, which spoils a projection")
+        note("some of its vectors hold NaN or infinity, which breaks projections such as PCA")
     if "labels" in arrays:
         labels = [encodable(str(label)) for label in arrays["labels"].tolist()]
     return Embedding.normal(vectors=vectors, labels=labels)

@@ -24,7 +24,10 @@ def checked_range(value_range: Any) -> Range | None:
     if len(ends) != 2 or not all(isinstance(end, numbers.Real) for end in ends):
         raise TypeError(f"value_range={value_range!r} is not two numbers, such as (-1, 1).")
     if not -math.inf < ends[0] < ends[1] < math.inf:
-        raise ValueError(f"value_range={value_range!r} must go from black up to white, as (0, 1).")
+        raise ValueError(
+            f"value_range={value_range!r} must be two finite numbers with the lower one first, "
+            "such as (0, 1)."
+        )
     return float(ends[0]), float(ends[1])
 
 

@@ -39,7 +39,7 @@ class Table(Value):
 
     def __init__(self, data: Any, columns: Iterable[str] | None = None) -> None:
         if isinstance(columns, str):
-            raise TypeError(f"columns={columns!r} is one text. Pass a list of names.")
+            raise TypeError(f"columns={columns!r} is a single string. Pass a list of names.")
         is_dict = isinstance(data, Mapping)
         self._data = (
             {name: detached(part) for name, part in data.items()} if is_dict else detached(data)
@@ -53,7 +53,10 @@ class Table(Value):
             lengths = ", ".join(f"{n!r} has {len(c)}" for n, c in zip(names, columns, strict=True))
             raise BadValueError(f"its columns differ in length ({lengths}). Pad them with None.")
         if len(set(names)) < len(names) or not names:
-            raise BadValueError(f"its columns are {names}. Give each one a name of its own.")
+            raise BadValueError(
+                f"its column names, {names}, are not all different. Give each column a name of "
+                "its own."
+            )
         check_limit(len(columns[0]), MAX_ROWS, "rows")
         self._cells = len(columns[0]) * len(names)
         check_limit(self._cells, MAX_CELLS, "cells")
@@ -98,7 +101,10 @@ def _held(cell: Any, given: dict[str, Any]) -> Any:
     if cell is None or isinstance(cell, str | int | float):
         return cell
     if isinstance(cell, Value) or is_picture(cell):
-        raise BadValueError("a cell holds a picture or a typed value. Log that under its own key.")
+        raise BadValueError(
+            "a cell holds an image or another value such as a Histogram, which a table cannot "
+            "show. Log that under its own key."
+        )
     if is_on_device(cell) or isinstance(cell, np.ndarray | np.number | np.bool_):
         ticket = _Ticket(f"cell {len(given)}")
         given[ticket] = as_array(cell, kinds="biufcSU")
@@ -127,13 +133,17 @@ def _by_column(data: Any, given: list[Any] | None) -> tuple[list[str], list[Any]
         columns = [[row.get(name) for row in data] for name in names]
     elif isinstance(data, list | tuple) and all(map(_is_sequence, data)):
         if len(widths := {len(row) for row in data}) > 1:
-            raise BadValueError(f"its rows have {sorted(widths)} cells. Pad them with None.")
+            raise BadValueError(
+                f"its rows differ in length ({sorted(widths)}). Pad them with None."
+            )
         columns = list(zip(*data, strict=True)) or [[] for _ in given or ()]
         names = list(range(len(columns))) if given is None else given
     else:
         raise BadValueError(f"it holds a {type(data).__name__}. Pass a dict of columns, or rows.")
     if len(names) != len(columns):
-        raise BadValueError(f"it has {len(columns)} columns and {len(names)} names. Pass one each.")
+        raise BadValueError(
+            f"it has {len(columns)} columns and {len(names)} names. Pass one name for each column."
+        )
     if not all(map(_is_sequence, columns)):
         raise BadValueError("a column is a single value. Pass a list for each, or a list of dicts.")
     return [encodable(str(name)) for name in names], columns

@@ -82,8 +82,8 @@ def test_under_a_backlog_the_oldest_media_go_and_that_is_reported(warned, monkey
         eventually(lambda: heard.extend(warned()) or heard)
         release.set()
     assert [item.step for item in memory.items][-3:] == [18, 19, 20]
-    assert "oldest are dropped" in heard[0]
-    assert f"lacks {20 - len(memory.items)} typed values" in warned()[0]
+    assert "oldest ones waiting are dropped" in heard[0]
+    assert f"is missing {20 - len(memory.items)} media or array values" in warned()[0]
 
 
 def test_a_row_that_can_never_be_written_does_not_hold_up_the_others(warned):

@@ -117,7 +117,7 @@ def test_the_users_run_is_joined_and_left_open(warned):
         fit_with_losses([1], callbacks.MLflowCallback(name="ours"))
         assert mlflow_run().info.status == "RUNNING"
     assert mlflow_curves() == {"train/loss": [(1, 1)]}
-    assert ["overrules name='ours'" in message for message in warned()] == [True]
+    assert ["ignores name='ours'" in message for message in warned()] == [True]
 
 
 def test_in_an_azure_job_the_aml_writer_joins_the_jobs_run(monkeypatch):

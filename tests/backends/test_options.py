@@ -128,7 +128,7 @@ def test_a_rank_set_after_import_writes_nothing(kind, monkeypatch, tmp_path):
         ({"exclude": 1}, "glob pattern"),
         ({"config": [1]}, "mapping"),
         ({"mode": "off"}, "not a mode"),
-        ({"continue_run": True}, "names no run"),
+        ({"continue_run": True}, "is not a run's name"),
         ({"strict": "yes"}, "True or False"),
         ({"close_timeout": 0}, "above zero"),
         ({"close_timeout": "60"}, "number of seconds"),

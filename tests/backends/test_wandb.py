@@ -108,7 +108,7 @@ def test_the_users_run_is_adopted_and_left_open_with_a_word_on_what_it_overrules
         run.log({"still": "open"})
     assert wandb_run().curves == {"train/loss": [(1, 1)]}
     assert wandb_run().summary["still"] == "open"
-    assert ["overrules project='ours'." in message for message in warned()] == [True]
+    assert ["ignores project='ours'." in message for message in warned()] == [True]
 
 
 def test_two_callbacks_in_one_folder_write_two_runs():
@@ -149,7 +149,7 @@ def test_a_run_that_the_user_finishes_early_is_reported_with_the_rest_saved(warn
     with callbacks.CallbackList(offline()) as hooks:
         wandb.finish()
         hooks.on_train_batch_end(0, {"loss": 1})
-    assert "Steps 1 to 1 were not delivered. They are saved for" in warned()[-1]
+    assert "Steps 1 to 1 were not delivered. They are saved on disk" in warned()[-1]
 
 
 @pytest.mark.parametrize("keyword", inspect.signature(wandb.init).parameters)

@@ -38,4 +38,4 @@ def test_media_past_the_guidance_are_named(monkeypatch, warned):
     logs = [{"picture": callbacks.Image(np.full((2, 2), n / 9))} for n in range(6)]
     fit_with_logs(logs, callbacks.WandbCallback(mode="offline"))
     assert sum("train/picture" in row for row in wandb_run().history) == 6
-    assert ["most of them of 'train/picture'" in message for message in warned()] == [True]
+    assert ["under the key 'train/picture'" in message for message in warned()] == [True]

@@ -98,7 +98,7 @@ def test_grains_sources_transforms_and_read_options_work():
     assert values(range(8), transforms=[Even(), Negate()]) == [0, -2, -4, -6]
     with pytest.raises(TypeError, match=r"\(Batch\) makes batches"):
         numbered(5, transforms=[grain.transforms.Batch(2)])
-    with pytest.raises(TypeError, match=r"\(Even\) comes after the random transforms\[0\]"):
+    with pytest.raises(TypeError, match=r"\(Even\) .* after the random transform transforms\[0\]"):
         numbered(5, transforms=[Draw(), Even()])
 
 
@@ -193,7 +193,7 @@ def test_a_transform_that_returns_nothing_is_named():
         ({"seed": [1, 0.5]}, TypeError, "not a seed"),
         ({"shuffle": "no"}, TypeError, "True or False"),
         ({"transforms": [Double]}, TypeError, r"Double\(\)"),
-        ({"transforms": ["flip"]}, TypeError, "no transform"),
+        ({"transforms": ["flip"]}, TypeError, "not a transform"),
         ({"transforms": [lambda a, b, c: a]}, TypeError, "functools.partial"),
         ({"read_options": 4}, TypeError, "ReadOptions"),
         ({"worker_init_fn": 4}, TypeError, "worker_index"),

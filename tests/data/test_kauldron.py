@@ -251,11 +251,11 @@ def test_an_endless_grain_dataset_is_not_drawn_with_replacement():
 
 def test_a_pipeline_is_not_taken_for_a_dataset():
     pipeline = numbered(8, batch_size=2, num_epochs=1)
-    with pytest.raises(TypeError, match="was taken for a dataset"):
+    with pytest.raises(TypeError, match="was passed to a DataLoader"):
         next(iter(torch.utils.data.DataLoader(pipeline, batch_size=2)))
     with pytest.raises(TypeError, match="use Mix"):
         Pipeline(pipeline)
-    with pytest.warns(UserWarning, match="Setting shuffle changes no batch"):
+    with pytest.warns(UserWarning, match="Setting shuffle .* has no effect"):
         pipeline.shuffle = False
 
 

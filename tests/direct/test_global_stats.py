@@ -36,7 +36,7 @@ def test_pymarlins_program_works_and_a_second_run_clears_nothing():
     ] * 2
     for done in runs:
         assert all(f"step {n} | loss={2 * n}" in done.stdout for n in range(10))
-        assert done.stderr.count("no Azure ML job") == 1
+        assert done.stderr.count("not an Azure ML job") == 1
 
 
 def test_frequent_stats_go_out_at_their_interval_and_the_others_when_told():

@@ -181,7 +181,7 @@ def test_disabled_or_off_rank_0_it_writes_nothing(variable, monkeypatch):
     ("call", "words"),
     [
         (lambda: MetricWriter("runs", "../up"), "inside workdir"),
-        (lambda: MetricWriter("runs", backends=["wandb"]), "no destination"),
+        (lambda: MetricWriter("runs", backends=["wandb"]), "not a logging destination"),
         (lambda: MetricWriter("runs").write_scalars({"a": 1}, 1), "step first"),
         (lambda: MetricWriter("runs").write_scalars(-1, {}), "step=-1"),
         (lambda: MetricWriter("runs").write_images(1, np.zeros(3)), "takes a dict"),

@@ -56,7 +56,7 @@ def test_log_reaches_each_of_the_callbacks_that_a_loop_calls_one_by_one(warned):
     for memory in suite[:2]:
         assert memory.curves == {"train/loss": [(1, 1)], "train/extra": [(1, 5)]}
         assert memory.config == {"seed": 1, "lr": 0.1}
-    assert ["What Doubles logs is not written" in message for message in warned()] == [True]
+    assert ["Nothing from Doubles is logged" in message for message in warned()] == [True]
 
 
 def test_a_callback_that_another_one_calls_logs_to_the_callers_loop():

@@ -35,7 +35,7 @@ def test_monitors_with_nowhere_to_write_are_named(warned):
     suite = [callbacks.StepCounter(), callbacks.TimeBudget(), callbacks.Alerts()]
     fit_with_logs([{"loss": 1}], suite)
     (said,) = warned()
-    assert said.startswith("What StepCounter, TimeBudget would log is not written")
+    assert said.startswith("Nothing from StepCounter, TimeBudget is logged")
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_among_several_fits_a_thread_needs_its_fits_context(warned):
         hooks.on_train_batch_end(0)
         may_end.set()
     assert (memory.curves, other.curves) == ({"train/ours": [(1, 2)]}, {})
-    assert ["'whose' was not logged: several fits" in said for said in warned()] == [True]
+    assert ["'whose' was not logged: several training loops" in said for said in warned()] == [True]
 
 
 def test_callbacks_that_two_threads_share_give_a_warning(warned):
@@ -104,7 +104,7 @@ def test_callbacks_that_two_threads_share_give_a_warning(warned):
     callbacks.CallbackList(memory).on_train_batch_end(0, {"loss": 1})
     in_a_thread(fit_with_losses, [2], memory)
     assert memory.curves["train/loss"] == [(1, 1), (1, 2)]
-    assert ["Give each fit callbacks of its own" in said for said in warned()] == [True]
+    assert ["Create new callbacks for each loop" in said for said in warned()] == [True]
 
 
 def test_a_background_thread_keeps_its_key_while_the_fit_evaluates():
@@ -244,7 +244,7 @@ def test_training_that_goes_on_beside_another_threads_evaluation_is_a_warning(wa
     with callbacks.CallbackList(memory := Memory()) as hooks:
         in_a_thread(callbacks.CallbackList(memory).on_eval_batch_end, 0, {"loss": 1})
         hooks.on_train_batch_end(0)
-    assert ["therefore partial" in said for said in warned()] == [True]
+    assert ["only some of its batches" in said for said in warned()] == [True]
 
 
 def test_a_loop_whose_callbacks_another_fit_has_taken_is_told(warned):

@@ -87,7 +87,7 @@ def test_hooks_come_in_one_order_with_one_shape(host, warned):
     expected = expected_curves(TRAIN[:2], EVALUATION, 1, 2, host)
     result = log.arguments("eval_end")[0][0]["loss"]
     assert float(result) == pytest.approx(expected["eval/loss"][0][1])
-    lacking = ["HookLog gets no on_gradients from" in message for message in warned()]
+    lacking = ["HookLog.on_gradients is never called in" in message for message in warned()]
     assert lacking == [True] * (not host.has_gradients)
 
 

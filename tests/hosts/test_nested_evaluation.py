@@ -155,7 +155,7 @@ def test_an_evaluation_has_its_own_callbacks_too_but_no_destination_of_its_own(w
     with callbacks.CallbackList(memory, step=4):
         results = model.evaluate(loader(EVALUATION), callbacks=[memory, other], accelerator="cpu")
     assert memory.curves == {"eval/loss": [(4, pytest.approx(results["loss"]))]}
-    assert ["does not get an evaluation" in said for said in warned()] == [True]
+    assert ["This evaluation is not written to" in said for said in warned()] == [True]
 
 
 def test_a_checkpoint_after_an_evaluation_inside_a_step_waits_for_the_steps_end():

@@ -83,7 +83,7 @@ def test_clipped_gradients_are_never_shown_as_true_ones(warned):
 
     language_model([Monitor()]).train()
     (message,) = warned()
-    assert "Monitor gets no on_gradients from transformers" in message
+    assert "Monitor.on_gradients is never called in transformers" in message
     assert "max_grad_norm=0" in message
 
 

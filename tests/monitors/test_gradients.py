@@ -100,7 +100,7 @@ def test_a_scaled_and_clipped_gradient_is_logged_as_it_truly_is(fused):
 
 def test_a_loop_that_shows_no_gradients_gets_one_warning(warned):
     fit_with_losses(range(9), [callbacks.GradientMonitor(2), Memory()], model=two_layers())
-    assert ["Call hooks.on_gradients()" in message for message in warned()] == [True]
+    assert ["Call your CallbackList's on_gradients()" in message for message in warned()] == [True]
 
 
 def test_the_weight_summary_covers_the_trainable_parameters():

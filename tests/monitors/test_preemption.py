@@ -101,7 +101,7 @@ def test_an_evaluation_that_outlasts_the_grace_time_is_named(warned):
         hooks.on_eval_begin()
         time.sleep(60)
     assert outcome() == ("preempted", 1, 1)
-    assert ["evaluation there was cut short" in message for message in warned()] == [True]
+    assert ["before that step's evaluation ended" in message for message in warned()] == [True]
 
 
 def test_a_second_signal_ends_it_with_no_save():

@@ -165,7 +165,7 @@ def test_a_summary_arrives_whole(form):
 
 def test_bytes_that_are_no_summary_are_a_warning(warned):
     fit_with_losses([0], [SummarySaver(lambda: b"\xff"), Memory()])
-    assert ["no Summary" in message for message in warned()] == [True]
+    assert ["not a Summary" in message for message in warned()] == [True]
 
 
 class Safetensors:
@@ -258,7 +258,7 @@ def test_every_rank_saves_its_part_under_one_name():
         (lambda: SummarySaver(one, summary_writer="out"), "a folder as output_dir="),
         (lambda: CheckpointSaver("s", 1, saver=Safetensors(), scaffold=1), "Both saver and scaff"),
         (lambda: CheckpointSaver("s", 1, saver=print), r"has no save\(path, step\)"),
-        (lambda: CheckpointSaver("s", 1, saver=Safetensors(), extra={"a": 1}), "extra= is for"),
+        (lambda: CheckpointSaver("s", 1, saver=Safetensors(), extra={"a": 1}), "extra= cannot"),
     ],
 )
 def test_bad_arguments_are_refused_by_name(make, message):

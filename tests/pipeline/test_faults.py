@@ -104,7 +104,7 @@ def test_a_long_backlog_widens_the_windows_and_keeps_the_extremes(release, warne
     assert curves["train/loss"][-1] == (5000, 1)
     assert max(value for _, value in curves["max/train/loss"]) == 900
     assert sum(value for _, value in curves["train/tokens"]) == 15000
-    assert ["wider" in message for message in heard + warned()] == [True, True]
+    assert ["fewer points" in message for message in heard + warned()] == [True, True]
 
 
 def test_writers_never_run_on_the_training_thread():

@@ -62,7 +62,7 @@ def test_a_hung_device_bounds_the_queue_and_the_end_and_both_are_reported(
     fit_with_losses([torch.tensor(1.0)] * 5000, Memory(close_timeout=1))
     overflow, end = warned()[:2]
     assert "the oldest are being dropped" in overflow
-    assert "The device did not give the last values" in end
+    assert "could not be copied from the device" in end
 
 
 def test_a_steps_time_comes_from_events_that_only_the_background_waits_for(monkeypatch):

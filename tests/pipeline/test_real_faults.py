@@ -55,7 +55,7 @@ def test_every_backend_catches_up_after_a_fault(fault):
         assert curves["train/loss"] == RAMP
     assert printed.count("Writing to W&B failed") == 1
     assert ("Writing to TensorBoard failed" in printed) == (fault == "full")
-    assert ("not delivered" in printed, "may lack" in printed) == (False, False)
+    assert ("not delivered" in printed, "may be missing" in printed) == (False, False)
 
 
 def test_wandbs_deleted_folder_is_noticed_and_mended():

@@ -198,7 +198,7 @@ def test_steps_that_a_resumed_run_lacks_are_reported(warned):
     fit(states[2], 2)
     assert warned() == []
     fit(states[6], 1)
-    assert ["steps 3 to 6 are not this checkpoint's" in text for text in warned()] == [True]
+    assert ["steps 3 to 6 do not show the training" in text for text in warned()] == [True]
     Path("runs").rename("elsewhere")
     fit(states[6], 1)
     assert ["lacks the steps up to 6" in text for text in warned()] == [True]

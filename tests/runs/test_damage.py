@@ -42,7 +42,7 @@ def test_a_finished_run_that_is_cut_gives_what_is_sound_and_names_the_rest(warne
     assert str(FILE) in message and f"lacks steps {len(found) + 1} to 2000" in message
     FILE.unlink()
     assert table_curves() == {}
-    assert ["is missing, with steps 1 to 2000" in message for message in warned()] == [True]
+    assert ["is missing. It held steps 1 to 2000" in message for message in warned()] == [True]
 
 
 @pytest.mark.parametrize("has_its_record", [True, False])
@@ -127,7 +127,7 @@ def test_two_writers_in_a_store_lose_nothing_and_a_lost_object_is_named(warned, 
         assert table_curves(f"{url}/train") == {"a": curve, "b": curve}
         (callbacks.read_run(url).path / "scalars-000003.arrows").unlink()
         table_curves(f"{url}/train")
-    assert ["lacks the tables' file number 3" in message for message in warned()] == [True]
+    assert ["Data file number 3 is missing" in message for message in warned()] == [True]
 
 
 def test_a_copied_folder_is_written_to_and_not_its_original():

@@ -59,7 +59,7 @@ def test_a_cycle_and_a_value_that_cannot_be_shown_lose_nothing_else(warned):
     flat = flatten_config(config)
     assert (flat["lr"], flat["odd"]) == (0.1, "<unreadable: OSError>")
     assert flat["itself"] == "..."
-    assert ["'itself' was cut short" in message for message in warned()] == [True]
+    assert ["'itself' was logged only in part" in message for message in warned()] == [True]
 
 
 def test_a_value_with_no_name_is_refused():

@@ -87,7 +87,7 @@ def test_a_figure_is_drawn_as_it_is_when_logged():
         (Image(np.full((2, 2), math.nan)), "NaN"),
         (Audio(np.array([0.0, 30.0]), 8000), "peak"),
         (PointCloud(np.full((1, 3), math.inf)), "not finite"),
-        (Embedding(np.full((2, 2), math.nan)), "not finite"),
+        (Embedding(np.full((2, 2), math.nan)), "NaN or infinity"),
         (PRCurve([1, 0], [math.nan, 0.5]), "left out"),
     ],
     ids=lambda _: "",
@@ -139,7 +139,7 @@ def huge(*shape):
         (Embedding(huge(5, 2, 2)), ".flatten(1)"),
         (Embedding(huge(5, 2), ["a"]), "one for each vector"),
         (Table({"a": [1], "b": [1, 2]}), "'a' has 1, 'b' has 2"),
-        (Table([[1], [1, 2]]), "rows have [1, 2] cells"),
+        (Table([[1], [1, 2]]), "rows differ in length ([1, 2])"),
         (Table([[1, 2]], ["a"]), "2 columns and 1 names"),
         (Table([[1, 2]], ["a", "a"]), "a name of its own"),
         (Table({"a": 1}), "single value"),
@@ -166,7 +166,7 @@ def test_bad_data_gives_one_warning_and_the_rest_is_written(value, words, warned
         (lambda: Image(RGB, layout="hwx"), "does not name the axes"),
         (lambda: Image(RGB, layout="hc"), "does not name the axes"),
         (lambda: Image(RGB, value_range=255), "two numbers"),
-        (lambda: Image(RGB, value_range=(1, 0)), "black up to white"),
+        (lambda: Image(RGB, value_range=(1, 0)), "the lower one first"),
         (lambda: Image(RGB, caption=object()), "not text"),
         (lambda: Video(RGB, fps=0), "fps=0"),
         (lambda: Audio(RGB, "16k"), "hertz"),
@@ -290,5 +290,5 @@ def test_a_key_has_one_value_a_step_and_one_kind(warned):
         {"train/b": [(1, 1)]},
     )
     messages = "\n".join(warned())
-    for words in ("more than once at step 1", "kind 'scalar'", "kind 'text'"):
+    for words in ("more than once at step 1", "holds scalar values", "holds text values"):
         assert messages.count(words) == 1

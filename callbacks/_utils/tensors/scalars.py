@@ -131,5 +131,5 @@ def plain_tensor(tensor: Any) -> Any:
 def _many(what: str) -> BadValueError:
     return BadValueError(
         f"it is {what}, and a curve takes one number. Reduce it, as with .mean(), or wrap it in "
-        "a typed value, such as callbacks.Histogram, Image or Array."
+        "callbacks.Histogram, Image or Array."
     )

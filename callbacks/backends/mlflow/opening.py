@@ -37,7 +37,10 @@ def surroundings(options: Options, offline: bool) -> Surroundings:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
         if uri is not None and not is_local(uri):
             local = f"sqlite:///{lasting_path('mlflow.db')}"
-            warn(f"MLflow is offline, so the run goes to {local}, and not to {shown(uri)}.")
+            warn(
+                f"Logging is in offline mode, so the MLflow run goes to {local}, and not to "
+                f"{shown(uri)}."
+            )
             return Surroundings(local, None, None)
     if their_uri and uri not in (their_uri, absolute(their_uri)):  # Their run is in another store.
         return Surroundings(uri, None, None)
@@ -87,7 +90,7 @@ def adopt(client: Any, run_id: str, options: Options) -> Any:
         overruled.append(f"experiment={options.experiment!r}")
     if overruled:
         warn(
-            f"MLflowCallback writes to the run that is already open, which overrules "
+            "MLflowCallback writes to the MLflow run that is already open, so it ignores "
             f"{', '.join(overruled)}. Leave these out, or end that run first."
         )
     return run

@@ -149,7 +149,8 @@ class MLflowWriter(Writer):
     def _report_params(self, params: list[Any], error: Exception) -> None:
         key = params[0].key
         message = (
-            f"MLflow refused the hyperparameter {key!r} ({describe(error)}), and has the rest."
+            f"MLflow refused the hyperparameter {key!r} ({describe(error)}). The other "
+            "hyperparameters are still logged."
         )
         self.context.warn_once(("refused param", key), message, error)
 
@@ -157,8 +158,8 @@ class MLflowWriter(Writer):
         key = metrics[0].key
         self.context.warn_once(
             ("refused metric", key),
-            f"MLflow refused {key!r} at step {metrics[0].step} ({describe(error)}). It may lack "
-            "more values of that key, and gets all other keys.",
+            f"MLflow refused {key!r} at step {metrics[0].step} ({describe(error)}). More values "
+            "of that key may be missing. The other keys are still logged.",
             error,
         )
 

@@ -26,7 +26,10 @@ class FolderBackend(Backend):
 
     def report_stand_in(self, mode: Mode) -> None:
         if self._stays_here(mode):
-            warn(f"Offline, {self.label} goes to {self._stand_in}, and not to {self.location}.")
+            warn(
+                f"Logging is in offline mode, so the files for {self.label} go to "
+                f"{self._stand_in}, and not to {self.location}."
+            )
 
     def _stays_here(self, mode: Mode) -> bool:
         return mode == "offline" and leaves_the_machine(self.location)

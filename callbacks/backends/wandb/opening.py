@@ -53,7 +53,7 @@ def users_run(context: RunContext, arguments: dict[str, Any]) -> Any:
         return None
     if overruled := _overruled(run, arguments):
         warn(
-            f"WandbCallback writes to the run that wandb.init() has opened, which overrules "
+            "WandbCallback writes to the run that wandb.init() has opened, so it ignores "
             f"{', '.join(overruled)}. Pass these to wandb.init(), or finish that run first."
         )
     return run

@@ -133,9 +133,10 @@ class WandbWriter(Writer):
         if self._files.total() == _FILES_A_RUN + 1:
             self.context.warn_once(
                 "files",
-                f"The W&B run has over {_FILES_A_RUN:,} media files at step {item.step}, most "
-                f"of them of {self._files.most_common(1)[0][0]!r}. They are still sent, but W&B "
-                "slows such runs down. Log it less often, or give WandbCallback an exclude=.",
+                f"The W&B run has over {_FILES_A_RUN:,} media files at step {item.step}, the "
+                f"largest share under the key {self._files.most_common(1)[0][0]!r}. They are "
+                "still sent, but W&B slows such runs down. Log that key less often, or list it in "
+                "WandbCallback(exclude=...).",
             )
 
     def all_totals(self) -> dict[str, Total]:
@@ -157,7 +158,9 @@ class WandbWriter(Writer):
         except Exception as error:
             self._is_broken |= isinstance(error, OSError) or opening.is_service_error(error)
             if not self._is_broken and is_finished(self.wandb_run):  # No retry mends that.
-                raise ValueError("the run was finished before the fit had ended") from error
+                raise ValueError(
+                    "the W&B run was finished, as by wandb.finish(), before training had ended"
+                ) from error
             raise
 
     def _check(self) -> None:
@@ -188,8 +191,9 @@ class WandbWriter(Writer):
     def _report_loss(self, cause: str) -> None:
         self.context.warn_once(
             "lost",
-            f"W&B may lack rows of this run, because {cause}. With a DatatableCallback in the "
-            f"list, this sends them all: {COMMAND} replay <the run's folder> --to wandb",
+            f"W&B may be missing some steps of this run, because {cause}. If a DatatableCallback "
+            f"was among the callbacks, upload its full copy as a new W&B run with: {COMMAND} "
+            "replay <its run folder> --to wandb",
         )
 
     def _write_item(self, item: Item) -> None:
@@ -234,7 +238,7 @@ class WandbWriter(Writer):
         if keys and axis not in keys and axis not in AXES and not axis.startswith("_"):
             self.context.warn_once(
                 "x_axis",
-                f"W&B's charts are empty, because x_axis={axis!r} is no key of this run. "
+                f"W&B's charts are empty, because x_axis={axis!r} was never logged in this run. "
                 f"Did you mean {nearest(axis, [*keys, 'step', 'epoch'])!r}?",
             )
 
@@ -255,7 +259,7 @@ class WandbWriter(Writer):
         except TimeoutError as timeout:
             self.context.warn_once(
                 "unsynced",
-                "W&B's server did not take the end of the run in time. All of it is on disk; "
+                "The upload to W&B timed out at the end of the run. The whole run is on disk; "
                 f"upload it with: {self._sync_command()}",
                 timeout,
             )
@@ -264,7 +268,7 @@ class WandbWriter(Writer):
             run, history = self.wandb_run, self._history
             has_rows = run.offline and history.has_sent_numbers and not run.disabled
             if has_rows and not run_folder.ends_at(run.settings.sync_file, history.last_timestamp):
-                self._report_loss("its file does not hold the last ones")
+                self._report_loss("its offline file does not hold the last steps")
         opening.forget(self.wandb_run)
 
     def _set_tag(self, tag: str, is_wanted: bool) -> None:

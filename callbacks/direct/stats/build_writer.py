@@ -31,7 +31,10 @@ def _azure(args: WriterInitArgs) -> Destination:
     if in_azure_job():
         return MLflowCallback(mode=args.mode)
     if args.mode != "disabled" and may_be_rank_zero():
-        warn('This is no Azure ML job, so the "aml" writer does nothing. Other writers go on.')
+        warn(
+            'This is not an Azure ML job, so the "aml" writer does nothing. The other writers are '
+            "not affected."
+        )
     return Destination(MLflowBackend(None, None, None), mode="disabled")
 
 

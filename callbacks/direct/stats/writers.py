@@ -50,8 +50,8 @@ class StatWriters:
             except Exception as error:
                 self._reporter.report(
                     (id(writer), method),
-                    f"{type(writer).__name__}.{method} failed ({describe(error)}), and lacks what "
-                    "it was given. The other writers are not affected.",
+                    f"{type(writer).__name__}.{method} failed ({describe(error)}), so that writer "
+                    "is missing the values of this call. The other writers are not affected.",
                 )
 
     def _tell_each_of_a_group(self, key: str, values: Any, step: int) -> None:
@@ -119,8 +119,9 @@ class StatWriters:
             self.tell("finish")
         if missed := [key for key, is_missed in self._histograms_missed.items() if is_missed]:
             warn(
-                f"TensorBoard has no histogram of {', '.join(map(repr, missed))}: none came "
-                "at a multiple of tb_log_hist_steps. Lower it in WriterInitArgs."
+                f"TensorBoard has no histogram of {', '.join(map(repr, missed))}: none was logged "
+                "at a step that is a multiple of tb_log_hist_steps. Lower that setting in "
+                "WriterInitArgs."
             )
 
     def _write(

@@ -24,12 +24,15 @@ def as_summary(given: Any) -> Any:
     from tensorboard.compat.proto.summary_pb2 import Summary
 
     if not is_summary(given):
-        raise TypeError(f"A {type(given).__name__} is no Summary. Pass one, or its bytes.")
+        raise TypeError(
+            f"Expected a Summary protobuf or its bytes, and got a {type(given).__name__}."
+        )
     try:
         return Summary.FromString(given if isinstance(given, bytes) else given.SerializeToString())
     except DecodeError as error:
         raise ValueError(
-            f"These bytes are no Summary ({describe(error)}). Pass summary.SerializeToString()."
+            f"These bytes are not a Summary protobuf ({describe(error)}). Pass "
+            "summary.SerializeToString()."
         ) from None
 
 

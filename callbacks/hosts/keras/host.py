@@ -36,7 +36,10 @@ class _AsyncSafe(keras.callbacks.Callback):  # type: ignore[misc]
 
 class KerasHost(ListHost):
     label = "Keras"
-    lacks: Mapping[str, str] = {"on_gradients": "it makes the update inside its train step"}
+    lacks: Mapping[str, str] = {
+        "on_gradients": "Keras applies the gradients inside its train step, where no callback "
+        "sees them"
+    }
     may_begin = ("on_test_begin",)
     needs = (
         *("on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end"),

@@ -123,9 +123,10 @@ class BatchValues:
     def _report_reset(self, means: Mapping[str, Any]) -> None:
         self._reporter.report(
             "reset",
-            f"{', '.join(map(repr, means))} of some batches cannot be known, and are left out: "
-            "another callback's model.evaluate() has reset the metrics first. Pass our callbacks "
-            "to that call too, or put them before that callback in the list.",
+            f"{', '.join(map(repr, means))} could not be logged for some batches, because another "
+            "callback's model.evaluate() reset Keras's metrics before they were read. Put the "
+            "logging callbacks before that callback in the list, or pass them to its "
+            "model.evaluate() too.",
         )
 
     def _find_metrics(self, logs: Mapping[str, Any]) -> None:

@@ -75,8 +75,9 @@ class Experiment(SummaryMethods):
         if (run := self._relay.wandb_run()) is None:
             self._reporter.report(
                 name,
-                f"logger.experiment.{name} is a stand-in, since there is no W&B run here. Read it "
-                "from a WandbCallback's .run.",
+                f"logger.experiment.{name} is only a placeholder, because no W&B run is open in "
+                f"this process. For the real value, add a WandbCallback and read its .run.{name} "
+                "on rank 0 once training has begun.",
             )
         return getattr(NoRun() if run is None else run, name)
 

@@ -25,8 +25,8 @@ _IDLE_HOOKS = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
 _BUSY_HOOKS = ("on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end")
 
 _NO_SIZE = (
-    "The number of samples in a batch of the kind {} is not known, so all batches weigh the same "
-    'in a mean. Return it from the step, as in {{"loss": loss, "batch_size": n}}.'
+    "The batch size cannot be inferred from a batch of type {}, so all batches count equally in "
+    'logged means. Return it from the step, as in {{"loss": loss, "batch_size": n}}.'
 )
 
 # The step and the epoch of the checkpoint that each module has got since its last fit.

@@ -30,12 +30,14 @@ MAX_HELD = 10_000
 _SOURCE = "the logger"
 _DESTINATION_OF = {TensorBoardEvents.kind: TensorBoardCallback, WandbObject.kind: WandbCallback}
 _NO_CALLBACKS = (
-    "What LightningLogger was given is not written: it only hands values to the callbacks of its "
-    "trainer. Pass both, as in Trainer(callbacks=callbacks.standard(), logger=LightningLogger())."
+    "Values logged through LightningLogger are not written: it only passes them to callbacks such "
+    "as TensorBoardCallback, and the Trainer has none. Pass both, as in "
+    "Trainer(callbacks=callbacks.standard(), logger=LightningLogger())."
 )
 _SPAWNED = (
-    "What LightningLogger is given after a fit in spawned processes is not written, since only "
-    'those know the run. Use strategy="ddp", or log from a hook such as on_fit_end.'
+    "Values logged through LightningLogger after a fit in spawned processes are not written, "
+    'because the run belongs to those processes. Use strategy="ddp", or log from a hook such as '
+    "on_fit_end."
 )
 
 _Work = Callable[[Hooks], None]
@@ -218,8 +220,8 @@ class Relay:
         for name in values:
             self._reporter.report(
                 ("step", name),
-                f"{name!r} is written at the current step, since step={step!r} is no whole number "
-                "from 0 up.",
+                f"{name!r} is written at the current step, because step={step!r} is not valid. "
+                f"Pass a whole number from 0 to {FIRST_EVALUATION - 1:,}.",
             )
         return None
 

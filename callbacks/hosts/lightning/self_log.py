@@ -134,11 +134,11 @@ def _speed_up(logged: Logged, trainer: Any) -> None:
     try:
         if (version := version_of(trainer)).startswith(TESTED_VERSIONS):
             return logged.speed_up(trainer)
-        cause = f"Lightning {version} is no version that it is tested with"
+        cause = f"it has not been tested with Lightning {version}"
     except AttributeError as error:
-        cause = f"Lightning's private parts are not as expected ({describe(error)})"
+        cause = f"Lightning's internals are not as expected ({describe(error)})"
     _slow_paths.report(
         "slow",
-        f"The fast path of self.log is off, because {cause}. All values are still written. "
-        f"Upgrade fit-callbacks, or set {SWITCH}=0 to hide this.",
+        f"The fast path of self.log is off, because {cause}. All values are still written, but "
+        f"logging takes longer. Upgrade fit-callbacks, or set {SWITCH}=0 to hide this.",
     )

@@ -149,8 +149,9 @@ class TransformersHost(ListHost):
             self.hooks.load_state_dict(read_state_file(path))
         if (args.max_grad_norm or 0) > 0:
             self.lacks = {
-                "on_gradients": "it clips the gradients before any hook. Their norm before that "
-                "is written as train/grad_norm; max_grad_norm=0 turns the clipping off"
+                "on_gradients": "the Trainer clips the gradients before any callback sees them. "
+                "Their norm before clipping is logged as train/grad_norm. To have the hook called, "
+                "turn clipping off with max_grad_norm=0"
             }
         self._logged_step = state.global_step
         self._call_of_train = host_variables(_TRAIN).get(_TRAIN)

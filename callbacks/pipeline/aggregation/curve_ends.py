@@ -100,7 +100,8 @@ class CurveEnds:
             self._reporter.report(
                 ("twice", second_to),
                 f"{second_to!r} has a value at step {step} already, so further ones get numbered "
-                f"keys, from {key!r} on. For other data, give the evaluation or its keys a name.",
+                f"keys, starting with {key!r}. If you evaluate on several datasets, give each "
+                "dataset or its metrics a name of its own.",
             )
         return key
 

@@ -128,8 +128,9 @@ class Observers:
                 self._reporter.report(
                     ("monitor", id(member)),
                     f"{type(member).__name__} failed near step {self._progress.step}, at "
-                    f"{place.filename}:{place.lineno} ({describe(error)}). It misses the rest of "
-                    "each block on which it fails. Training goes on.",
+                    f"{place.filename}:{place.lineno} ({describe(error)}). Training goes on and "
+                    "it is still called, but it may miss some steps each time it fails. This is "
+                    "reported only once.",
                     error,
                 )
 

@@ -56,7 +56,7 @@ class RunContext:
             self.warn_once(
                 "renamed",
                 f"{self._store.folder_of(wanted)} holds another run, so this one is written to "
-                f"{folder}. Give each job a name of its own.",
+                f"{folder}. Give each job its own name=.",
             )
         return folder
 

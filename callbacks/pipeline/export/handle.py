@@ -179,7 +179,8 @@ class BackendHandle:
             writer.prepare()
         except Exception as error:
             message = (
-                f"{self.backend.label} could not prepare ({describe(error)}). Training goes on."
+                f"Setting up {self.backend.label} failed ({describe(error)}). Training goes on, "
+                "but check that its values arrive."
             )
             context.warn_once("fault", message, error)
         worker = ExportWorker(self.backend.label, writer, self.options.keys)
@@ -259,6 +260,9 @@ def save_record(worker: ExportWorker, started: float) -> None:
     saving = in_background(context.save_record)
     futures.wait([saving], seconds)
     if problem := saving.exception() if saving.done() else TimeoutError("its disk does not answer"):
-        warn(f"The record of run {context.run.name!r} could not be updated ({describe(problem)}).")
+        warn(
+            f"The status and last step of run {context.run.name!r} could not be saved "
+            f"({describe(problem)}), so it may show as unfinished. Check the disk of its folder."
+        )
     if worker.is_closing:
         context.unlock()

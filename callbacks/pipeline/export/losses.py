@@ -36,14 +36,16 @@ class Losses:
             self._report(
                 "backlog",
                 f"{self._label} is more than {messages.MAX_BACKLOG:,} values behind, so from step "
-                f"{queue.widened.first} on its windows are wider; min/ and max/ keep the extremes. "
-                "A larger every= avoids this.",
+                f"{queue.widened.first} on it gets fewer points, each covering more steps. The "
+                "min/ and max/ curves keep the extremes. To avoid this, pass a larger every= to "
+                "its callback.",
             )
         if queue.dropped:
             self._report(
                 "item backlog",
                 f"{self._label} cannot keep up with the media and arrays, so from step "
-                f"{queue.dropped.first} on its oldest are dropped. Log them less often.",
+                f"{queue.dropped.first} on the oldest ones waiting are dropped. Log them less "
+                "often.",
             )
 
     def report_failure(self, message: Message, error: Exception, is_final: bool) -> None:
@@ -54,7 +56,10 @@ class Losses:
         elif kind == CLOSE:
             self.set_aside(message, error)
         else:
-            text = f"{label} refused {_content(message)} ({cause}), and goes on without. {_OTHERS}"
+            text = (
+                f"{label} refused {_content(message)} ({cause}). That is skipped, and logging "
+                f"goes on. {_OTHERS}"
+            )
             self._report(
                 ("refused", FLUSH if kind in (FLUSH, REFRESH) else message.topic), text, error
             )
@@ -75,15 +80,15 @@ class Losses:
         if queue.widened:
             self._report(
                 "widened",
-                f"{label} got steps {queue.widened.first} to {queue.widened.last} in wider "
-                "windows, since it could not keep up.",
+                f"{label} could not keep up, so it got fewer points for steps "
+                f"{queue.widened.first} to {queue.widened.last}, each covering more steps. To "
+                "avoid this, pass a larger every= to its callback.",
             )
         if queue.dropped:
             self._report(
                 "dropped",
-                "{} lacks {:,} typed values from steps {} to {}, since it fell behind.".format(
-                    label, *queue.dropped
-                ),
+                "{} is missing {:,} media or array values from steps {} to {}, because it could "
+                "not keep up. Log them less often.".format(label, *queue.dropped),
             )
         if is_closed and self._error is None:
             return
@@ -96,7 +101,7 @@ class Losses:
         else:
             text = f"{label} has refused rows ({describe(self._error or Exception())})."
         if (location := writer.location) is not None:
-            text += f" What it took is in {location.where}"
+            text += f"What was written is in {location.where}"
             text += f" ({location.command})." if location.command else "."
         self._report("undelivered", text + self._saved([*self._set_aside, *left]), error)
 

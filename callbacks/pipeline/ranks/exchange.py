@@ -153,8 +153,9 @@ class Receiver:
             self._merger.shift(rank, self._first_step - first_step)
             self._reporter.report(
                 "start",
-                f"Rank {rank} began at step {first_step} and rank 0 at step {self._first_step}, by "
-                "which the values are written. Load the callbacks' state on every rank.",
+                f"Rank {rank} began at step {first_step} and rank 0 at step {self._first_step}. "
+                "All values are written at rank 0's step numbers. When you resume, load the "
+                "callbacks' state on every rank.",
             )
 
     def _report_late(self, ranks: list[int], step: int) -> None:

@@ -37,8 +37,9 @@ def open_transport(rank: int, world_size: int, training: bool, step: int) -> "Tr
         if rank == 0:
             warn(
                 f"This job has {world_size} processes, but torch.distributed is not set up, so "
-                "only rank 0's values are written. Set it up before the fit, or set "
-                "CALLBACKS_RANKS=apart."
+                "only rank 0's values are written. To merge all ranks' values, call "
+                "torch.distributed.init_process_group() before training. To hide this warning, "
+                "set the environment variable CALLBACKS_RANKS=apart."
             )
         return None
     counts = _counts.setdefault(distributed.group.WORLD, Counter())
@@ -142,7 +143,7 @@ class Transport:
             if not self._closing:
                 warn(
                     f"Rank {self.rank} has lost its link to the other ranks ({describe(error)}). "
-                    "Training goes on, but values are no longer merged."
+                    "Training goes on, but logged values are no longer merged across ranks."
                 )
         finally:
             self.is_broken = True
@@ -181,9 +182,10 @@ class Transport:
     def _check_size(self) -> None:
         if self._file is not None and os.path.getsize(self._file) > FILE_STORE_BYTES:
             warn(
-                f"The job's FileStore, {self._file}, has passed {FILE_STORE_BYTES >> 20:,} MiB. It "
-                "keeps all values that ranks have sent. Start the job with torchrun or a tcp:// "
-                "address, or set CALLBACKS_RANKS=apart."
+                f"The job's torch.distributed FileStore, {self._file}, has passed "
+                f"{FILE_STORE_BYTES >> 20:,} MiB and will keep growing, because it keeps every "
+                "logged value that the ranks send. Start the job with torchrun or a tcp:// "
+                "address, or set CALLBACKS_RANKS=apart to write rank 0's values alone."
             )
             self._file = None
 

@@ -29,8 +29,8 @@ class Capture:
             arrays, self._finish = value.capture()
         if (size := sum(map(size_in_bytes, arrays.values()))) > MAX_VALUE_BYTES:
             raise BadValueError(
-                f"it takes {size / 2**20:,.0f} MiB, and the limit is {MAX_VALUE_BYTES // 2**20:,}. "
-                "Log a part."
+                f"it takes {size / 2**20:,.0f} MiB, and the limit is {MAX_VALUE_BYTES // 2**20:,} "
+                "MiB. Log a part of it."
             )
         self.size = size + value.other_bytes() + _BYTES_AN_ITEM
         self._snapshots = {} if value.is_normal else {n: Snapshot(a) for n, a in arrays.items()}

@@ -385,7 +385,7 @@ class Recorder:
                 "overflow",
                 f"{MAX_BLOCKS * BLOCK_ENTRIES:,} logging calls are waiting to be read from the "
                 f"device, so the oldest are being dropped, from step {self._progress.step} on. "
-                "Look for a hung stream.",
+                "Check for a hung GPU kernel or collective.",
             )
         self._blocks.append(pack(self._entries, in_background=False))
         self._entries = []

@@ -87,7 +87,10 @@ class Claims:
         if not self._admits(key):
             return None
         if (first := self._kinds.setdefault(key, "scalar" if self.knows(key) else kind)) != kind:
-            raise BadValueError(f"its key is in use for the kind {first!r}. Give it another name.")
+            raise BadValueError(
+                f"its key already holds {first} values, and a key can hold only one kind. Give it "
+                "another name."
+            )
         return key
 
     def slot(self, name: str, scope: Scope, source: Source, reduce: str) -> int | None:
@@ -98,8 +101,8 @@ class Claims:
         if (kind := self._kinds.get(key, "scalar")) != "scalar":
             self._reporter.report(
                 ("value", name),
-                f"{name!r} was not logged: its key is in use for the kind {kind!r}. "
-                "Give it another name.",
+                f"{name!r} was not logged: its key already holds {kind} values, and a key can "
+                "hold only one kind. Give it another name.",
             )
             return None
         if scope.phase != "train":
@@ -123,8 +126,9 @@ class Claims:
         if len(self._keys) >= MAX_KEYS and not key.startswith(PRIVATE):
             self._reporter.report(
                 "too many keys",
-                f"A fit may have {MAX_KEYS:,} keys, so {key!r} and all further new ones are not "
-                "written. Log many values as one Histogram, Array or Table.",
+                f"The run has reached the limit of {MAX_KEYS:,} keys, so {key!r} and all further "
+                "new ones are not written. Log many values as one callbacks.Histogram, Array or "
+                "Table.",
             )
             return False
         self._keys.add(key)
@@ -158,7 +162,7 @@ class Claims:
         if reduce != wanted and not source.is_result:
             self._reporter.report(
                 ("sources", key),
-                f"{key!r} is logged with reduce={reduce!r} and with reduce={wanted!r}. "
-                "The first holds. Give each its own name.",
+                f"{key!r} is logged with reduce={reduce!r} and with reduce={wanted!r}. All of its "
+                f"values are reduced with {reduce!r}. To have both, give each its own name.",
             )
         return reduce

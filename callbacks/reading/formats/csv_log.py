@@ -85,7 +85,7 @@ class CsvReader(LogReader):
             if not {*_AXES} & {*keys}:
                 raise ValueError(f"its first line has no column step or epoch: {header[:80]!r}")
             if keys[-5:] == ["step", "epoch", "time", "key", "value"]:
-                raise ValueError("it was written by export")
+                raise ValueError("it was written by the export command")
             if twice := [key for key, count in Counter(keys).items() if key and count > 1]:
                 raise ValueError(f"it has two columns named {twice[0]!r}")
             table = pyarrow.csv.read_csv(
@@ -95,7 +95,9 @@ class CsvReader(LogReader):
                 pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
             )
         except ValueError as error:
-            raise ValueError(f"{self.path} is no logger's CSV: {error}. {_AGAIN}") from None
+            raise ValueError(
+                f"{self.path} cannot be read as a logger's CSV file: {error}. {_AGAIN}"
+            ) from None
         return table.rename_columns(keys)
 
     def _scalars(self, table: Any) -> Any:

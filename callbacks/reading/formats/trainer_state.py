@@ -63,10 +63,10 @@ def _state_in(path: Path) -> dict[str, Any]:
     try:
         state: dict[str, Any] = json.loads(path.read_bytes())
         if not all(is_step(logs["step"]) for logs in state["log_history"]):
-            raise ValueError("a step is no whole number")
+            raise ValueError("a step is not a whole number")
     except (ValueError, LookupError, TypeError) as error:
         raise ValueError(
-            f"{path} is cut short, or is no Trainer's state ({describe(error)}). "
-            f"Pass the {NAME} of another checkpoint."
+            f"{path} is cut short, or was not written by a transformers Trainer "
+            f"({describe(error)}). Pass the {NAME} of another checkpoint."
         ) from None
     return state

@@ -68,7 +68,10 @@ class WandbReader(LogReader):
         for path in run_files(self.path):
             with path.open("rb") as file:
                 if not log_file.MAGIC.startswith(file.read(len(log_file.MAGIC))):
-                    raise ValueError(f"{path} does not begin as W&B's files do. Restore it.")
+                    raise ValueError(
+                        f"{path} is damaged, or is not a W&B run file. Restore it from a copy, if "
+                        "you have one."
+                    )
                 for payload, end in log_file.records(file, self._offsets.get(path, 0)):
                     self._offsets[path] = end
                     if payload is None:

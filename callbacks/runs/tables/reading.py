@@ -184,7 +184,7 @@ def _report_missing(
 ) -> None:
     for name, (rows, first, last) in recorded.items():
         if name.startswith(table) and name not in present and rows:
-            warn(f"{folder / name} is missing, with {_steps(first, last)}. {_RESTORE}")
+            warn(f"{folder / name} is missing. It held {_steps(first, last)}. {_RESTORE}")
 
 
 def _report_gaps(folder: Path, numbers: list[int], recorded: Mapping[str, Contents]) -> None:
@@ -192,7 +192,10 @@ def _report_gaps(folder: Path, numbers: list[int], recorded: Mapping[str, Conten
     absent = set(range(1, max(numbers, default=0))) - set(numbers)
     tables = (format.SCALARS, format.ARRAYS)
     if lost := [n for n in absent if not any(format.file_name(t, n) in recorded for t in tables)]:
-        warn(f"{folder} lacks the tables' file number {min(lost)}, and so some values. {_RESTORE}")
+        warn(
+            f"Data file number {min(lost)} is missing from {folder}, so the run lacks some "
+            f"values. {_RESTORE}"
+        )
 
 
 def _unsealed_batches(path: Path, place: _Place) -> Iterator[tuple[Any, Callable[[], Any]]]:

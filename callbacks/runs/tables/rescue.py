@@ -25,7 +25,8 @@ def rescue(rows: Iterable[Rows], items: Iterable[Item], run: Run, target: str | 
     except OSError as error:
         return f", and could not be saved either ({describe(error)})."
     command = f"replay {folder} --to {target}" if target else f"show {folder}"
-    return f". They are saved for this command: {COMMAND} {command}"
+    purpose = "send" if target else "see"
+    return f". They are saved on disk. To {purpose} them, run: {COMMAND} {command}"
 
 
 def _save(rows: Iterable[Rows], items: Iterable[Item], run: Run) -> str:

@@ -19,8 +19,9 @@ def without_absent(points: Points, reporter: Reporter) -> Points:
     for point in select(points, bits == _LOST_BITS)[:1]:
         reporter.report(
             "lost in a sum",
-            f"{KEYS.names[point['key']]!r} has no point at step {point['step']}, nor maybe later "
-            "in this epoch: the host keeps only a running sum, and earlier values have made it too "
-            "large to tell. Log the value yourself to have it at every step.",
+            f"{KEYS.names[point['key']]!r} has no point at step {point['step']}, and may miss "
+            "more in this epoch. Keras keeps only a running sum of it, which has grown too large "
+            "to recover one batch's value from. Training is not affected. Log the value yourself "
+            "to have it at every step.",
         )
     return select(points, ~is_absent)

@@ -270,4 +270,4 @@ def test_ranks_that_count_from_other_steps_are_lined_up_and_any_may_be_preempted
     assert table_curves() == {"train/loss": [(6, 0.5)], "eval/loss": [(6, 0.5)]}
     assert callbacks.read_run("runs").status == "preempted"
     assert "Rank 1 began at step 0 and rank 0 at step 5" in first
-    assert "This state was taken on rank 1" in first
+    assert "state was saved on rank 1" in first
