@@ -230,6 +230,19 @@ def test_a_bad_example_is_traced_in_each_host(name, warned):
     assert len(warned()) == 1 + (name == "paddle")
 
 
+def test_the_history_has_the_rate_that_a_step_used_and_the_norm_before_clipping(warned):
+    loader, monitor = batches([4] * 4), callbacks.DivergenceMonitor()
+    loader[3][0][1] = math.nan
+    options = {"lr_scheduler_type": "linear", "max_grad_norm": 1e-3, "num_train_epochs": 1}
+    suite = [monitor, callbacks.DatatableCallback(name="run")]
+    HOSTS["transformers"]().trainer(new_net(), suite, loader, **options).train()
+    history, curves = monitor.findings[0].history, table_curves()
+    for name in ("lr", "grad_norm"):
+        logged = [value for _, value in curves[f"train/{name}"]]
+        assert [getattr(one, name) for one in history] == pytest.approx(logged, nan_ok=True)
+    assert len(warned()) == 1
+
+
 @pytest.mark.parametrize("way", ["by hand", "filtered", "mixed", "lightning"])
 def test_a_pipeline_gives_the_examples_indices(way, warned):
     examples = [(inputs[1], targets[1]) for inputs, targets in data(40, bad=27)]

@@ -67,7 +67,9 @@ class Judge:
         losses = [one.loss for one in batches if one.loss is not None]
         loss = sum(losses) / len(losses) if losses else None
         norms = np.zeros(0) if update is None else update.gradients.wait()
-        norm = math.hypot(*norms) if len(norms) else None
+        norm = update.unclipped_norm.wait() if update else None
+        if norm is None and len(norms):
+            norm = math.hypot(*norms)
         self.history.append(
             StepFigures(record.step, loss, norm, update.lr.wait() if update else None)
         )

@@ -66,12 +66,14 @@ class Update:
     Attributes:
         skips: For each parameter whose optimizer was called, a figure that is not zero if the
             optimizer itself has skipped the step, as a fused one does for a gradient scaler.
+        unclipped_norm: Of all gradients, if the loop has reported it.
     """
 
     parameters: Sequence[str]
     gradients: Numbers
     skips: dict[str, Figure]
     lr: Figure
+    unclipped_norm: Figure
 
     def bad_parameters(self, norms: NDArray[np.float64]) -> list[str]:
         """None for a step that a gradient scaler has skipped."""

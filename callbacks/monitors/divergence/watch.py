@@ -47,6 +47,7 @@ class Watch:
         self._skips: dict[str, Figure] = {}
         self._gradients: dict[str, Any] = {}
         self._hears_of_gradients = False
+        self._used_rate: Figure | None = None
         self._handles: list[Any] = []
         self._handed_out: deque[handed_out.HandedOut] = deque(maxlen=256)
         self._bytes_sent = self._bytes_judged = 0
@@ -104,9 +105,9 @@ class Watch:
                 skips = dict.fromkeys(
                     gradients, Figure(0) if is_cut_short else self._are_weights_sound()
                 )
-            groups = getattr(next(iter(self._fit.host.optimizers), None), "param_groups", [{}])
-            lr = Figure(groups[0].get("lr"))
-            record.update = Update(list(gradients), Numbers(list(gradients.values())), skips, lr)
+            lr, self._used_rate = self._used_rate or self._rate(), None
+            norms, unclipped = Numbers(list(gradients.values())), self._unclipped_norm(logs)
+            record.update = Update(list(gradients), norms, skips, lr, unclipped)
             while len(self._handed_out) > _FETCHED_AHEAD:
                 self._handed_out.popleft()
         if self._records.qsize() >= _MOST_WAITING:
@@ -135,6 +136,16 @@ class Watch:
             self._parameters = torch_parameters(self._fit.host.model)
         return self._parameters
 
+    def _rate(self) -> Figure:
+        groups = getattr(next(iter(self._fit.host.optimizers), None), "param_groups", [{}])
+        return Figure(groups[0].get("lr"))
+
+    def _unclipped_norm(self, logs: Mapping[str, Any]) -> Figure:
+        """The loop's own, where we see the gradients only after it has clipped them."""
+        norm: Any = None if self._hears_of_gradients else logs.get("grad_norm")
+        is_number = isinstance(norm, float) or (type(norm) is torch.Tensor and norm.ndim == 0)
+        return Figure(norm if is_number else None)
+
     def _are_weights_sound(self) -> Figure:
         """With no optimizer to watch, only the weights show that a step was skipped."""
         norms = _norms(list(self._named().values()))
@@ -142,6 +153,8 @@ class Watch:
 
     def _before_a_step(self, optimizer: Any, *arguments: Any) -> None:
         try:
+            # A scheduler may change it before the batch ends.
+            self._used_rate = self._used_rate or self._rate()
             skip = Figure(getattr(optimizer, "found_inf", 0))
             own = {
                 id(parameter) for group in optimizer.param_groups for parameter in group["params"]
