@@ -148,6 +148,31 @@ def test_a_custom_metric_with_a_built_in_ones_name_gets_a_key_of_its_own(library
     assert min(value for _, value in memory.curves[f"eval/valid/{library.metric}"]) > 7
 
 
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_a_score_that_another_callback_adds_to_the_record_is_its_rounds(library, place):
+    class Adds(xgboost.callback.TrainingCallback):
+        def after_iteration(self, model, epoch, evals_log):
+            evals_log["valid"].setdefault("gini", []).append(epoch / 2)
+
+    def add(env):
+        results = env.evaluation_result_list
+        results.append(type(results[0])("valid", "gini", env.iteration / 2, True))
+
+    adds = Adds() if library.label == "XGBoost" else add
+    _, record = library.train([memory := MemoryCallback(strict=True)], 3, **{place: [adds]})
+    assert memory.curves == curves_of(record)
+    assert memory.curves["eval/valid/gini"] == [(1, 0), (2, 0.5), (3, 1)]
+
+
+def test_an_estimators_own_objective_is_named():
+    def squared(labels, predicted):
+        return predicted - labels, np.ones_like(labels)
+
+    model, keywords = BOOSTERS["xgboost"].estimator([memory := MemoryCallback()], objective=squared)
+    model.fit(*TRAIN, **keywords)
+    assert memory.config["obj"] == squared.__qualname__
+
+
 def test_hooks_hear_of_each_evaluation_set(library):
     class Hears(callbacks.Callback):
         def on_eval_begin(self, logs=None):

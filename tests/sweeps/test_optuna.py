@@ -105,6 +105,25 @@ def test_trials_on_several_threads_take_turns_with_shared_callbacks(host, monkey
     ]
 
 
+@pytest.mark.parametrize("library", BOOSTERS)
+def test_boosting_trials_take_turns_too_and_keep_theirs_between_folds(library, monkeypatch):
+    def hold(rounds):
+        is_first.set()
+        assert has_warned.wait(60)
+
+    def objective(trial):
+        assert trial.number == 0 or is_first.wait(60)
+        for _ in range(2):
+            booster.train(suite, trial.number + 1, after=[booster.after_round(hold)])
+        return 0
+
+    is_first, has_warned = threading.Event(), threading.Event()
+    monkeypatch.setattr(turns, "warn", lambda message: has_warned.set())
+    booster, suite = BOOSTERS[library], [callbacks.DatatableCallback()]
+    optuna.create_study().optimize(objective, n_trials=2, n_jobs=2)
+    assert [max(run.scalars()["step"].to_pylist()) for run in stored().values()] == [1, 1, 2, 2]
+
+
 def test_a_trial_pruned_after_its_fit_is_grouped_and_pruned_in_every_backend():
     suite = [
         callbacks.StdoutCallback(stream := io.StringIO()),

@@ -94,8 +94,7 @@ class LightGBMHost(BoostingHost, ListHost):
         results = env.evaluation_result_list
         self.end_round(list(map(_score, results)))
         try:
-            for callback in self._after:
-                callback(env)
+            self._call_others(env)
         except lightgbm.callback.EarlyStopException as stop:
             self.end(self.first_step + stop.best_iteration - env.begin_iteration + 1)
             return stop  # type: ignore[no-any-return]
@@ -105,6 +104,15 @@ class LightGBMHost(BoostingHost, ListHost):
             self.end(None)
             return lightgbm.callback.EarlyStopException(env.iteration, results)  # type: ignore[no-any-return]
         return None
+
+    def _call_others(self, env: Any) -> None:
+        known = len(results := env.evaluation_result_list)
+        try:
+            for callback in self._after:
+                callback(env)
+        finally:
+            if len(results) > known:
+                self.add_to_round(list(map(_score, results[known:])))
 
 
 def _score(result: Any) -> Score:

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 from ..._internals.frames import is_running
 from ..._utils.problems import warn
+from ...hooks.turns import wait_for_turn
 from ..host import Host
 
 # The set, the metric, its value, and in cross-validation its deviation over the folds.
@@ -44,6 +45,7 @@ class BoostingHost(Host):
 
         Both libraries release the GIL, so searches run their fits on threads. The first goes on.
         """
+        wait_for_turn(callbacks)  # Not under the lock, which the trial before it needs to go on.
         thread, wanted = threading.current_thread(), set(map(id, callbacks))
         with _claims_lock:
             for other in list(_claims):
@@ -58,6 +60,7 @@ class BoostingHost(Host):
 
     def begin(self, first_step: int, rounds: int | None) -> None:
         self.first_step, self.rounds_done = first_step, 0
+        self._scores: Sequence[Score] = ()
         self.total_steps = None if rounds is None else first_step + rounds
         self.hooks.start_at(first_step)
         self.guarded(self.hooks.on_train_begin)
@@ -86,16 +89,17 @@ class BoostingHost(Host):
         self.rounds_done += 1
         if (hooks := self.hooks).fit is None:
             return
-        logs: dict[str, float] = {}
-        for dataset, metric, value, deviation in scores:
-            if (key := _key(dataset, metric)) in logs:
-                key = _numbered(key, logs)
-            logs[key] = value
-            if deviation is not None:
-                logs[f"{key}_std"] = deviation
+        self._scores, logs = scores, _logs_of(scores)
         hooks.on_train_batch_end(self.rounds_done - 1, logs)
         if hooks.wants("on_eval_begin") or hooks.wants("on_eval_end"):
             self._announce([score[0] for score in scores], logs)
+
+    def add_to_round(self, scores: Sequence[Score]) -> None:
+        """For those that other callbacks have added to the library's record since its end."""
+        if scores:
+            written, logs = _logs_of(self._scores), _logs_of([*self._scores, *scores])
+            added = {key: value for key, value in logs.items() if key not in written}
+            self.hooks.report(added, self.label, to="last batch")
 
     def end(self, best_step: int | None) -> None:
         if (fit := self.hooks.fit) is None:
@@ -116,6 +120,17 @@ class BoostingHost(Host):
             }
             self.hooks.on_eval_begin({"name": None if dataset == "eval" else dataset})
             self.hooks.on_eval_end(shown=shown, more_follows=dataset != sets[-1])
+
+
+def _logs_of(scores: Iterable[Score]) -> dict[str, float]:
+    logs: dict[str, float] = {}
+    for dataset, metric, value, deviation in scores:
+        if (key := _key(dataset, metric)) in logs:
+            key = _numbered(key, logs)
+        logs[key] = value
+        if deviation is not None:
+            logs[f"{key}_std"] = deviation
+    return logs
 
 
 @functools.lru_cache(maxsize=1024)

@@ -1,7 +1,7 @@
 """`XGBoostCallback`, and the host that it makes for each call of `train` or `cv`."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,7 @@ class XGBoostHost(BoostingHost):
         container = xgboost_container(xgboost.callback.CallbackContainer)
         if container is not None and (fit := self.hooks.fit) is not None:
             # So we hear at once when another callback raises, as a sweep's pruning does.
+            fit.call_at_close(Tap.on(container, "after_iteration", self._after_all).remove)
             for name in ("before_iteration", "after_iteration", "after_training"):
                 fit.call_at_close(Tap.on(container, name, self.guarded).remove)
 
@@ -86,6 +87,13 @@ class XGBoostHost(BoostingHost):
                 Path(f"{path}{fold}.ubj").write_bytes(booster.save_raw("ubj"))
             self.save_state_beside(path)
         return True
+
+    def _after_all(self, call_the_list: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        try:
+            return call_the_list(*args, **kwargs)
+        finally:
+            if not self._in_round:
+                self.add_to_round(list(self._new_scores()))
 
     def _new_scores(self) -> Iterator[Score]:
         for dataset, metrics in self._history.items():
