@@ -2,15 +2,24 @@
 
 import signal
 import sys
+import traceback
 from collections.abc import Callable
 from typing import Any, NoReturn
 
+from .frames import variables_of
 from .taps import Tap
 
 
 def logs_hyperparameters(owner: Any) -> bool:
     """What `save_hyperparameters(logger=...)` was told."""
     return bool(getattr(owner, "_log_hyperparams", False))
+
+
+def hook_that_raised(error: BaseException) -> str | None:
+    """The outermost that the trainer was calling, on the module or on a callback."""
+    calls = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
+    named = (frame for frame in calls if "hook_name" in frame.f_code.co_varnames)
+    return next((variables_of(frame).get("hook_name") for frame in named), None)
 
 
 def running_hook(module: Any) -> str | None:

@@ -6,12 +6,16 @@ import pickle
 import threading
 from pathlib import Path
 
+import lightning
 import optuna
 import pytest
+import torch
+from torch.utils.data import DataLoader
 
 import callbacks
 from callbacks.cli.main import main
 from callbacks.hooks import turns
+from callbacks.testing import MemoryCallback
 from tests.support.hosts import HOSTS
 from tests.support.loops import evaluate, fit_with_losses
 from tests.support.mlflow_store import mlflow_runs
@@ -122,6 +126,40 @@ def test_boosting_trials_take_turns_too_and_keep_theirs_between_folds(library, m
     booster, suite = BOOSTERS[library], [callbacks.DatatableCallback()]
     optuna.create_study().optimize(objective, n_trials=2, n_jobs=2)
     assert [max(run.scalars()["step"].to_pylist()) for run in stored().values()] == [1, 1, 2, 2]
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+@pytest.mark.parametrize("hook", ["on_validation_epoch_end", "on_validation_end"])
+def test_lightning_keeps_the_evaluation_that_a_trial_is_pruned_for(hook, is_first):
+    class Net(lightning.LightningModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.ones(()))
+
+        def training_step(self, batch):
+            return self.weight
+
+        def validation_step(self, batch):
+            self.log("val_loss", self.weight * batch.mean())
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.25)
+
+    def objective(trial):
+        def report(self, trainer, module):
+            trial.report(trainer.callback_metrics["val_loss"].item(), trainer.current_epoch)
+            if trainer.current_epoch == 1:
+                raise optuna.TrialPruned
+
+        suite = [type("Pruner", (lightning.Callback,), {hook: report})(), memory]
+        options = {"num_sanity_val_steps": 0, "logger": False, "enable_checkpointing": False}
+        trainer = lightning.Trainer(callbacks=suite[:: 1 if is_first else -1], **options)
+        trainer.fit(Net(), [torch.ones(1)], DataLoader(torch.tensor([1.0, 3.0])))
+
+    memory = MemoryCallback()
+    (study := new_study()).optimize(objective, n_trials=1)
+    assert study.trials[0].intermediate_values == {0: 1.5, 1: 1}
+    assert memory.curves["eval/loss"] == [(1, 1.5), (2, 1)]
 
 
 def test_a_trial_pruned_after_its_fit_is_grouped_and_pruned_in_every_backend():

@@ -9,9 +9,15 @@ from types import FrameType
 from typing import Any
 
 from ..._internals.frames import all_host_variables, host_variables
-from ..._internals.lightning import end_as_on_sigterm, logs_hyperparameters, requeue_signal
+from ..._internals.lightning import (
+    end_as_on_sigterm,
+    hook_that_raised,
+    logs_hyperparameters,
+    requeue_signal,
+)
 from ..._internals.torch import unscales_in_its_step
 from ..._utils.keys import BATCH_SIZE
+from ..._utils.trial import is_pruning
 from ...hooks.callback import Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
 from ..list_host import ListHost
@@ -242,15 +248,24 @@ class LightningHost(ListHost):
     on_test_end = on_validation_end
 
     def on_exception(self, exception: BaseException) -> None:
-        try:
-            self.hooks.on_failure(exception)
-        finally:
-            self._at_the_end.close()
+        with self._at_the_end:
+            try:
+                # With several ranks, a result could wait for one that has not raised.
+                if is_pruning(exception) and self.trainer.world_size == 1:
+                    self._keep_pruned_evaluation(exception)
+            finally:
+                self.hooks.on_failure(exception)
 
     def teardown(self, stage: str) -> None:
         """The run ends here and not at `on_train_end`, so the module's last hooks can use it."""
         with self._at_the_end:
             self.hooks.close()
+
+    def _keep_pruned_evaluation(self, pruning: BaseException) -> None:
+        """A pruner raises at an evaluation's end, which we may not have heard of yet."""
+        if hook_that_raised(pruning) in ("on_validation_epoch_end", "on_validation_end"):
+            self.on_validation_epoch_end()
+            self.on_validation_end()
 
     def _listen(self) -> None:
         self.config = self._hyperparameters()
