@@ -63,6 +63,14 @@ def test_runs_of_one_name_stay_apart_and_the_summary_says_how_to_open_them():
     assert "TRACKIO_DIR=trackio trackio show --project 'a b'" in stream.getvalue()
 
 
+def test_a_continued_run_stays_in_its_group():
+    fit_with_losses([1], callbacks.TrackioCallback(name="one", group="mine"))
+    with callbacks.CallbackList(callbacks.TrackioCallback(continue_run="one"), step=1) as hooks:
+        hooks.on_train_batch_end(0, {"loss": 2})
+    assert trackio_curves() == {"train/loss": [(1, 1), (2, 2)]}
+    assert trackio_config()["_Group"] == "mine"
+
+
 def test_a_sweep_is_a_group_and_a_pruned_trial_says_so():
     def objective(trial):
         fit_with_losses([trial.suggest_int("_depth", 3, 3)], callbacks.TrackioCallback())

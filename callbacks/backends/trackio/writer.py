@@ -46,6 +46,7 @@ class TrackioWriter(Writer):
         run = self.context.run
         self._store = open_store(self._project, run.name, run.id)
         self._created = run.notes.setdefault("created", stamps([time.time()])[0])
+        self._group = run.notes["group"] = self._group or run.notes.get("group")
         self._files = resolve_media_path(self._project, "files", safe_name(run.name))
         self.files_folder = short_path(self._files)
         command = f"trackio show --project {shlex.quote(self._project)}"
