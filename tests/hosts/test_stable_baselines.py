@@ -1,6 +1,7 @@
 """Stable-Baselines3, held against its own CSV logger and its `Monitor`."""
 
 import csv
+import io
 
 import gymnasium
 import matplotlib.pyplot as plt
@@ -15,7 +16,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 
 import callbacks
 from callbacks.hosts.stable_baselines.host import StableBaselinesHost
-from callbacks.testing import HostSuite, MemoryCallback
+from callbacks.testing import FakeClock, HostSuite, MemoryCallback
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.trees_and_rl import dqn, ppo
 
@@ -197,6 +198,53 @@ def test_two_evaluations_at_one_step_are_both_kept(warned):
     ppo().learn(16, [memory := MemoryCallback(), Calls(end=evaluate)])
     assert [memory.curves[f"eval/mean_reward{n}"] for n in ("", "_2")] == [[(16, 1)], [(16, 2)]]
     assert len(warned()) == 1
+
+
+@pytest.mark.parametrize("value", [None, 3, {"score": 1.0}])
+def test_an_environments_own_use_of_the_name_episode_is_passed_over(value):
+    class Names(Keeps):
+        def step(self, action):
+            *results, info = super().step(action)
+            return *results, info | {"episode": value}
+
+    ended, memory = [], MemoryCallback(strict=True)
+    ppo(DummyVecEnv([lambda: Names(ended)])).learn(32, [memory], log_interval=None)
+    assert episodes_in(memory) == ended
+
+
+def test_a_record_under_an_episodes_key_gets_a_key_of_its_own(warned):
+    ended, records_it = [], Calls(end=lambda self: self.logger.record("episode/length", 99))
+    ppo(Keeps(ended)).learn(32, [memory := MemoryCallback(), records_it])
+    assert (episodes_in(memory), memory.curves["episode/length_2"]) == (ended, [(32, 99)])
+    assert ["'episode/length_2'" in warning for warning in warned()] == [True]
+
+
+@pytest.mark.parametrize("zeros", [np.zeros, torch.zeros])
+def test_an_array_of_one_value_is_written_as_it_was_recorded(zeros):
+    class Counts(Keeps):
+        def step(self, action):
+            count[0] += 1
+            return super().step(action)
+
+    count, memory = zeros(1), MemoryCallback()
+    ppo(Counts([])).learn(16, [memory, Calls(lambda self: self.logger.record("own/count", count))])
+    assert memory.curves["own/count"] == [(step, step) for step in range(1, 17)]
+
+
+@pytest.mark.parametrize("when", ["start", "step"])
+def test_a_logger_that_a_callback_sets_is_followed(when):
+    logger, memory = records.configure(None, []), MemoryCallback(strict=True)
+    ppo().learn(32, [memory, Calls(**{when: lambda self: self.model.set_logger(logger)})])
+    assert memory.curves["train/loss"][1:] == [(32, logger.name_to_value["train/loss"])]
+    assert (len(memory.curves["time/fps"]), "record" in vars(logger)) == (2, False)
+
+
+@pytest.mark.parametrize("every", [None, 1])
+def test_episodes_print_at_a_readable_pace_unless_every_is_given(every):
+    ended, stdout = [], callbacks.StdoutCallback(stream := io.StringIO(), every=every)
+    with FakeClock():
+        ppo(Keeps(ended)).learn(48, [stdout])
+    assert stream.getvalue().count("episode/return=") == (len(ended) if every else 1)
 
 
 def has_the_weights_of(model, path):

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from ..._utils.config import Config
-from ..._utils.keys import ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
+from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
 from ..._utils.problems import describe
 from ..._utils.trial import PRUNED
 from ..._utils.triggers import TimeTrigger, Trigger
@@ -60,6 +60,7 @@ class StdoutWriter(Writer):
         self._printed: object = None
         self._item_times: dict[str, float] = {}
         self._items_passed_over = 0
+        self._episode_pace: Trigger | None = None
         self._config = {key: str(value) for key, value in context.run.config.items()}
 
     def prepare(self) -> None:
@@ -72,6 +73,8 @@ class StdoutWriter(Writer):
             self.flush_interval = _FRAME_SECONDS
 
     def default_trigger(self) -> Trigger:
+        # No window holds episodes, and an agent may end thousands in a minute.
+        self._episode_pace = ReadableTrigger(lambda: False)
         return ReadableTrigger(lambda: self._screen.is_live)
 
     def write_config(self, config: Config) -> None:
@@ -149,11 +152,14 @@ class StdoutWriter(Writer):
                 results = {key: v for key, v in row.values.items() if is_evaluation_key(key)}
                 if results:
                     lines.append(text.row_line(row._replace(values=results), progress))
-            else:
+            elif row.epoch != ON_EPISODE_CLOCK or self._shows_episode(row.step, row.time):
                 is_result = row.epoch < 0 or all(map(keeps_own_step, row.values))
                 pace = "" if is_result else self._pace(row.time, row.step)
                 lines.append(text.row_line(row, progress, pace))
         return lines
+
+    def _shows_episode(self, number: int, when: float) -> bool:
+        return self._episode_pace is None or self._episode_pace.fires(number, when)
 
     def _pace(self, now: float, step: int) -> str:
         """The rate over the last half minute, or over the last two steps if they took longer."""

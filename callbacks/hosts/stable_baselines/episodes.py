@@ -46,7 +46,7 @@ class Episodes:
     def ended_in(self, variables: Mapping[str, Any]) -> list[tuple[int, dict[str, Any]]]:
         """Each with its number. `variables` are those of the function that collects a rollout."""
         infos = variables.get("infos", ())
-        ended = [info["episode"] for info in infos if "episode" in info]
+        ended = [info["episode"] for info in infos if "episode" in info and _is_reported(info)]
         if self._unmonitored and len(infos):
             ended += self._add_step(variables["rewards"], variables["dones"], infos)
         if not ended:
@@ -62,7 +62,7 @@ class Episodes:
         sums.lengths += 1
         ended = []
         for index in (index for index in self._unmonitored if dones[index]):
-            if "episode" in infos[index]:  # The environment has counted for itself.
+            if _is_reported(infos[index]):  # The environment has counted for itself.
                 pass
             elif sums.saw_start[index]:
                 ended.append({"r": float(sums.returns[index]), "l": int(sums.lengths[index])})
@@ -74,6 +74,12 @@ class Episodes:
                 )
             sums.returns[index], sums.lengths[index], sums.saw_start[index] = 0, 0, True
         return ended
+
+
+def _is_reported(info: Mapping[str, Any]) -> bool:
+    """An environment may use that name for something else, such as a counter."""
+    episode = info.get("episode")
+    return isinstance(episode, Mapping) and "r" in episode and "l" in episode
 
 
 def _unmonitored(env: Any) -> list[int]:

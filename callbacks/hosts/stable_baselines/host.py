@@ -91,11 +91,12 @@ class StableBaselinesHost(ListHost):
         self.config = description.hyperparameters(algorithm)
         self.total_steps = description.last_step(algorithm)
         self.run_name = description.run_name(algorithm, self._call)
-        self._episodes, self._records = Episodes(algorithm), Records(self, algorithm.logger)
+        self._episodes, self._records = Episodes(algorithm), Records(self)
         self.hooks.start_at(self._step)
         self.hooks.on_train_begin()
         if (fit := self.hooks.fit) is not None:
-            fit.call_at_close(self._records.listen())
+            fit.call_at_close(self._records.stop_listening)
+            self._records.listen_to(algorithm.logger)
             self.add_shortcuts({name: getattr(self, name) for name in _FREQUENT}, _go_on)
 
     def on_training_start(self, variables: Mapping[str, Any], _: Any) -> None:
@@ -139,8 +140,10 @@ class StableBaselinesHost(ListHost):
             self.hooks.on_train_end()
 
     def _turn_to(self, activity: str) -> None:
+        """At either end of a rollout."""
         if (fit := self.hooks.fit) is not None:
             fit.timeline.switch(activity)
+            self._records.listen_to(self._algorithm.logger)
 
 
 def _go_on(*_: Any) -> bool:

@@ -24,6 +24,8 @@ from ..host import Host
 
 _SOURCE = "Stable-Baselines3's logger"
 _NUMBERS = (int, float, np.number)
+# These count episodes on their x axis, and a record counts steps.
+_OF_EPISODES = frozenset(("episode/return", "episode/length", "episode/step"))
 # What each logger still held when its last fit ended, all of which has been written.
 _written: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
 
@@ -31,26 +33,30 @@ _written: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictio
 class Records:
     """Holds a step's values until it is over, since a later `record` replaces an earlier one."""
 
-    def __init__(self, host: Host, logger: Any) -> None:
-        self._host, self._logger = host, logger
+    def __init__(self, host: Host) -> None:
+        self._host = host
+        self._logger: Any = None
+        self._taps: list[Tap] = []
         self._values: dict[str, Any] = {}
         self._results: dict[str, Any] = {}
 
-    def listen(self) -> Callable[[], None]:
-        """Returns what undoes it."""
-        logger, written = self._logger, _written.get(self._logger, {})
+    def listen_to(self, logger: Any) -> None:
+        """In place of the one so far, since a callback may call `set_logger`."""
+        if logger is self._logger:
+            return
+        self.stop_listening()
+        self._logger, written = logger, _written.get(logger, {})
         for key, value in list(logger.name_to_value.items()):
             is_old = key.startswith("train/") or written.get(key) is value
             if not (is_old or key in logger.name_to_count):
                 self._take(key, value)
-        taps = [Tap.on(logger, "record", self._record), Tap.on(logger, "dump", self._dump)]
+        self._taps = [Tap.on(logger, "record", self._record), Tap.on(logger, "dump", self._dump)]
 
-        def stop() -> None:
-            _written[logger] = dict(logger.name_to_value)
-            for tap in taps:
-                tap.remove()
-
-        return stop
+    def stop_listening(self) -> None:
+        if self._taps:
+            _written[self._logger] = dict(self._logger.name_to_value)
+        while self._taps:
+            self._taps.pop().remove()
 
     def end_step(self) -> None:
         if self._results:
@@ -85,15 +91,27 @@ class Records:
         self._host.hooks.on_eval_end(results)
 
     def _take(self, key: str, value: Any) -> None:
+        if key in _OF_EPISODES:
+            key = self._renamed(key)
         if not isinstance(value, _NUMBERS):
             if (fit := self._host.hooks.fit) is None:
                 return
             try:
                 if self._write_if_typed(key, value):
                     return
+                value = _copy_of(value)
             except Exception as error:
                 return fit.warn_once(("value", key), f"{key!r} was not logged: {describe(error)}.")
         (self._results if is_evaluation_key(key) else self._values)[key] = value
+
+    def _renamed(self, key: str) -> str:
+        if (fit := self._host.hooks.fit) is not None:
+            fit.warn_once(
+                ("taken", key),
+                f"What {_SOURCE} records as {key!r} is written as '{key}_2', since that key has "
+                "each episode by its number. Record it under another key.",
+            )
+        return f"{key}_2"
 
     def _write_if_typed(self, key: str, value: Any) -> bool:
         """At once, while it is as it was recorded."""
@@ -106,6 +124,13 @@ class Records:
         if isinstance(value, theirs.Figure) and value.close and "matplotlib.pyplot" in sys.modules:
             sys.modules["matplotlib.pyplot"].close(value.figure)
         return typed is not None
+
+
+def _copy_of(value: Any) -> Any:
+    """It is held while the environments step, and they may write into the same array."""
+    if is_tensor(value):
+        return value.detach().clone()
+    return value.copy() if isinstance(value, np.ndarray) else value
 
 
 def _typed(value: Any) -> Any:
