@@ -90,7 +90,7 @@ def test_one_bad_example_reaches_the_alert_and_both_reports(accumulate, step, wa
     (finding,) = findings = train(network(), loader, *others, accumulate=accumulate)
     assert_traced(findings, "loss", step, "first", loader[6][0])
     assert finding.batch_path == Path(f"runs/run/artifacts/batch-step{step}.pt").absolute()
-    assert "The batch itself holds NaN" in finding.cause
+    assert "The batch itself holds NaN or inf, first at batch[0][1, 0]." in finding.cause
     assert [one.step for one in finding.history] == list(range(1, step + 1))
     assert finding.history[0].loss == pytest.approx(table_curves()["train/loss"][0][1])
     assert (finding.history[0].lr, finding.history[0].grad_norm > 0) == (0.01, True)
@@ -121,6 +121,29 @@ def test_a_nan_that_is_born_in_the_backward_pass(way, warned):
     assert_traced(findings, "gradient", 2 if accumulate > 1 else 5, layer, loader[4][0])
     assert str(findings[0]) in Path("runs/run/artifacts/failure.txt").read_text()
     assert len(warned()) == 2
+
+
+def test_a_module_that_is_called_by_keyword_is_blamed_and_not_its_parent(warned):
+    class Block(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.root = Root()
+
+        def forward(self, x):
+            return self.root(x=x.tanh())
+
+    loader = data(5, 4, 0)
+    assert_traced(train(network(Block()), loader), "gradient", 5, "middle.root", loader[4][0])
+    assert len(warned()) == 1
+
+
+def test_a_bad_target_in_a_model_that_returns_its_loss_blames_no_layer(warned):
+    loader, monitor = batches([4] * 3), callbacks.DivergenceMonitor()
+    loader[1][1][2] = math.nan
+    HOSTS["transformers"]().fit(new_net(), [monitor], loader)
+    (finding,) = monitor.findings
+    assert (finding.step, finding.layer, len(warned())) == (2, None, 1)
+    assert "or in its targets" in finding.cause and "batch['labels'][2" in finding.cause
 
 
 def test_a_fit_that_raises_at_the_bad_step(warned):

@@ -72,9 +72,17 @@ def on_the_cpu(batch: Any) -> Any:
     return mapped(batch, fetch)
 
 
-def has_non_finite(batch: Any) -> bool:
-    """A mask's -inf does not count."""
-    return any(bool((one.isnan() | (one == torch.inf)).any()) for one in _dense(batch))
+def first_non_finite(batch: Any, name: str = "batch") -> str | None:
+    """Its place, as in `batch['x'][5, 2]`. A mask's -inf does not count."""
+    if isinstance(batch, dict | list | tuple):
+        parts = batch.items() if isinstance(batch, dict) else enumerate(batch)
+        places = (first_non_finite(part, f"{name}[{key!r}]") for key, part in parts)
+        return next(filter(None, places), None)
+    for tensor in _dense(batch):
+        if (is_bad := (tensor.isnan() | (tensor == torch.inf)).numpy()).any():
+            index = [int(at) for at in np.unravel_index(is_bad.argmax(), is_bad.shape)]
+            return f"{name}{index or ''}"
+    return None
 
 
 def origin_of(batch: Any, candidates: Sequence[HandedOut]) -> HandedOut | None:

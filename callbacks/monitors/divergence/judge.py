@@ -99,12 +99,18 @@ class Judge:
             seen = "No module's output was bad, so it began in the loss or its targets."
             return Verdict("loss", what, seen * bool(record.probes), None, record.batch_of(None))
         layer = record.probes[at].layer
+        if record.probes[at].is_loss:
+            where = (
+                f"No layer's output was bad, so it began in the loss that {layer!r} computes, "
+                "or in its targets."
+            )
+            return Verdict("loss", what, where, None, record.batch_of(at))
         where = f"The first module whose output was not finite is {layer!r}."
         return Verdict("loss", what, where, layer, record.batch_of(at))
 
     def _in_the_backward_pass(self, batches: list[_Batch], parameter: str) -> Verdict:
         """`parameter` is the model's last with a bad gradient."""
-        what = "A gradient was not finite, though the loss was,"
+        what = "The loss was finite, but a gradient was NaN or inf"
         layer = parameter.rpartition(".")[0] or parameter
         where = (
             f"The last module whose gradient was bad is {layer!r}: it began there or just after."
@@ -171,6 +177,6 @@ def _sizes(batch: _Batch | None) -> dict[str, tuple[float, int]]:
     if batch is not None:
         sizes = np.nan_to_num(np.abs(batch.extremes), posinf=0).max(axis=1, initial=0).tolist()
         for at, (probe, size) in enumerate(zip(batch.record.probes, sizes, strict=True)):
-            if probe.of == "output":
+            if probe.of == "output" and not probe.is_loss:
                 found[probe.layer] = max(found.get(probe.layer, (0, at)), (size, at))
     return found

@@ -22,11 +22,15 @@ _CHANNELS_FIRST = re.compile("Conv|BatchNorm|InstanceNorm|GroupNorm|Pool")
 
 
 class Probe(NamedTuple):
-    """`place` is that of the module's output among the batch's probes."""
+    """`place` is that of the module's output among the batch's probes.
+
+    `is_loss` marks the single number that a module with layers of its own returns.
+    """
 
     layer: str
     of: Literal["output", "output gradient", "input gradient"]
     place: int
+    is_loss: bool = False
 
 
 class _Layer(NamedTuple):
@@ -70,7 +74,7 @@ class LayerProbes:
             is_users = not kind.__module__.startswith("torch.")
             layer = _Layer(bare_layer_name(name) or kind.__name__, is_leaf, is_users)
             hook = _Hook(functools.partial(self._after_a_module, layer))
-            self._handles.append(module.register_forward_hook(hook))
+            self._handles.append(module.register_forward_hook(hook, with_kwargs=True))
 
     def detach(self) -> None:
         while self._handles:
@@ -97,7 +101,9 @@ class LayerProbes:
         if torch.is_grad_enabled() and not cuda.capturing():
             self._on_inputs([*args, kwargs] if args and kwargs else kwargs or list(args))
 
-    def _after_a_module(self, layer: _Layer, module: Any, args: Any, output: Any) -> None:
+    def _after_a_module(
+        self, layer: _Layer, module: Any, args: Any, kwargs: Any, output: Any
+    ) -> None:
         """A checkpointed module must meet the same operations both times that it runs."""
         if (tensor := _first_floats(output)) is None or len(self.probes) >= _MOST_PROBES:
             return
@@ -106,11 +112,12 @@ class LayerProbes:
             return
         place = len(self.probes)
         self.has_seen_a_leaf |= layer.is_leaf
-        self._note(Probe(layer.name, "output", place), tensor)
+        is_loss = tensor.ndim == 0 and not layer.is_leaf
+        self._note(Probe(layer.name, "output", place, is_loss), tensor)
         # One for each batch tells in which batch, and on which rank, a gradient went bad.
         if tensor.grad_fn is not None and (layer.is_users or not self._gradient_handles):
             self._watch_gradient(Probe(layer.name, "output gradient", place), tensor)
-            given = _first_floats(args) if layer.is_users else None
+            given = _first_floats((args, kwargs)) if layer.is_users else None
             if given is not None and given.requires_grad:
                 self._watch_gradient(Probe(layer.name, "input gradient", place), given)
         if self.statistics is not None and layer.is_leaf:

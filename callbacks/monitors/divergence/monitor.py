@@ -225,7 +225,8 @@ class DivergenceMonitor(Monitor):
         origin = batches.origin_of(batch, kept.candidates)
         if origin is not None and not kept.is_whole:
             batch = batches.on_the_cpu(batches.copied(origin.batch))
-        remark = "The batch itself holds NaN or inf." * batches.has_non_finite(batch)
+        place = batches.first_non_finite(batch)
+        remark = f"The batch itself holds NaN or inf, first at {place}." if place else ""
         fit, indices = self.running_fit, origin and origin.indices()
         name = f"batch-step{step}{f'-rank{fit.rank}' * bool(fit.rank)}.pt"
         path = self._folder / f"{self._began}-{os.getpid()}-{name}"
