@@ -321,6 +321,26 @@ def test_the_standard_monitors_run_inside_a_nested_list():
     assert min(curves[f"time/{name}"][0][1] for name in ("data", "compute")) > 0
 
 
+def test_an_evaluations_episodes_count_as_evaluating():
+    class Takes(gymnasium.Wrapper):
+        def __init__(self, seconds):
+            super().__init__(gymnasium.make("CartPole-v1", max_episode_steps=4))
+            self.seconds = seconds
+
+        def step(self, action):
+            clock.advance(self.seconds)
+            return super().step(action)
+
+    evaluates = theirs.EvalCallback(Monitor(Takes(6)), eval_freq=7, n_eval_episodes=1, verbose=0)
+    with FakeClock() as clock:
+        ppo(Takes(1)).learn(16, [memory := MemoryCallback(), callbacks.TimeBudget(), evaluates])
+    assert [memory.curves[f"time/{name}"] for name in ("data", "eval")] == [
+        [(16, 16 / 64)],
+        [(16, 48 / 64)],
+    ]
+    assert "on_step" not in vars(evaluates)
+
+
 def test_a_callback_outside_the_list_is_told_where_it_belongs(warned):
     with pytest.raises(TypeError, match=r"only in a list"):
         ppo().learn(16, MemoryCallback())

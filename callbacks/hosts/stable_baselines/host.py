@@ -16,6 +16,7 @@ from ...hooks.timeline import COMPUTE, DATA
 from ..list_host import ListHost
 from . import description
 from .episodes import Episodes
+from .evaluation_time import time_evaluations
 from .records import Records
 
 _FREQUENT = ("update_locals", "on_step", "on_rollout_start", "on_rollout_end")
@@ -105,6 +106,8 @@ class StableBaselinesHost(ListHost):
         if (fit := self.hooks.fit) is not None:
             fit.call_at_close(Tap.on(outermost, "on_step", self.guarded).remove)
             fit.call_at_close(Tap.on(outermost, "on_training_end", self._end_after).remove)
+            for tap in time_evaluations(outermost, fit.timeline) if fit.timeline.is_on else ():
+                fit.call_at_close(tap.remove)
 
     def update_locals(self, variables: Mapping[str, Any]) -> None:
         """It comes before any callback's `on_step`, so the order of the list does not matter."""
