@@ -156,6 +156,23 @@ def test_a_fit_that_raises_at_the_bad_step(warned):
     assert warned()
 
 
+@pytest.mark.parametrize(("accumulate", "steps"), [(1, [3, 7]), (2, [2, 4])])
+def test_a_nan_that_spares_the_gradients_does_not_hide_the_real_one(accumulate, steps, warned):
+    net, loader, monitor = network(), data(10, bad=6), callbacks.DivergenceMonitor()
+    optimizer = torch.optim.SGD(net.parameters(), 0.01)
+    with callbacks.CallbackList([monitor], model=net, optimizer=optimizer) as hooks:
+        for index, (inputs, _) in enumerate(loader):
+            labels = torch.full((4,), -100 if index in (2, 4) else 0)
+            (loss := cross_entropy(net(inputs), labels)).backward()
+            if updated := (index + 1) % accumulate == 0:
+                optimizer.step(), optimizer.zero_grad()
+            hooks.on_train_batch_end(index, {"loss": loss}, updated=updated)
+    harmless, real = monitor.findings
+    assert (harmless.step, harmless.layer, len(warned())) == (steps[0], None, 2)
+    assert_traced([real], "loss", steps[1], "first", loader[6][0])
+    assert [one.step for one in real.history] == list(range(1, real.step + 1))
+
+
 def test_a_spike(warned):
     loader = data(40, bad=30, value=100)
     findings = train(network(), loader[:31])

@@ -32,24 +32,30 @@ class _Batch(NamedTuple):
     loss: float | None
     extremes: NDArray[np.float64]  # A row for each probe.
 
+    @property
+    def is_loss_bad(self) -> bool:
+        return self.loss is not None and not math.isfinite(self.loss)
+
 
 class Judge:
     """It gets the records in order.
 
     Attributes:
         highest_loss: Of the healthy steps, also before a resume.
+        is_over: Whether a NaN may have reached the weights. All that follows is its consequence.
     """
 
     def __init__(
         self, steps: int, deviations: float | None, is_alone: bool, highest_loss: float
     ) -> None:
         self.history: deque[StepFigures] = deque(maxlen=steps)
-        self.highest_loss = highest_loss
+        self.highest_loss, self.is_over = highest_loss, False
         self._deviations, self._is_alone = deviations, is_alone
         self._batches: list[_Batch] = []  # Of the step under way.
         self._last_healthy: _Batch | None = None
         self._losses: deque[float] = deque(maxlen=HISTORY)
         self._spikes: list[int] = []
+        self._first_bad_step: int | None = None
         # What is not finite in healthy steps too, such as a mask, and the steps that showed it.
         self._habits: set[str] = set()
 
@@ -60,23 +66,35 @@ class Judge:
     def add(self, record: Record) -> Verdict | None:
         batch = _Batch(record, record.loss.wait(), record.extremes.wait().reshape(-1, 2))
         self._batches.append(batch)
-        is_loss_bad = batch.loss is not None and not math.isfinite(batch.loss)
-        if (update := record.update) is None and not is_loss_bad:
+        # The first is told at once, since the fit may not live to see its update.
+        is_first_bad = batch.is_loss_bad and self._first_bad_step is None
+        if (update := record.update) is None and not is_first_bad:
             return None
-        batches, self._batches = self._batches, []
+        batches = self._batches
+        if update is not None:
+            self._batches = []
         losses = [one.loss for one in batches if one.loss is not None]
         loss = sum(losses) / len(losses) if losses else None
         norms = np.zeros(0) if update is None else update.gradients.wait()
         norm = update.unclipped_norm.wait() if update else None
         if norm is None and len(norms):
             norm = math.hypot(*norms)
+        if record.step == self._first_bad_step:
+            self.history.pop()  # It was noted before its update.
         self.history.append(
             StepFigures(record.step, loss, norm, update.lr.wait() if update else None)
         )
-        if is_loss_bad:
-            return self._in_the_forward_pass(batch, f"The loss was {batch.loss}")
+        if bad_batch := next((one for one in batches if one.is_loss_bad), None):
+            # The mean over no targets is NaN, but its gradients are finite and training goes on.
+            self.is_over = update is not None and not (len(norms) and np.isfinite(norms).all())
+            if is_first_bad:
+                self._first_bad_step = record.step
+            elif not self.is_over or record.step == self._first_bad_step:
+                return None
+            return self._in_the_forward_pass(bad_batch, f"The loss was {bad_batch.loss}")
         assert update is not None
         if not np.isfinite(norms).all() and (bad := update.bad_parameters(norms)):
+            self.is_over = True
             return self._in_the_backward_pass(batches, bad[-1])
         if loss is not None and self._is_a_spike(record.step, loss):
             return self._spike(batches, loss)

@@ -23,7 +23,7 @@ _FETCHED_AHEAD = 2
 
 
 class Watch:
-    """From a fit's beginning to its end, or to its first NaN.
+    """From a fit's beginning to its end, or to the first NaN that may reach the weights.
 
     Args:
         on_verdict: Is called in the background, with the step.
@@ -197,8 +197,8 @@ class Watch:
             size = record.size
             try:
                 if not self.is_over and (verdict := self.judge.add(record)):
-                    self.is_over = verdict.kind != "spike"  # All that follows is its consequence.
                     self._on_verdict(record.step, verdict)
+                self.is_over |= self.judge.is_over
             except Exception as error:
                 self.is_over = True
                 self._on_problem(error)
