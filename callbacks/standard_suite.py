@@ -1,6 +1,7 @@
 """`standard`."""
 
 import os
+from collections.abc import Callable
 from typing import Any
 
 from ._utils.storage import is_url
@@ -32,18 +33,21 @@ def standard(
     project: str | None = None,
     dir: str | os.PathLike[str] = _DEFAULT_DIR,
     mode: str | None = None,
+    *,
+    notify: str | Callable[[str], object] | None = None,
     **kwargs: Any,
 ) -> list[Callback]:
     """Returns W&B, TensorBoard, stdout and the datatables, with the cheap monitors.
 
     The monitors are `StepCounter`, `TimeBudget`, `SystemMonitor`, `Alerts`, `FailureReport` and
-    `RunInfo`.
+    `RunInfo`. If you add an `Alerts` of your own, this one repeats none of its alerts.
 
     Args:
         project: The W&B project.
         dir: The folder of all runs, or an fsspec URL. W&B's `wandb` folder is made in a
             local one that you give, unless `WANDB_DIR` is set.
         mode: `"online"`, `"offline"` or `"disabled"`.
+        notify: A function, or the URL of a Slack or Discord webhook, for `Alerts`.
         **kwargs: `name`, and the keywords of every destination, go to each. The rest go to W&B.
 
     Example:
@@ -57,6 +61,8 @@ def standard(
     excluded = [excluded] if isinstance(excluded, str) else list(excluded)
     # A line for each step is more than anyone can read, so stdout keeps its own pace.
     printed: Any = {**shared, "every": None, "exclude": [*excluded, *_NOT_PRINTED]}
+    alerts = Alerts(notify=notify)
+    alerts.gives_way = True
     return [
         wandb,
         TensorBoardCallback(dir, name, **shared),
@@ -65,7 +71,7 @@ def standard(
         StepCounter(),
         TimeBudget(),
         SystemMonitor(),
-        Alerts(),
+        alerts,
         FailureReport(dir="runs" if is_url(dir) else dir),
         RunInfo(),
     ]

@@ -62,6 +62,8 @@ class Alerts(Monitor):
     """
 
     not_copied = ("_rules", "_notifier")
+    # Whether it leaves a rule to another `Alerts` in its list, as the one in `standard()` does.
+    gives_way = False
 
     def __init__(
         self,
@@ -84,6 +86,7 @@ class Alerts(Monitor):
         rules: Any = stop_on if is_list else filter(None, [stop_on])
         self._stop_on = frozenset(rules)
         is_on = dict(zip(RULES, (non_finite, spike, plateau, stall), strict=True))
+        self._rules_on = frozenset(rule for rule in RULES if is_on[rule])
         for rule in self._stop_on:
             if not is_on.get(rule):
                 active = ", ".join(name for name in RULES if is_on[name])
@@ -170,6 +173,15 @@ class Alerts(Monitor):
             advice = next(misspelt, "Check the key.")
             warn(f"Alerts saw no finite value for plateau={wanted!r}. {advice}")
 
+    def watches(self, rule: str, key: str) -> bool:
+        """Whether this rule is on for this key."""
+        keys = {"spike": self._spike[0], "plateau": self._plateau[0]}.get(rule)
+        return rule in self._rules_on and (keys is None or keys.passes(key))
+
+    def _others(self) -> list["Alerts"]:
+        members = self.running_fit.runner.active
+        return [one for one in members if isinstance(one, Alerts) and not one.gives_way]
+
     def _may_notify(self) -> bool:
         runner = self.running_fit.runner
         if not isinstance(self._notify, Webhook):
@@ -216,7 +228,9 @@ class Alerts(Monitor):
 
     def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
         now = clock.now()
-        for rule, _, step, text in findings:
+        for rule, key, step, text in findings:
+            if self.gives_way and any(other.watches(rule, key) for other in self._others()):
+                continue
             stops = rule in self._stop_on and self.running_fit.progress.training
             if stops:
                 self.loop.request_stop()

@@ -71,6 +71,26 @@ def test_a_function_hears_of_an_alert_a_failure_and_if_asked_the_end(warned):
     assert (threading.current_thread() in threads, len(warned())) == (False, 1)
 
 
+@pytest.mark.parametrize(
+    ("own", "ending"), [(None, "."), ({"stop_on": "non_finite"}, ". Training stops.")]
+)
+def test_the_standard_suite_tells_of_an_alert_once(own, ending, warned):
+    told = []
+    suite = callbacks.standard(notify=None if own else told.append)
+    suite = [one for one in suite if isinstance(one, callbacks.Alerts)]
+    suite += [callbacks.Alerts(notify=told.append, **own)] if own else []
+    fit_with_losses([1, math.nan], suite)
+    assert (told, len(warned())) == ([f"The fit: train/loss is nan at step 2{ending}"], 1)
+
+
+def test_the_standard_suite_keeps_the_rules_that_your_own_alerts_lacks(warned):
+    suite = [one for one in callbacks.standard() if isinstance(one, callbacks.Alerts)]
+    own = callbacks.Alerts(non_finite=False, spike="train/other")
+    logs = [{"loss": loss, "other": 1} for loss in [1] * 30 + [100, math.nan]]
+    fit_with_logs(logs, [*suite, own])
+    assert sorted(message.split()[2] for message in warned()) == ["is", "spiked"]
+
+
 def test_users_text_mentions_nobody_in_slack_or_discord(server, warned):
     fit_with_logs([{HOSTILE: math.inf}], callbacks.Alerts(notify=server.slack))
     fail(callbacks.Alerts(notify=server.discord), error=ValueError(HOSTILE + "x" * 5000))
