@@ -173,14 +173,15 @@ class Alerts(Monitor):
             advice = next(misspelt, "Check the key.")
             warn(f"Alerts saw no finite value for plateau={wanted!r}. {advice}")
 
-    def watches(self, rule: str, key: str) -> bool:
-        """Whether this rule is on for this key."""
+    def _watches(self, rule: str, key: str) -> bool:
         keys = {"spike": self._spike[0], "plateau": self._plateau[0]}.get(rule)
         return rule in self._rules_on and (keys is None or keys.passes(key))
 
-    def _others(self) -> list["Alerts"]:
-        members = self.running_fit.runner.active
-        return [one for one in members if isinstance(one, Alerts) and not one.gives_way]
+    def _is_anothers(self, rule: str, key: str) -> bool:
+        return any(
+            isinstance(one, Alerts) and not one.gives_way and Alerts._watches(one, rule, key)
+            for one in self.running_fit.runner.active
+        )
 
     def _may_notify(self) -> bool:
         runner = self.running_fit.runner
@@ -191,8 +192,8 @@ class Alerts(Monitor):
         is_offline = any(handle.mode == "offline" for handle in runner.backends)
         if self._mode is None and is_offline:
             self.warn_once(
-                'sends nothing to its URL, because a destination is offline. Pass mode="online" '
-                'to Alerts to send all the same, or mode="offline" to end this warning.'
+                "sends nothing to its URL, because a logger is offline. To send all the same, use "
+                'Alerts(notify=..., mode="online"). With mode="offline" there, this warning ends.'
             )
         is_disabled = runner.has_destination and not runner.backends
         return self._mode is not None or not (is_offline or is_disabled)
@@ -229,7 +230,7 @@ class Alerts(Monitor):
     def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
         now = clock.now()
         for rule, key, step, text in findings:
-            if self.gives_way and any(other.watches(rule, key) for other in self._others()):
+            if self.gives_way and self._is_anothers(rule, key):
                 continue
             stops = rule in self._stop_on and self.running_fit.progress.training
             if stops:

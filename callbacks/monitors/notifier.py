@@ -55,7 +55,9 @@ class Webhook:
         except (OSError, ValueError) as error:  # Its text would hold the URL.
             raise ConnectionError(f"the webhook did not answer: {type(error).__name__}") from None
         if status >= 300:
-            raise ConnectionError(f"the webhook answered with HTTP {status}. Check its URL")
+            is_busy = status == 429 or status >= 500
+            advice = "Its service is busy or down" if is_busy else "Check its URL"
+            raise ConnectionError(f"the webhook answered with HTTP {status}. {advice}")
 
     def __repr__(self) -> str:
         return "<a webhook>"

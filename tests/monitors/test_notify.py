@@ -163,6 +163,12 @@ def test_a_webhook_that_refuses_or_never_answers_is_a_warning(server, monkeypatc
     assert SECRET not in f"{refused}{error.value}"
 
 
+def test_a_busy_webhook_is_not_taken_for_a_wrong_url(server):
+    server.status = 429
+    with pytest.raises(ConnectionError, match=r"HTTP 429\. Its service is busy"):
+        notifier.Webhook(server.slack)("text")
+
+
 def test_a_wrong_url_is_refused_and_not_repeated():
     with pytest.raises(ValueError, match="https://") as error:
         callbacks.Alerts(notify=f"hooks.example/{SECRET}")
