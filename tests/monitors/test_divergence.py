@@ -8,6 +8,7 @@ from collections import OrderedDict
 from pathlib import Path
 
 import lightning
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -97,6 +98,21 @@ def test_one_bad_example_reaches_the_alert_and_both_reports(accumulate, step, wa
     assert sum(finding.cause in message for message in warned()) >= 2
     assert str(finding) in Path("runs/run/artifacts/failure.txt").read_text()
     assert f"alerts/divergence at step {step}" in callbacks.report("runs").html
+
+
+def test_the_failure_report_waits_for_the_values_of_the_bad_step(monkeypatch, warned):
+    observe, report = callbacks.FailureReport.observe_own_rows, callbacks.FailureReport()
+
+    def one_step_at_a_time(self, rows):
+        train.monitor.settle()
+        for step in np.unique(rows.steps):
+            observe(self, rows.where((rows.steps == step).repeat(np.diff(rows.starts))))
+
+    monkeypatch.setattr(callbacks.FailureReport, "observe_own_rows", one_step_at_a_time)
+    train(network(), data(8, bad=6), report)
+    text = Path("runs/run/artifacts/failure.txt").read_text()
+    assert text.startswith("train/loss is nan at step 7.") and "step 7: train/loss=nan" in text
+    assert len(warned()) == 2
 
 
 def test_an_overflow_in_half_precision(warned):
