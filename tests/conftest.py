@@ -90,6 +90,8 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         warnings.simplefilter("ignore")
         shutdown._close_all()
     current_fit.take_waiting_config()
+    for number in (signal.SIGTERM, signal.SIGUSR1):  # Another thread's fit cannot put them back.
+        signal.signal(number, signal.SIG_DFL)
     if wandb := sys.modules.get("wandb"):
         wandb.teardown()  # It reads the environment once.
     os.environ.clear()

@@ -6,6 +6,8 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
+from .signal_handlers import StackedHandler
+
 _FLUSH_SECONDS = 5.0
 
 
@@ -26,9 +28,11 @@ class Guard:
         self.was_signalled = self._is_closing = self._has_raised = self._is_put_off = False
         self._flush: Callable[[], object] | None = flush
         self._pid = os.getpid()
-        self.earlier: Any = signal.getsignal(signal.SIGTERM)
-        if may_set_handlers() and self.earlier not in (signal.SIG_IGN, None):
-            signal.signal(signal.SIGTERM, self._handle)
+        self._handler = StackedHandler(signal.SIGTERM, self._handle)
+
+    @property
+    def earlier(self) -> Any:
+        return self._handler.earlier
 
     def note_signal(self) -> None:
         """For one that was put off, or another cause of the same end."""
@@ -43,33 +47,25 @@ class Guard:
         self._is_closing = True
 
     def remove(self) -> None:
-        self._flush = None  # A later handler may go on calling ours.
-        if may_set_handlers() and signal.getsignal(signal.SIGTERM) == self._handle:
-            signal.signal(signal.SIGTERM, self.earlier)
+        self._flush = None
+        self._handler.remove()
         if self._is_put_off:
             os.kill(self._pid, signal.SIGTERM)
 
     def _handle(self, number: int, frame: Any) -> None:
-        flush = self._flush if self._pid == os.getpid() else None
         self.was_signalled = True
-        if callable(self.earlier):
-            if flush is not None:
-                # That handler may never return. In a thread, since this one may hold our locks.
-                flushing = threading.Thread(target=flush, daemon=True)
-                flushing.start()
-                flushing.join(_FLUSH_SECONDS)
-            self.earlier(number, frame)
-        elif signal.getsignal(number) != self._handle:
-            return  # A later handler calls ours, and decides what happens.
-        elif flush is None:
-            signal.signal(number, signal.SIG_DFL)
-            os.kill(os.getpid(), number)
+        if self._pid != os.getpid():  # A forked data worker has nothing to deliver.
+            self._handler.pass_on(frame)
+        elif callable(self.earlier):
+            # That handler may never return. In a thread, since this one may hold our locks.
+            flushing = threading.Thread(target=self.flush, daemon=True)
+            flushing.start()
+            flushing.join(_FLUSH_SECONDS)
+            self._handler.pass_on(frame)
+        elif self._handler.is_overridden():
+            return
         elif self._is_closing:
             self._is_put_off = not self._has_raised
         else:
             self._is_closing = self._has_raised = True
             raise Preempted
-
-
-def may_set_handlers() -> bool:
-    return threading.current_thread() is threading.main_thread()

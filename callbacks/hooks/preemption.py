@@ -8,9 +8,9 @@ import threading
 import time
 from collections.abc import Callable
 from types import FrameType
-from typing import Any
 
-from .._utils.preemption import Guard, Preempted, may_set_handlers
+from .._utils.preemption import Guard, Preempted
+from .._utils.signal_handlers import StackedHandler
 from .actions import Actions
 from .training_loop import TrainingLoop
 
@@ -29,7 +29,7 @@ class Preemption:
         self._echo_seconds = 0 if is_alone else _ECHO_SECONDS
         self._saves: list[Callable[[], None]] = []
         self._grace_seconds = GRACE_SECONDS
-        self._earlier: dict[int, Any] = {}
+        self._handlers: dict[int, StackedHandler] = {}
         self._topics = {_TIME_IS_UP: actions.add(functools.partial(self._act, _TIME_IS_UP))}
         self._notice: tuple[int, float] | None = None  # The signal, and when it came.
         self._notices: queue.SimpleQueue[bool] = queue.SimpleQueue()  # A handler may use it.
@@ -47,8 +47,8 @@ class Preemption:
     def _listen_to(self, number: int) -> None:
         if number not in self._topics:
             self._topics[number] = self._actions.add(functools.partial(self._act, number))
-            if may_set_handlers() and signal.getsignal(number) not in (signal.SIG_IGN, None):
-                self._earlier[number] = signal.signal(number, self._handle)
+            if (handler := StackedHandler(number, self._handle)).is_installed:
+                self._handlers[number] = handler
 
     def save_first(self, save: Callable[[], None], grace_seconds: float) -> None:
         """The fit then ends after a signal's save."""
@@ -68,9 +68,8 @@ class Preemption:
 
     def remove(self) -> None:
         self._notices.put(False)
-        for number, earlier in self._earlier.items():
-            if may_set_handlers() and signal.getsignal(number) == self._handle:
-                signal.signal(number, earlier)
+        for handler in self._handlers.values():
+            handler.remove()
 
     def pass_on_what_came_late(self) -> None:
         """After the last step, a SIGTERM still means that the process is to end."""
@@ -91,7 +90,8 @@ class Preemption:
             self._pass_on(signal.SIGTERM if self._saves else self._notice[0], frame)
 
     def _pass_on(self, number: int, frame: FrameType | None) -> None:
-        signal.signal(number, earlier := self._earlier.get(number, signal.getsignal(number)))
+        handler = self._handlers.get(number)
+        signal.signal(number, earlier := handler.earlier if handler else signal.getsignal(number))
         earlier(number, frame) if callable(earlier) else os.kill(os.getpid(), number)
 
     def _watch(self) -> None:
@@ -117,7 +117,7 @@ class Preemption:
         self._notice, self._is_acting = self._notice or (number, time.monotonic()), True
         for save in self._saves:
             save()
-        earlier = self._earlier.get(number)
+        earlier = self._handlers[number].earlier if number in self._handlers else None
         has_a_handler = number != signal.SIGTERM and callable(earlier)
         if has_a_handler:
             earlier(number, None)  # type: ignore[misc]

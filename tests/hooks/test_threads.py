@@ -13,13 +13,8 @@ import torch
 import callbacks
 from tests.support.datatables import table_curves
 from tests.support.hosts import HOSTS
-from tests.support.loops import Memory, eventually, fit_with_losses
+from tests.support.loops import Memory, eventually, fit_with_losses, in_a_thread
 from tests.support.regression import batches, new_net
-
-
-def in_a_thread(function, *arguments):
-    with ThreadPoolExecutor(1) as pool:
-        return pool.submit(function, *arguments).result()
 
 
 @pytest.mark.parametrize("host", ["hand-written", "lightning", "keras"])

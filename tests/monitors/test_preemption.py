@@ -1,4 +1,5 @@
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -18,7 +19,7 @@ from callbacks.testing import FakeClock
 from tests.hosts.test_lightning import Given, given, trainer_with
 from tests.support.datatables import table_curves
 from tests.support.hosts import HOSTS
-from tests.support.loops import Memory, eventually, fit_with_losses
+from tests.support.loops import Memory, eventually, fit_with_losses, in_a_thread
 from tests.support.ranks import free_port
 from tests.support.regression import batches, new_net
 from tests.support.tensorboard_files import read_scalars
@@ -102,6 +103,36 @@ def test_an_evaluation_that_outlasts_the_grace_time_is_named(warned):
         time.sleep(60)
     assert outcome() == ("preempted", 1, 1)
     assert ["before that step's evaluation ended" in message for message in warned()] == [True]
+
+
+def begin_one_by_one():
+    loops = [callbacks.CallbackList(Memory()) for _ in range(2)]
+    loops.insert(1, callbacks.CallbackList(CheckpointSaver("old", save_steps=9), model=new_net()))
+    for hooks in loops:
+        hooks.on_train_begin()
+    return loops
+
+
+@pytest.mark.parametrize("order", [*itertools.permutations(range(3))])
+def test_fits_that_end_in_any_order_leave_no_handler_behind(order):
+    loops = begin_one_by_one()
+    for index in order:
+        loops[index].on_train_end()
+    assert signal.getsignal(signal.SIGTERM) == signal.getsignal(signal.SIGUSR1) == signal.SIG_DFL
+
+
+def test_a_fit_that_ended_on_another_thread_does_not_swallow_the_signal():
+    for hooks in begin_one_by_one():
+        in_a_thread(hooks.on_train_end)
+    with pytest.raises(SystemExit, match="pre-empted"):
+        train(suite(Signals(3, signal.SIGTERM)))
+    assert callbacks.read_run("runs").status == "preempted"
+
+
+def test_nor_does_a_fit_that_is_still_open():
+    with pytest.raises(SystemExit, match="pre-empted"), callbacks.CallbackList(Memory()):
+        train([callbacks.DatatableCallback(), Signals(3, signal.SIGTERM)])
+    assert callbacks.read_run("runs").status == "preempted"
 
 
 def test_a_second_signal_ends_it_with_no_save():

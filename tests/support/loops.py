@@ -6,6 +6,7 @@ import sys
 import textwrap
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import callbacks
@@ -57,6 +58,11 @@ def run_script(source, *arguments, check=True, **options):
         done = subprocess.run(command, capture_output=True, text=True, timeout=240, **options)
     assert not check or done.returncode == 0, done.stderr
     return done
+
+
+def in_a_thread(function, *arguments):
+    with ThreadPoolExecutor(1) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 class Memory(MemoryCallback):
