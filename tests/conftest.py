@@ -28,6 +28,7 @@ os.environ.update(KERAS_BACKEND="torch", HF_HUB_DISABLE_TELEMETRY="1", DO_NOT_TR
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
 OUTSIDE_SETTINGS = ("WANDB_", "MLFLOW_", "AZUREML_", "TRACKIO_", "CALLBACKS_", "SLURM_")
+OUTSIDE_SETTINGS += ("COLUMNS", "LINES")  # readline sets these for the workers of pytest-xdist.
 FROZEN_MODULES = pytest.StashKey[int]()
 
 

@@ -71,11 +71,11 @@ class FailureReport(Monitor):
     def _first_bad_in(self, rows: Rows) -> Finding | None:
         """A gradient may go bad at a fit's last step, when no value shows it."""
         # A finding may come before its step's values do, and the report should have those.
-        last_step = rows.steps.max() if len(rows) else -1
+        last_step = self._recent[-1].steps.max() if self._recent else -1
         found = (
             one
             for one in findings_so_far(self.running_fit)
-            if one.kind == "gradient" or (one.kind == "loss" and one.step <= last_step)
+            if one.kind != "spike" and one.step <= last_step
         )
         traced = (Finding("divergence", "", one.step, one.cause.rstrip(".")) for one in found)
         return next(non_finite(rows), None) or next(traced, None)

@@ -100,7 +100,8 @@ def test_one_bad_example_reaches_the_alert_and_both_reports(accumulate, step, wa
     assert f"alerts/divergence at step {step}" in callbacks.report("runs").html
 
 
-def test_the_failure_report_waits_for_the_values_of_the_bad_step(monkeypatch, warned):
+@pytest.mark.parametrize("kind", ["loss", "gradient"])
+def test_the_failure_report_waits_for_the_values_of_the_bad_step(kind, monkeypatch, warned):
     observe, report = callbacks.FailureReport.observe_own_rows, callbacks.FailureReport()
 
     def one_step_at_a_time(self, rows):
@@ -109,9 +110,11 @@ def test_the_failure_report_waits_for_the_values_of_the_bad_step(monkeypatch, wa
             observe(self, rows.where((rows.steps == step).repeat(np.diff(rows.starts))))
 
     monkeypatch.setattr(callbacks.FailureReport, "observe_own_rows", one_step_at_a_time)
-    train(network(), data(8, bad=6), report)
+    net, loader = (network(), data(8, 6)) if kind == "loss" else (network(Root()), data(8, 6, 0))
+    train(net, loader, report)
     text = Path("runs/run/artifacts/failure.txt").read_text()
-    assert text.startswith("train/loss is nan at step 7.") and "step 7: train/loss=nan" in text
+    assert "at step 7" in text.splitlines()[0] and "step 7: train/loss=" in text
+    assert text.startswith("train/loss is nan") == (kind == "loss")
     assert len(warned()) == 2
 
 

@@ -175,7 +175,10 @@ class Judge:
                     f"{size:.3g}, after {before:.3g}."
                 )
                 return Verdict("spike", what, where, layer, record.batch_of(at))
-        where = "No module's output was far larger than before, so look at the batch's targets."
+        where = (
+            "No module's output was far larger than before, so look at the batch's targets and "
+            "at the learning rate."
+        )
         return Verdict("spike", what, where * bool(record.probes), None, record.batch_of(None))
 
     def _note_healthy(self, batch: _Batch, loss: float | None) -> None:
