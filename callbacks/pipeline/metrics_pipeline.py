@@ -140,7 +140,7 @@ class MetricsPipeline:
         self.recorder.mark_epoch_end()
         self._epochs += 1
         if self._epochs == _EPOCHS_FOR_EVERY_KEY:
-            self._aggregator.after_next_pass(self._report_misspelt_patterns)
+            self._aggregator.after_step(self._progress.step, self._report_misspelt_patterns)
         for handle, worker in self._workers.items():
             if isinstance(handle.options.continue_run, str):
                 worker.context.run.end_epoch(self._progress.step, self._progress.epoch)

@@ -141,7 +141,7 @@ def test_offline_sends_nothing_to_a_server_and_shows_no_password(warned, wandb_s
 def test_a_server_that_is_down_leaves_the_run_for_a_replay(refusing_url, warned, monkeypatch):
     monkeypatch.setenv("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "0")
     fit_with_losses([1, 2], callbacks.MLflowCallback(tracking_uri=refusing_url, close_timeout=2))
-    command = warned()[-1].partition("command: python ")[2].split()
+    command = warned()[-1].partition("run: python ")[2].split()
     subprocess.run([sys.executable, *command], check=True)
     assert mlflow_curves() == {"train/loss": [(1, 1), (2, 2)]}
 

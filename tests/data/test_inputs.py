@@ -206,5 +206,5 @@ def test_bad_input_names_the_cause(options, error, words):
 
 def test_a_batch_size_that_the_processes_cannot_share_is_refused_when_they_are_known():
     pipeline = numbered(20, batch_size=10)
-    with as_rank(0, 4), pytest.raises(ValueError, match=r"batch_size=10.* 4 cannot.* 12"):
+    with as_rank(0, 4), pytest.raises(ValueError, match=r"batch_size=10.* over 4 .* 12"):
         next(iter(pipeline))

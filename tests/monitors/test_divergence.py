@@ -3,6 +3,7 @@
 import copy
 import io
 import math
+import re
 import threading
 from collections import OrderedDict
 from pathlib import Path
@@ -113,7 +114,7 @@ def test_the_failure_report_waits_for_the_values_of_the_bad_step(kind, monkeypat
     net, loader = (network(), data(8, 6)) if kind == "loss" else (network(Root()), data(8, 6, 0))
     train(net, loader, report)
     text = Path("runs/run/artifacts/failure.txt").read_text()
-    assert "at step 7" in text.splitlines()[0] and "step 7: train/loss=" in text
+    assert "at step 7" in text.splitlines()[0] and re.search("step 7: .*train/loss=", text)
     assert text.startswith("train/loss is nan") == (kind == "loss")
     assert len(warned()) == 2
 

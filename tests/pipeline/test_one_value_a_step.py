@@ -66,7 +66,7 @@ def test_a_second_result_gets_a_key_of_its_own_also_in_another_process(warned):
         "eval/loss_2": [(1, 3)],
         "eval/loss_3": [(1, 4)],
     }
-    assert ["'eval/loss_2' on" in message for message in warned()] == [True, False]
+    assert ["with 'eval/loss_2'" in message for message in warned()] == [True, False]
 
 
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])

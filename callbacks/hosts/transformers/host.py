@@ -242,8 +242,9 @@ class TransformersHost(ListHost):
         if self._state.is_hyper_param_search and self._trainer is not None:
             root = internals.trial_folder(self._trainer)
         folder = os.path.join(root, f"checkpoint-{self._state.global_step}")
+        state = self.hooks.state_dict()  # On every rank, or rank 0 waits for the others' values.
         if self._args.should_save and os.path.isdir(folder):
-            write_state_file(Path(folder, STATE_FILE), self.hooks.state_dict())
+            write_state_file(Path(folder, STATE_FILE), state)
 
     def begin_evaluation(
         self, variables: Mapping[str, Any], is_first_batch: bool = False, inside_log: bool = False
@@ -272,7 +273,9 @@ class TransformersHost(ListHost):
     def _of_training(self, logs: Mapping[str, Any], is_periodic: bool) -> dict[str, Any]:
         """Without the values that we have at every step."""
         if "train_runtime" in logs and "train_loss" in logs:
-            return sort.of_the_whole_fit(sort.own_values(logs), self._is_resumed)
+            # Rank 0's alone, as in its own loggers: a last checkpoint ends the step's merging.
+            figures = sort.of_the_whole_fit(sort.own_values(logs), self._is_resumed)
+            return figures if self._args.process_index == 0 else {}
         if not is_periodic or self._events()[1:]:  # Or a callback logs, as in `on_save`.
             return sort.own_values(logs)
         known = ("epoch", "learning_rate", *(_GIVEN_EACH_STEP if self._sees_losses else ()))

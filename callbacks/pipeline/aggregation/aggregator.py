@@ -39,7 +39,6 @@ class _Request(NamedTuple):
     done: threading.Event
     # For the last: the seconds to wait for other ranks, and whether the fit has failed.
     ending: tuple[float, bool] | None = None
-    then: Callable[[], None] | None = None
 
 
 class Aggregator:
@@ -64,6 +63,7 @@ class Aggregator:
         self._lock = threading.Lock()
         self._requests: list[_Request] = []
         self._last: _Request | None = None
+        self._later: list[tuple[int, Callable[[], None]]] = []
         self._thread = threading.Thread(target=self._run, name="callbacks-aggregator", daemon=True)
 
     def start(self) -> None:
@@ -80,8 +80,9 @@ class Aggregator:
         self._thread.join(timeout)
         return not self._thread.is_alive()
 
-    def after_next_pass(self, work: Callable[[], None]) -> None:
-        self._ask(_Request(False, threading.Event(), then=work))
+    def after_step(self, step: int, work: Callable[[], None]) -> None:
+        """Once that step has been handed on. A flush would close it to the ranks' late values."""
+        self._later.append((step, work))
 
     def typed_keys_of_other_ranks(self) -> dict[str, int]:
         others = self._ranks.typed_keys if isinstance(self._ranks, Receiver) else {}
@@ -105,9 +106,12 @@ class Aggregator:
                 requests, self._requests = self._requests, []
             ending = requests[-1].ending if requests else None
             try:
+                later = list(self._later)  # The pass may miss the values of any that come in it.
                 self._pass(requests, ending)
-                for work in filter(None, (request.then for request in requests)):
-                    work()
+                for step, work in later:
+                    if step <= self._last_tick:
+                        self._later.remove((step, work))
+                        work()
             except Exception as error:
                 self._reporter.report(
                     "aggregator",

@@ -101,7 +101,7 @@ class Losses:
         else:
             text = f"{label} has refused rows ({describe(self._error or Exception())})."
         if (location := writer.location) is not None:
-            text += f"What was written is in {location.where}"
+            text += f" What was written is in {location.where}"
             text += f" ({location.command})." if location.command else "."
         self._report("undelivered", text + self._saved([*self._set_aside, *left]), error)
 

@@ -88,8 +88,9 @@ def main(host, world):
 
         class LateAtTheEnd(transformers.TrainerCallback):
             def on_log(self, args, state, control, logs, **_):
-                if "train_runtime" in logs and state.is_world_process_zero:
-                    time.sleep(1.5)  # The other rank's final values come first.
+                if "train_runtime" in logs:
+                    time.sleep(1.5 * state.is_world_process_zero)  # The other rank's come first.
+                    callbacks.log({"rank": args.process_index})
 
         suite.insert(0, LateAtTheEnd())
         transformers.Trainer(
@@ -120,6 +121,7 @@ def test_the_merged_curves_are_those_of_one_process(host, world_size, monkeypatc
     else:
         torchrun(HOSTS, world_size, host, str(world_size))
     expected, found = expected_curves(batches([8] * 3, 3), batches([8], 1), 2, 1), table_curves()
+    expected |= {"train/rank": [(6, 0.5)]} if host == "transformers" else {}
     assert_same_curves({key: found[key] for key in expected}, expected)
 
 
