@@ -69,6 +69,22 @@ def test_a_second_result_gets_a_key_of_its_own_also_in_another_process(warned):
     assert ["with 'eval/loss_2'" in message for message in warned()] == [True, False]
 
 
+def test_an_evaluation_after_a_resume_that_trained_nothing_repeats_no_point():
+    suite = [callbacks.DatatableCallback(), callbacks.TensorBoardCallback()]
+    with pytest.raises(KeyError), callbacks.CallbackList(suite) as hooks:
+        hooks.on_train_batch_end(0, {"loss": 1})
+        state = hooks.state_dict()
+        evaluate(hooks, result={"loss": 2})
+        hooks.on_train_batch_end(1, {"loss": 1})
+        evaluate(hooks, result={"loss": 3})
+        raise KeyError
+    hooks.load_state_dict(state)
+    with hooks:
+        pass
+    evaluate(hooks, result={"loss": 2})
+    assert table_curves()["eval/loss"] == read_scalars()["eval/loss"] == [(1, 2)]
+
+
 @settings(suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(st.lists(st.one_of(st.none(), st.integers(0, 3)), max_size=12), st.sampled_from([1, 3]))
 def test_no_key_has_two_points_at_a_step_and_no_result_is_lost(warned, events, every):

@@ -220,6 +220,8 @@ class ExportWorker:
     def _new_rows(self, points: Points) -> Rows:
         """A resumed fit may bring values from before its first step that the backend has."""
         rows, kept = rows_of(points, self._keys), self.context.keeps_through
+        if kept is None and (starts := self.context.run.starts):
+            _, kept = starts[-1]  # So may an evaluation, if that fit has trained no step.
         if kept and (earliest := int(rows.steps.min())) <= kept:  # Later steps will be replaced.
             held = self.writer.held_from(earliest)
             return rows.without({place: held[place] for place in held if place[0] <= kept})
