@@ -13,20 +13,19 @@ _Arguments = ParamSpec("_Arguments")
 
 def uncompiled(function: Callable[_Arguments, None]) -> Callable[_Arguments, None]:
     """A call of the result is one graph break, and its arguments cause no recompiling."""
-    hidden: Callable[_Arguments, None] | None = None
-    is_traced: Callable[[], bool]
-    compiler_of_frames: Callable[[], object]
+    # A list, since torch 2.4 fails to trace an assignment to a nonlocal.
+    prepared: list[tuple[Callable[_Arguments, None], Callable[[], bool], Callable[[], object]]] = []
 
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
-        nonlocal hidden, is_traced, compiler_of_frames
-        if hidden is None:
+        if not prepared:
             if loaded("torch._dynamo") is None:  # Nothing compiles, and its import is slow.
                 return function(*args, **kwargs)
             torch = sys.modules["torch"]
-            is_traced = torch.compiler.is_dynamo_compiling
             frames = torch._C._dynamo.eval_frame
             compiler_of_frames = getattr(frames, "get_eval_frame_callback", object)  # Or: maybe.
             hidden = _hide(function, call.__code__)
+            prepared.append((hidden, torch.compiler.is_dynamo_compiling, compiler_of_frames))
+        hidden, is_traced, compiler_of_frames = prepared[0]
         # Hiding costs more than most of these functions do.
         if is_traced() or compiler_of_frames() is not None:
             return hidden(*args, **kwargs)

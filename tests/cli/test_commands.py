@@ -155,7 +155,7 @@ def test_a_wrong_call_is_one_line_that_names_the_fix(arguments, words, capsys):
     train()
     Path("empty").mkdir()
     assert main(arguments.split()) == 2
-    (line,) = capsys.readouterr().err.splitlines()
+    (line,) = capsys.readouterr().err.strip().splitlines()  # Older rich adds an empty one.
     assert words in line
 
 

@@ -47,7 +47,7 @@ def start_of(folder: str) -> str:
 
 
 def ends_at(path: str, timestamp: float | None) -> bool:
-    """Whether a finished run's file gets its last row. W&B 0.28 writes it just after `finish`."""
+    """Whether a finished run's file gets its last row. W&B may write it just after `finish`."""
     deadline = time.monotonic() + _FLUSH_SECONDS
     while last_timestamp(path) != timestamp:
         if time.monotonic() > deadline:

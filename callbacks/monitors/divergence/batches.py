@@ -51,7 +51,9 @@ def copied(batch: Any) -> Any:
         if not isinstance(array, torch.Tensor):
             return Snapshot(array)
         is_stuck = array.device.type in devices.ONE_THREAD_ONLY
-        plain = array.detach() if array.is_nested else array.detach().as_subclass(torch.Tensor)
+        plain = array.detach()
+        if type(plain) is not torch.Tensor and not plain.is_nested:
+            plain = plain.as_subclass(torch.Tensor)
         return plain.to("cpu", copy=True) if is_stuck else plain.clone()
 
     return mapped(batch, copy)
