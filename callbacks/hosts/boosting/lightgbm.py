@@ -111,8 +111,7 @@ class LightGBMHost(BoostingHost, ListHost):
             for callback in self._after:
                 callback(env)
         finally:
-            if len(results) > known:
-                self.add_to_round(list(map(_score, results[known:])))
+            self.add_to_round(list(map(_score, results[known:])))
 
 
 def _score(result: Any) -> Score:
