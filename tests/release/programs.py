@@ -4,7 +4,7 @@ import lightning
 import torch
 
 import callbacks
-from callbacks.data import Pipeline
+from callbacks.data import Mix, Pipeline
 
 
 class CrashError(Exception):
@@ -68,6 +68,38 @@ def in_lightning(checkpoint=None, crash_at=None):
         enable_model_summary=False,
     )
     trainer.fit(Given(crash_at), torch.utils.data.DataLoader(range(30)), ckpt_path=checkpoint)
+
+
+def with_monitors(checkpoint=None, crash_at=None):
+    """The monitors that keep state, with an evaluation's batches and episodes on their own axes."""
+    net = torch.nn.Linear(1, 1)
+    optimizer = torch.optim.SGD(net.parameters(), 0.0)
+    suite = [
+        callbacks.DatatableCallback("watched", name="monitors"),
+        callbacks.DivergenceMonitor(),
+        callbacks.TimeBudget(),
+        callbacks.StepCounter(),
+        episodes := callbacks.EpisodeSummarySaver(lambda: {"return": 2.0}, save_steps=1),
+    ]
+    hooks = callbacks.CallbackList(suite, model=net, optimizer=optimizer)
+    if checkpoint is not None:
+        hooks.load_state_dict(torch.load(checkpoint, weights_only=True))
+    with hooks:
+        for step in range(hooks.loop.step + 1, 31):
+            if step == crash_at:
+                raise CrashError
+            (0 * net(torch.ones(1))).sum().backward()
+            optimizer.step()
+            hooks.on_train_batch_end(step, {"loss": 1 / step, "batch_size": 2})
+            if step % 5 == 0:
+                episodes.end_episode()
+            if step == 15:
+                torch.save(hooks.state_dict(), "monitors.pt")
+
+
+def mix():
+    sources = [list(range(40)), list(range(100, 130))]
+    return Mix(sources, weights=[3, 1], batch_size=4, seed=7, num_workers=0)
 
 
 def pipeline():

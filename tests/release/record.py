@@ -18,23 +18,27 @@ from tests.release import programs, surface
 def main(folder):
     root = Path(callbacks.__file__).parents[1]
     (folder / "snippets").mkdir(parents=True)
-    for page in (root / "README.md", *root.glob("docs/*.md")):
-        found = re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.S | re.M)
-        if found:
-            (folder / "snippets" / f"{page.stem}.txt").write_text("\n".join(found), "utf-8")
-    lines = (f"{json.dumps(n)}: {json.dumps(p)}" for n, p in surface.surface().items())
+    paths = (root / "README.md", *root.glob("docs/*.md"))
+    pages = {path.stem: path.read_text("utf-8") for path in paths if path.stem != "development"}
+    for name, page in pages.items():
+        if found := re.findall(r"^```python\n(.*?)^```", page, re.S | re.M):
+            (folder / "snippets" / f"{name}.txt").write_text("\n".join(found), "utf-8")
+    shown = surface.shown_in(pages.values())
+    lines = (f"{json.dumps(name)}: {json.dumps(parameters)}" for name, parameters in shown.items())
     (folder / "signatures.json").write_text("{\n" + ",\n".join(lines) + "\n}\n")
     (folder / "flags.json").write_text(json.dumps(surface.flags(), indent=1) + "\n")
 
     (folder / "stored").mkdir()
     os.chdir(folder / "stored")
-    for program in (programs.hand_written, programs.in_lightning):
+    for program in (programs.hand_written, programs.in_lightning, programs.with_monitors):
         with contextlib.suppress(programs.CrashError):
             program(crash_at=24)
-    batches = iter(pipeline := programs.pipeline())
-    list(itertools.islice(batches, 13))
-    state, rest = pipeline.state_dict(), [batch.tolist() for batch in batches]
-    Path("pipeline.json").write_text(json.dumps({"state": state, "rest": rest}) + "\n")
+    for make in (programs.pipeline, programs.mix):
+        batches = iter(pipeline := make())
+        list(itertools.islice(batches, 13))
+        state = pipeline.state_dict()
+        rest = [batch.tolist() for batch in itertools.islice(batches, 20)]
+        Path(f"{make.__name__}.json").write_text(json.dumps({"state": state, "rest": rest}) + "\n")
 
 
 if __name__ == "__main__":

@@ -9,8 +9,11 @@ import sys
 import callbacks
 
 MODULES = ("callbacks", "callbacks.data", "callbacks.testing")
-OTHERS = (("callbacks", "LightningCallback"), ("callbacks.data.lightning", "RestorePipeline"))
-COMMANDS = ("show", "compare", "export", "replay")
+OTHERS = (
+    *(("callbacks", name) for name in ("LightningCallback", "LightningLogger", "XGBoostCallback")),
+    ("callbacks.data.lightning", "RestorePipeline"),
+)
+COMMANDS = ("show", "compare", "report", "diff", "export", "replay")
 # Only the package makes these, so their constructors are not public.
 NOT_CONSTRUCTED = ("Loop", "Fit", "Hooks", "Rows", "RunContext")
 _SPECIAL = ("__enter__", "__exit__", "__iter__", "__len__", "__getitem__", "__call__")
@@ -48,6 +51,13 @@ def surface():
                         parameters(value) if inspect.isroutine(value) and callable(value) else None
                     )
     return dict(sorted(found.items()))
+
+
+def shown_in(pages):
+    """The public names, with only those members that the pages' code shows."""
+    code = " ".join(re.findall(r"```.*?```|`[^`]*`", "\n".join(pages), re.S))
+    words, names = {*re.findall(r"\w+", code), *_SPECIAL}, public_objects()
+    return {n: p for n, p in surface().items() if n in names or n.rpartition(".")[2] in words}
 
 
 def flags():

@@ -1,6 +1,7 @@
 """A program that was written against a release keeps working."""
 
 import json
+import re
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,14 @@ from tests.release import surface
 from tests.support.loops import run_script
 from tests.support.tensorboard_files import run_folders
 from tests.support.wandb_files import wandb_runs
+from tests.test_docs import ROOT, snippets
 
-RELEASE = Path(__file__).with_name("0.1.0")
-SNIPPETS = {path.stem: path.read_text("utf-8") for path in sorted(RELEASE.glob("snippets/*.txt"))}
+FIRST, *LATER = RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
+every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
+
+
+def snippets_of(release):
+    return {path.stem: path.read_text("utf-8") for path in sorted(release.glob("snippets/*.txt"))}
 
 
 def breaks(released, now):
@@ -30,8 +36,9 @@ def breaks(released, now):
     return changed + required
 
 
-def test_every_released_name_takes_its_released_calls():
-    released, now = json.loads((RELEASE / "signatures.json").read_text()), surface.surface()
+@every_release
+def test_every_released_name_takes_its_released_calls(release):
+    released, now = json.loads((release / "signatures.json").read_text()), surface.surface()
     assert released.keys() - now.keys() == set()
     assert {name: found for name in released if (found := breaks(released[name], now[name]))} == {}
 
@@ -52,21 +59,40 @@ def test_the_comparison_tells_a_break_from_an_addition(changed, is_a_break):
     assert bool(breaks(released, surface.parameters(changed))) == is_a_break
 
 
-def test_every_released_flag_is_still_there():
-    released, now = json.loads((RELEASE / "flags.json").read_text()), surface.flags()
+@every_release
+def test_every_released_flag_is_still_there(release):
+    released, now = json.loads((release / "flags.json").read_text()), surface.flags()
     assert {name: set(released[name]) - set(now[name]) for name in released} == {
         name: set() for name in released
     }
 
 
-def test_the_released_readme_runs():
-    done = run_script(SNIPPETS["README"])
+@every_release
+def test_the_released_readme_runs(release):
+    done = run_script(snippets_of(release)["README"])
     assert [len(run.curves["train/loss"]) for run in wandb_runs()] == [75, 25, 25]
     assert "LoggingWarning" not in done.stderr
 
 
-def test_the_released_docs_run():
-    setup = SNIPPETS["README"].partition("model.fit")[0]
-    done = run_script("\n".join(setup + text for n, text in SNIPPETS.items() if n != "README"))
+def test_the_first_releases_docs_run():
+    """Its pages go on from the README's setup."""
+    snippets = snippets_of(FIRST)
+    setup = snippets.pop("README").partition("model.fit")[0]
+    done = run_script("\n".join(setup + text for text in snippets.values()))
     assert len(run_folders()) > 3
     assert "LoggingWarning" not in done.stderr
+
+
+def changed_pages():
+    """Those whose snippets are still in the docs are run from there."""
+    for release in LATER:
+        for name, text in snippets_of(release).items():
+            page = ROOT / "docs" / f"{name}.md"
+            if name != "README" and not (page.exists() and "\n".join(snippets(page)) == text):
+                yield pytest.param(name, text, id=f"{release.name}-{name}")
+
+
+@pytest.mark.parametrize(("name", "text"), list(changed_pages()))
+def test_a_released_pages_snippets_run_by_themselves(name, text):
+    warnings = re.findall(r"LoggingWarning: (\w+)", run_script(text).stderr)
+    assert warnings == (["Alert"] if name == "divergence" else [])

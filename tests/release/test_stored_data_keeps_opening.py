@@ -1,5 +1,6 @@
 """Files that a release wrote open whole, and their runs go on."""
 
+import itertools
 import json
 import shutil
 from pathlib import Path
@@ -11,14 +12,15 @@ from tests.release import programs
 from tests.support.datatables import table_curves
 from tests.support.tensorboard_files import read_hparams, read_scalars, read_status
 
-STORED = Path(__file__).with_name("0.1.0") / "stored"
+RELEASES = sorted(folder.name for folder in Path(__file__).parent.glob("[0-9]*"))
+since_the_second = pytest.mark.parametrize("stored_files", RELEASES[1:], indirect=True)
 # The window of steps 11 to 20 has the spike of step 13, from before the checkpoint.
 WHOLE = [(10, 5.5), (20, pytest.approx(114.2)), (30, 25.5)]
 
 
-@pytest.fixture(autouse=True)
-def stored_files(isolated):
-    shutil.copytree(STORED, ".", dirs_exist_ok=True)
+@pytest.fixture(autouse=True, params=RELEASES)
+def stored_files(request, isolated):
+    shutil.copytree(Path(__file__).with_name(request.param) / "stored", ".", dirs_exist_ok=True)
 
 
 def names():
@@ -68,3 +70,19 @@ def test_a_pipeline_goes_on_from_its_state():
     stored, pipeline = json.loads(Path("pipeline.json").read_text()), programs.pipeline()
     pipeline.load_state_dict(stored["state"])
     assert [batch.tolist() for batch in pipeline] == stored["rest"] != []
+
+
+@since_the_second
+def test_a_mix_goes_on_from_its_state():
+    stored, mix = json.loads(Path("mix.json").read_text()), programs.mix()
+    mix.load_state_dict(stored["state"])
+    assert [batch.tolist() for batch in itertools.islice(mix, 20)] == stored["rest"] != []
+
+
+@since_the_second
+def test_the_monitors_go_on_from_their_state():
+    programs.with_monitors("monitors.pt")
+    curves = table_curves("watched/monitors")
+    assert curves["train/loss"] == [(step, pytest.approx(1 / step)) for step in range(1, 31)]
+    assert curves["throughput/total_samples"][-1] == (30, 60)
+    assert curves["episode/return"] == [(episode, 2) for episode in range(1, 7)]
