@@ -27,8 +27,9 @@ TASKS = {
     "against": ("test", [["-m", "benchmarks.against"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
+    "versions": ("test", [["-m", "tests.versions"]]),
     "libraries": ("libraries", [["-m", "pytest", *LIBRARY_TESTS]]),
-    "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/pipeline/test_cuda.py"]]),
+    "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/metrics/test_cuda.py"]]),
     "docs": ("lint", [["docs/reference.py"]]),
     "lint": (
         "lint",

@@ -16,8 +16,8 @@ import torch
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 import callbacks
-from callbacks.pipeline.ranks.merger import Merger
-from callbacks.pipeline.ranks.reports import Encoder, decode
+from callbacks.metrics.ranks.merger import Merger
+from callbacks.metrics.ranks.reports import Encoder, decode
 from callbacks.values.scalars.points import KEYS as KEY_TABLE
 from callbacks.values.scalars.points import POINT
 

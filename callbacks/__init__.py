@@ -13,12 +13,11 @@ from .backends.stdout.callback import StdoutCallback
 from .backends.tensorboard.callback import TensorBoardCallback
 from .backends.trackio.callback import TrackioCallback
 from .backends.wandb.callback import WandbCallback
-from .direct.metric_writer import MetricWriter
-from .direct.stats.arguments import StatInitArgs, WriterInitArgs
-from .direct.stats.build_writer import build_writer
-from .direct.stats.global_stats import global_stats
-from .direct.summary.writer import SummaryWriter
-from .direct.writer_cache import SummaryWriterCache
+from .compat.pymarlin.arguments import StatInitArgs, WriterInitArgs
+from .compat.pymarlin.build_writer import build_writer
+from .compat.pymarlin.global_stats import global_stats
+from .compat.tensorflow.timer import SecondOrStepTimer
+from .compat.tensorflow.writer_cache import SummaryWriterCache
 from .hooks.callback import Callback
 from .hooks.callback_list import CallbackList
 from .hooks.current_fit import log, log_config
@@ -28,6 +27,9 @@ from .hooks.loop import Loop
 from .hosts.host import Host
 from .hosts.list_host import ListHost
 from .hosts.model.model import Model
+from .metrics.export.backend import Backend, Writer
+from .metrics.export.context import RunContext
+from .metrics.progress import Location
 from .monitors.alerts import Alerts
 from .monitors.checkpoint_saver import CheckpointSaver
 from .monitors.divergence.finding import Divergence
@@ -42,11 +44,7 @@ from .monitors.step_counter import StepCounter
 from .monitors.summary_saver import EpisodeSummarySaver, SummarySaver
 from .monitors.system_monitor import SystemMonitor
 from .monitors.time_budget import TimeBudget
-from .monitors.timer import SecondOrStepTimer
 from .monitors.weight_summary import WeightSummary
-from .pipeline.export.backend import Backend, Writer
-from .pipeline.export.context import RunContext
-from .pipeline.progress import Location
 from .reading.stored_run import StoredRun, read_run, read_runs
 from .standard_suite import standard
 from .values.array import Array
@@ -61,17 +59,19 @@ from .values.scalars.rows import Row, Rows
 from .values.table import Table
 from .values.text import Text
 from .values.video import Video
+from .writers.metric_writer import MetricWriter
+from .writers.summary.writer import SummaryWriter
 
 if TYPE_CHECKING:
     from . import data as data
     from . import testing as testing
-    from .hosts.boosting.xgboost import XGBoostCallback as XGBoostCallback
     from .hosts.lightning.callback import LightningCallback as LightningCallback
     from .hosts.lightning.logger import LightningLogger as LightningLogger
+    from .hosts.xgboost.adapter import XGBoostCallback as XGBoostCallback
 
 StatInitArguments, WriterInitArguments = StatInitArgs, WriterInitArgs  # PyMarlin's names.
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 __all__ = [
     "Alerts",
@@ -157,5 +157,5 @@ def __getattr__(name: str) -> Any:
     if name == "LightningLogger":
         return importlib.import_module(".hosts.lightning.logger", __name__).LightningLogger
     if name == "XGBoostCallback":
-        return importlib.import_module(".hosts.boosting.xgboost", __name__).XGBoostCallback
+        return importlib.import_module(".hosts.xgboost.adapter", __name__).XGBoostCallback
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -12,9 +12,9 @@ import torch
 from hypothesis import settings
 
 import callbacks
-from callbacks._utils import shutdown
+from callbacks._utils import libraries, shutdown
 from callbacks.hooks import current_fit
-from callbacks.pipeline.export import planning
+from callbacks.metrics.export import planning
 from tests.support import trackio_store
 from tests.support.wandb_server import WandbServer
 
@@ -91,6 +91,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         warnings.simplefilter("ignore")
         shutdown._close_all()
     current_fit.take_waiting_config()
+    libraries.reported.clear()
     for number in (signal.SIGTERM, signal.SIGUSR1):  # Another thread's fit cannot put them back.
         signal.signal(number, signal.SIG_DFL)
     if wandb := sys.modules.get("wandb"):

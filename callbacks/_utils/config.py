@@ -8,9 +8,9 @@ from collections.abc import Sequence, Set
 from typing import Any
 
 from .config_objects import Fields, fields_of
-from .keys import encodable
 from .problems import warn
 from .secrets import hidden_if_secret
+from .text import encodable
 
 Config = dict[str, Any]
 

@@ -5,9 +5,9 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._utils.keys import as_patterns
 from .._utils.storage import as_folder, replace_file
 from ..reading.stored_run import Location, StoredRun, runs_at
+from ..values.keys import as_patterns
 
 if TYPE_CHECKING:
     from .comparison import Question

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from .._utils.keys import is_evaluation_key
-from .._utils.spelling import nearest_names
 from ..reading.key_choice import KeyChoice, no_such_key, usual_key
 from ..reading.key_meanings import is_of_the_machine
 from ..reading.stored_run import StoredRun, each_readable
+from ..values.keys import is_evaluation_key
+from ..values.spelling import nearest_names
 from .conditions import Condition
 from .digest import Digest
 from .directions import is_lower_better

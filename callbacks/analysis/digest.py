@@ -6,13 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .._utils.growing_files import Rewound
-from .._utils.keys import HIGHEST, LOWEST, is_extreme
 from ..backends.stdout.text import losses_first
 from ..reading import columns
 from ..reading.key_choice import KeyChoice, usual_key
 from ..reading.key_meanings import axis_of, is_of_the_machine
 from ..reading.reader import Entry
 from ..reading.stored_run import StoredRun, reader_of
+from ..values.keys import HIGHEST, LOWEST, is_extreme
 from .curve import Curve, Stretches
 
 MOST_STRETCHES = 2048

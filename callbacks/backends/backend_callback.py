@@ -8,8 +8,8 @@ from typing_extensions import Unpack
 
 from .._utils.config import Config
 from .._utils.problems import describe, is_permanent
-from ..pipeline.export.backend import Backend, Writer
-from ..pipeline.export.context import RunContext
+from ..metrics.export.backend import Backend, Writer
+from ..metrics.export.context import RunContext
 from ..values.item import Item
 from ..values.kinds import KINDS
 from ..values.scalars.rows import Row, RowCursor, Rows

@@ -9,15 +9,15 @@ from typing import Any, NoReturn, TypedDict, TypeVar
 
 from .._utils.arguments import checked_flag
 from .._utils.config import flatten_config
-from .._utils.keys import KeyFilter, with_their_keys
 from .._utils.modes import effective_mode
 from .._utils.shutdown import failure_in
-from .._utils.triggers import Trigger
 from ..hooks.binding import bind_backend, binding_of, fit_of
 from ..hooks.callback import Callback
 from ..hooks.current_fit import take_waiting_config
-from ..pipeline.export.backend import Backend
-from ..pipeline.export.handle import BackendHandle, Settings
+from ..metrics.export.backend import Backend
+from ..metrics.export.handle import BackendHandle, Settings
+from ..metrics.triggers import Trigger
+from ..values.keys import KeyFilter, with_their_keys
 
 Patterns = str | Iterable[str] | None
 _Self = TypeVar("_Self", bound="Destination")

@@ -13,8 +13,8 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from .._utils.keys import encodable
 from .._utils.storage import as_folder
+from .._utils.text import encodable
 from ..analysis.results import distinct_names
 from ..backends.shared.encodings import spreadsheet_cell
 from ..backends.shared.files import files_of

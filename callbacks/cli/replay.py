@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from .._utils import clock
-from .._utils.trial import PRUNED, TrialPruned
 from ..analysis.results import distinct_names
 from ..backends.destination import Destination, Options
 from ..backends.mlflow.callback import MLflowCallback
@@ -13,15 +12,16 @@ from ..backends.stdout.text import location_lines
 from ..backends.tensorboard.callback import TensorBoardCallback
 from ..backends.trackio.callback import TrackioCallback
 from ..backends.wandb.callback import WandbCallback
-from ..direct.direct_run import DirectRun
-from ..pipeline.export.messages import MAX_BACKLOG_BYTES
-from ..pipeline.recording.recorder import bytes_of_typed
+from ..metrics.export.messages import MAX_BACKLOG_BYTES
+from ..metrics.recording.recorder import bytes_of_typed
 from ..reading.columns import NO_EPOCH
 from ..reading.key_choice import KeyChoice
 from ..reading.reader import Reader
 from ..reading.stored_run import StoredRun, each_of, reader_of, scalars_of
+from ..runs.trial import PRUNED, TrialPruned
 from ..values.notices import RunFile
 from ..values.scalars.rows import Row
+from ..writers.direct_run import DirectRun
 from .common import add_run, progress_bar, runs_meant, tell_of_restarts
 
 # Well within a backend's backlog, so that nothing is ever widened or dropped.

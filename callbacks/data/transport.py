@@ -15,8 +15,8 @@ import numpy as np
 import torch
 from torch.utils.data import get_worker_info
 
-from .._internals.torch import is_view, shared_storage
 from .._utils.problems import describe
+from .._utils.tensors.private import is_view, shared_storage
 from .errors import PipelineError
 from .structure import fields_of, map_leaves
 

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from .._internals.torch import end_workers
 from .._utils.ranks import current_rank
+from .._utils.tensors.private import end_workers
 from .batches import Recipe
 from .seeds import derive
 from .transport import Parcel, packed

@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable
 
-from ..pipeline.ranks.agreement import Agreement
+from ..metrics.ranks.agreement import Agreement
 
 STOP = "stop"
 

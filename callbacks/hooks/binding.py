@@ -4,7 +4,7 @@ import copy
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..pipeline.export.handle import BackendHandle
+from ..metrics.export.handle import BackendHandle
 
 RESERVED = "__fit_callbacks__"
 

@@ -4,7 +4,6 @@ import copy
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
-from .._internals.frames import frame_at
 from . import gate
 from .binding import RESERVED, binding_of
 from .loop import Loop, idle_loop
@@ -14,7 +13,6 @@ HOOKS = (
     *("on_train_batch_begin", "on_train_batch_end", "on_gradients", "on_update"),
     *("on_eval_begin", "on_eval_batch_end", "on_eval_end", "on_failure"),
 )
-_LIGHTNING = ("lightning", "pytorch_lightning")
 
 Logs = dict[str, Any]
 _Value = TypeVar("_Value")
@@ -113,14 +111,13 @@ class Callback:
 
     @_Default
     def state_key(self) -> str:
-        """Tells callbacks apart within one process, as Lightning asks. It is never saved."""
+        """Tells callbacks apart within one process, for a host that asks. It is never saved."""
         return f"{type(self).__name__}@{id(self)}"
 
     _legacy_state_key = None
 
-    @gate.for_hosts_alone
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """For a loop whose callbacks are functions, as LightGBM's are."""
+        """For a loop whose callbacks are functions."""
         raise TypeError(
             f"{type(self).__name__} was called as a function, but not by a training loop that it "
             "supports. Put it into the loop's own list of callbacks, or call its hooks through a "
@@ -140,14 +137,20 @@ class Callback:
     if not TYPE_CHECKING:  # Type checkers should still catch a misspelt attribute.
 
         def __getattr__(self, name):
-            return gate.host_attribute(self, name, frame_at(1))
+            return gate.door.attribute(self, name)
 
         def __setattr__(self, name, value):
-            # Lightning overwrites these two, which may be the user's own attributes.
-            owner = getattr(value, "__self__", None) if name in ("log", "log_dict") else None
-            is_lightnings = owner is not None and is_from_lightning(owner)
-            if not (is_lightnings or gate.is_a_hosts_own(name, frame_at(1))):
+            if gate.door.may_assign(name):
                 super().__setattr__(name, value)
+
+        @property
+        def __class__(self):
+            """`isinstance` asks for it when the real type does not match."""
+            return gate.door.apparent_class(self)
+
+        @__class__.setter
+        def __class__(self, kind):
+            vars(object)["__class__"].__set__(self, kind)
 
 
 def allow_shortcut(name: str) -> None:
@@ -156,9 +159,6 @@ def allow_shortcut(name: str) -> None:
         setattr(Callback, name, _Shortcut(name))
 
 
-def is_from_lightning(thing: object) -> bool:
-    return any(base.__module__.partition(".")[0] in _LIGHTNING for base in type(thing).__mro__)
-
-
 for _name in HOOKS:
     setattr(Callback, _name, _Shortcut(_name, gate.gated(getattr(Callback, _name), _name, True)))
+Callback.__call__ = gate.gated(Callback.__call__, "__call__", True)  # type: ignore[method-assign]

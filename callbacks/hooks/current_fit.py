@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
-from .._internals.uncompiled import uncompiled
 from .._utils.config import Config, flatten_config
 from .._utils.problems import Reporter
+from .._utils.tensors.uncompiled import uncompiled
 from .._utils.threads import current_task_or_thread, has_ended
 from .loop import check_log_arguments
 

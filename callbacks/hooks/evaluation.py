@@ -5,12 +5,12 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .._utils.keys import BATCH_SIZE, Scope, bare_name
 from .._utils.problems import Reporter, describe
 from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
-from ..pipeline.progress import Progress
-from ..pipeline.recording.recorder import Recorder
+from ..metrics.progress import Progress
+from ..metrics.recording.recorder import Recorder
+from ..values.keys import BATCH_SIZE, Scope, bare_name
 
 
 def evaluation_scope(logs: Mapping[str, Any]) -> Scope:
@@ -48,13 +48,13 @@ class Evaluation:
 
     Attributes:
         owner, depth: The `Hooks` that began it, and inside how many hooks.
-        make_up_end: Ends it, where its loop has not.
+        emit_missing_end: Ends it, where its loop has not.
     """
 
     scope: Scope
     owner: object
     depth: int
-    make_up_end: Callable[[], None]
+    emit_missing_end: Callable[[], None]
     opens_the_fit: bool
     is_announced: bool
     keeps_means: bool
@@ -118,10 +118,10 @@ class Evaluations:
         own = (one for one in reversed(self.stack) if one.owner is owner and one.depth == depth)
         evaluation = next(own, None)
         while evaluation in self.stack[:-1]:
-            self.stack[-1].make_up_end()
+            self.stack[-1].emit_missing_end()
         return evaluation
 
-    def make_up_ends(self, depth: int) -> None:
+    def emit_missing_end_hooks(self, depth: int) -> None:
         while self.stack and self.stack[-1].depth >= depth:
             if self.stack[-1].thread != threading.get_ident():
                 self._reporter.report(
@@ -131,7 +131,7 @@ class Evaluations:
                     "batches. Evaluate between two training steps, or give the evaluation "
                     "callbacks of its own.",
                 )
-            self.stack[-1].make_up_end()
+            self.stack[-1].emit_missing_end()
 
 
 def _weighted(value: Any, weight: Any) -> Any:

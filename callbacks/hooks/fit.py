@@ -6,21 +6,21 @@ import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
-from .._internals.sweeps.finding import current_trial
-from .._internals.torch import is_recomputing
 from .._utils import shutdown
 from .._utils.config import Config, flatten_config
-from .._utils.keys import AT_GIVEN_STEP, ON_EPISODE_CLOCK
-from .._utils.preemption import Guard, Preempted
 from .._utils.problems import Reporter
-from .._utils.trial import Trial
-from ..pipeline.aggregation.observer import Observer
-from ..pipeline.export.planning import Subject
-from ..pipeline.metrics_pipeline import MetricsPipeline
-from ..pipeline.progress import Progress
-from ..pipeline.ranks.transport import Transport, open_transport
-from ..pipeline.recording.recorder import Recorder
-from ..pipeline.recording.sources import LOG_CALL, MONITOR, Source
+from .._utils.tensors.private import is_recomputing
+from ..metrics.aggregation.observer import Observer
+from ..metrics.export.planning import Subject
+from ..metrics.metrics_pipeline import MetricsPipeline
+from ..metrics.progress import Progress
+from ..metrics.ranks.transport import Transport, open_transport
+from ..metrics.recording.recorder import Recorder
+from ..metrics.recording.sources import LOG_CALL, MONITOR, Source
+from ..runs.preemption import Preempted, SigtermHandler
+from ..runs.trial import Trial
+from ..sweeps.finding import current_trial
+from ..values.keys import AT_GIVEN_STEP, ON_EPISODE_CLOCK
 from . import current_fit
 from .actions import Actions
 from .callback import Callback
@@ -81,7 +81,7 @@ class Fit:
         self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = self.is_retry = False
         self._transport: Transport | None = None
-        self._guard: Guard | None = None
+        self._guard: SigtermHandler | None = None
         self._preemption: Preemption | None = None
         self._trial: Trial | None = None
         self._is_finished = False
@@ -111,7 +111,7 @@ class Fit:
     def preemption(self) -> Preemption:
         """It is made at its first use, which must come at the same point on every rank."""
         if self._preemption is None:
-            self._guard = self._guard or Guard(lambda: None)
+            self._guard = self._guard or SigtermHandler(lambda: None)
             is_alone = self.world_size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
             self._preemption = Preemption(self.actions, self._guard, self.host, is_alone)
         return self._preemption
@@ -308,7 +308,7 @@ class Fit:
         self.rates = (
             LearningRates(host.optimizers) if progress.training and host.optimizers else None
         )
-        self._guard = Guard(lambda: pipeline.flush(closes_windows=False))
+        self._guard = SigtermHandler(lambda: pipeline.flush(closes_windows=False))
 
     def _forget_parts(self) -> None:
         self._run_name, self.pipeline, self.recorder = self.run_name, None, None

@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from typing import Any
 
 from .._utils.problems import warn
-from ..pipeline.aggregation.observer import Observer
-from ..pipeline.export.handle import BackendHandle
-from ..pipeline.export.planning import last_epoch_end
-from ..pipeline.progress import Progress
+from ..metrics.aggregation.observer import Observer
+from ..metrics.export.handle import BackendHandle
+from ..metrics.export.planning import last_epoch_end
+from ..metrics.progress import Progress
 from . import current_fit
 from .binding import binding_of
 from .callback import HOOKS

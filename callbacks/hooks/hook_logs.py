@@ -6,7 +6,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .._utils.keys import bare_name
+from ..values.keys import bare_name
 
 
 class HookLogs:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from .._utils.keys import BATCH_SIZE
-from ..pipeline.recording.sources import FIT_LOGS, Source
+from ..metrics.recording.sources import FIT_LOGS, Source
+from ..values.keys import BATCH_SIZE
 from .evaluation import Evaluation, computed, evaluation_scope
 from .fit import Fit
 from .fit_owner import FitOwner
@@ -138,20 +138,20 @@ class Hooks(FitOwner):
         """It may come inside any hook. Without `announce`, the callbacks hear nothing of it."""
         scope = evaluation_scope(logs if isinstance(logs, Mapping) else {})
         if not self.host.always_ends and (forgotten := self._own_evaluation()) is not None:
-            forgotten.make_up_end()
+            forgotten.emit_missing_end()
         opens_the_fit = self.fit is None
         fit = self.fit or self.open()
         if not fit.runner.depth:
             fit.host.catch_up()
 
-        def make_up_end() -> None:
+        def emit_missing_end() -> None:
             if not self.host.always_ends:
                 return self._end_evaluation(fit, evaluation, None, None, False)
             self._cancel(fit, evaluation)  # Only an exception keeps this loop from ending one.
 
         keeps_means = announce and bool(self._listeners["on_eval_end"])
         evaluation = Evaluation(
-            scope, self, self._runner.depth, make_up_end, opens_the_fit, announce, keeps_means
+            scope, self, self._runner.depth, emit_missing_end, opens_the_fit, announce, keeps_means
         )
         fit.evaluations.begin(evaluation)
         if announce:
@@ -217,7 +217,7 @@ class Hooks(FitOwner):
 
     def _training(self) -> Fit:
         if self.fit is not None and self.progress.evaluating:
-            self.fit.evaluations.make_up_ends(self._runner.depth)
+            self.fit.evaluations.emit_missing_end_hooks(self._runner.depth)
         if self.fit is None or self.is_nested or not self.progress.training:
             self._report_if_cut_off()
             self.on_train_begin()
@@ -280,7 +280,7 @@ class Hooks(FitOwner):
     def _call(self, fit: Fit, name: str, *args: Any) -> None:
         fit.runner.call(self._listeners[name], args)
         if fit.evaluations.stack:  # One that a hook began does not outlast it.
-            fit.evaluations.make_up_ends(fit.runner.depth + 1)
+            fit.evaluations.emit_missing_end_hooks(fit.runner.depth + 1)
 
 
 def _mapping(fit: Fit, logs: object) -> Mapping[str, Any]:

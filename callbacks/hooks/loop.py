@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
-from .._internals.uncompiled import uncompiled
-from .._utils.keys import REDUCTIONS
-from ..pipeline.progress import Progress
+from .._utils.tensors.uncompiled import uncompiled
+from ..metrics.progress import Progress
+from ..values.keys import REDUCTIONS
 from .training_loop import HandWritten, TrainingLoop
 
 

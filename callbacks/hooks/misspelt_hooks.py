@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from .._utils.spelling import nearest
+from ..values.spelling import nearest
 from .callback import HOOKS
 from .training_loop import TrainingLoop
 

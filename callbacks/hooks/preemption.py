@@ -9,8 +9,8 @@ import time
 from collections.abc import Callable
 from types import FrameType
 
-from .._utils.preemption import Guard, Preempted
 from .._utils.signal_handlers import StackedHandler
+from ..runs.preemption import Preempted, SigtermHandler
 from .actions import Actions
 from .training_loop import TrainingLoop
 
@@ -24,7 +24,9 @@ _TIME_IS_UP = 0
 class Preemption:
     """Its handlers lie over the guard's and the host's, and get out of the way again at the end."""
 
-    def __init__(self, actions: Actions, guard: Guard, host: TrainingLoop, is_alone: bool) -> None:
+    def __init__(
+        self, actions: Actions, guard: SigtermHandler, host: TrainingLoop, is_alone: bool
+    ) -> None:
         self._actions, self._guard, self._host = actions, guard, host
         self._echo_seconds = 0 if is_alone else _ECHO_SECONDS
         self._saves: list[Callable[[], None]] = []

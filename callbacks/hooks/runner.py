@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-from ..pipeline.aggregation.observer import Observer
-from ..pipeline.export.handle import BackendHandle
+from ..metrics.aggregation.observer import Observer
+from ..metrics.export.handle import BackendHandle
+from . import gate
 from .binding import binding_of
-from .callback import HOOKS, Callback, is_from_lightning
+from .callback import HOOKS, Callback
 from .gate import behind_the_gate, has_own
 
 Listeners = dict[str, list[Callable[..., Any]]]
@@ -64,8 +65,7 @@ def as_callbacks(given: object) -> list[Callback]:
     """Takes one callback, or lists of them. Each counts once."""
     if isinstance(given, Callback):
         return [given]
-    # Lightning appends its own callbacks to the list that the user gave it.
-    if given is None or is_from_lightning(given):
+    if given is None or gate.door.was_appended_by_a_host(given):
         return list(getattr(given, "fit_callbacks", ()))
     if isinstance(given, type) and issubclass(given, Callback):
         raise TypeError(f"{given.__name__} is a class. Pass an instance: {given.__name__}().")

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from .._utils import clock
-from ..pipeline.progress import Progress
+from ..metrics.progress import Progress
 
 DATA, COMPUTE, EVAL, SAVING, CALLBACKS = ACTIVITIES = (
     "data",
@@ -30,7 +30,7 @@ class Timeline:
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self.on_pause: list[Callable[[bool], None]] = []
-        self._step_is_blurred = False
+        self._step_includes_save = False
         self._announces_batches = False
         self._activity = CALLBACKS
         self.is_on, self._since = False, 0.0
@@ -79,7 +79,7 @@ class Timeline:
             if name == "on_train_batch_begin":
                 self._announces_batches = True
             elif name == "on_train_batch_end" and earlier == SAVING:
-                self._step_is_blurred = True
+                self._step_includes_save = True
             self._depth += 1
             try:
                 hook(*args, **kwargs)
@@ -92,10 +92,10 @@ class Timeline:
 
         return timed_hook
 
-    def was_step_blurred(self) -> bool:
+    def step_time_includes_save(self) -> bool:
         """Whether the step that ends could not be told from a save before it. It asks once."""
-        was_blurred, self._step_is_blurred = self._step_is_blurred, False
-        return was_blurred
+        includes_save, self._step_includes_save = self._step_includes_save, False
+        return includes_save
 
     def go_on(self, hook: str, evaluating: bool) -> None:
         """Called when a hook returns to the loop."""

@@ -4,9 +4,9 @@ import os
 import threading
 from collections.abc import Sequence
 
-from .._internals.sweeps.finding import current_trial
 from .._utils.problems import warn
-from .._utils.trial import Trial
+from ..runs.trial import Trial
+from ..sweeps.finding import current_trial
 
 _SHARED = (
     "Trials that run at the same time share their callbacks, so each waits for the one before it. "

@@ -3,17 +3,17 @@
 import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
-from types import FrameType
 from typing import Any, ClassVar, TypeVar
 
-from .._internals.frames import frames, variables_of
 from .._utils.problems import warn
 from ..hooks import gate
 from ..hooks.binding import binding_of, fit_of
 from ..hooks.callback import HOOKS, Callback, allow_shortcut
-from ..hooks.forwarding import Forwarding
 from ..hooks.runner import as_callbacks
+from . import detect
+from .call import Call, Forwarding
 from .host import Host
+from .loops import KnownLoop
 
 _Self = TypeVar("_Self", bound="ListHost")
 _Handlers = Mapping[str, Callable[..., None]]
@@ -45,7 +45,7 @@ class ListHost(Host):
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
         if modules := vars(cls).get("called_from"):
-            gate.register(gate.Caller(tuple(modules), cls))
+            detect.register(KnownLoop(tuple(modules), cls))
 
     def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
         super().__init__(callbacks)
@@ -65,36 +65,22 @@ class ListHost(Host):
         return name in (*cls.begins, *cls.may_begin, *cls.needs, *cls.ignores)
 
     @classmethod
-    def receive(
-        cls,
-        callback: Callback,
-        name: str,
-        caller: FrameType,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> Any:
+    def receive(cls, call: Call) -> Any:
         """Takes each of the loop's calls on each of our callbacks. The loop gets its result."""
-        if (host := cls.serving(callback, name, variables_of(caller).get("self"))) is not None:
-            host.handle(name, *args, **kwargs)
+        if (host := cls.serving(call.callback, call.name, call.dispatcher)) is not None:
+            host.handle(call.name, *call.args, **call.kwargs)
 
     @classmethod
-    def receive_forwarded(
-        cls,
-        callback: Callback,
-        name: str,
-        forwarding: Forwarding,
-        args: tuple[Any, ...],
-        kwargs: dict[str, Any],
-    ) -> bool:
+    def receive_forwarded(cls, call: Call, forwarding: Forwarding) -> bool:
         """False if the call is left to count as a hand-written loop's."""
         if not forwarding.lacks(cls.needs):
-            is_the_loops = hasattr(forwarding.base, name)
+            is_the_loops = hasattr(forwarding.base, call.name)
             if is_the_loops:
-                cls.receive(callback, name, forwarding.dispatch, args, kwargs)
+                cls.receive(call._replace(frame=forwarding.frame))
             return is_the_loops
-        if name in HOOKS and fit_of(callback) is None:
+        if call.name in HOOKS and fit_of(call.callback) is None:
             cls._warn_of_gaps(forwarding)
-        return name not in HOOKS
+        return call.name not in HOOKS
 
     @classmethod
     def serving(cls: type[_Self], callback: Callback, name: str, dispatcher: Any) -> _Self | None:
@@ -107,14 +93,9 @@ class ListHost(Host):
                 return None
         ours, forwarding = cls.ours_in(dispatcher), None
         if not any(one is callback for one in ours):
-            forwarding = next(filter(None, (gate.forwarding_to(cls, f) for f in frames())), None)
-            held = (
-                [one for one in forwarding.held() if isinstance(one, Callback)]
-                if forwarding
-                else []
-            )
-            ours = as_callbacks([*held, callback])
-        if first_to_hear(ours, name) is not callback:
+            forwarding = detect.forwarding_to(cls)
+            ours = as_callbacks([*(forwarding.held() if forwarding else ()), callback])
+        if first_listener(ours, name) is not callback:
             return None
         if forwarding is not None and forwarding.lacks(cls.needs):
             cls._warn_of_gaps(forwarding)
@@ -141,7 +122,7 @@ class ListHost(Host):
 
     def leader(self, name: str) -> Callback | None:
         if name not in self._leaders:
-            self._leaders[name] = first_to_hear(self.hooks.callbacks, name)
+            self._leaders[name] = first_listener(self.hooks.callbacks, name)
         return self._leaders[name]
 
     def handle(self, name: str, /, *args: Any, **kwargs: Any) -> None:
@@ -190,6 +171,6 @@ class ListHost(Host):
             )
 
 
-def first_to_hear(callbacks: Sequence[Callback], name: str) -> Callback | None:
+def first_listener(callbacks: Sequence[Callback], name: str) -> Callback | None:
     """The first callback through which this hook reaches us: a user's own method hides it."""
     return next((one for one in callbacks if name in HOOKS or not gate.has_own(one, name)), None)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._utils.keys import KeyFilter
+from ..values.keys import KeyFilter
 from ..values.scalars.rows import Curve, Rows
 
 HISTORY, WARM_UP = 100, 20

@@ -5,21 +5,21 @@ import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
-from .._internals.frames import all_frames
 from .._utils import clock
 from .._utils.arguments import checked_amount, checked_flag, checked_steps
-from .._utils.keys import LOSS, KeyFilter, with_their_keys
+from .._utils.frames import all_frames
 from .._utils.modes import effective_mode
-from .._utils.preemption import Preempted
 from .._utils.problems import describe, warn
-from .._utils.spelling import misspelt_patterns
-from .._utils.trial import is_pruning
-from .._utils.triggers import seconds_of
 from ..backends.destination import Patterns
 from ..hooks.callback import Logs
 from ..hooks.fit import Fit, RetriedFitError
+from ..metrics.triggers import seconds_of
+from ..runs.preemption import Preempted
+from ..runs.trial import is_pruning
+from ..values.keys import LOSS, KeyFilter, with_their_keys
 from ..values.notices import FAILURE_ALERT, Alert
 from ..values.scalars.rows import Rows
+from ..values.spelling import misspelt_patterns
 from . import alert_rules
 from .alert_rules import Finding
 from .divergence.monitor import settled_findings

@@ -8,21 +8,21 @@ from datetime import timedelta
 from pathlib import Path
 from typing import Any
 
-from .._internals.torch import uncompiled_module
 from .._utils import clock
 from .._utils.arguments import checked_flag, checked_folder, checked_steps, checked_text
-from .._utils.keys import Scope, curve_key, is_evaluation_key
 from .._utils.problems import describe
-from .._utils.triggers import seconds_of
+from .._utils.tensors.private import uncompiled_module
+from ..compat.tensorflow.timer import timer_of
 from ..hooks.callback import Logs
 from ..hooks.timeline import SAVING
+from ..metrics.triggers import seconds_of
+from ..values.keys import Scope, curve_key, is_evaluation_key
 from ..values.notices import Upload
 from ..values.scalars.rows import Rows
 from .checkpoint_files import CheckpointFiles, newest_in
 from .monitor import NO_MODEL, Monitor
 from .own_saver import checked_saver, save_with
 from .time_limit import TimeLimit
-from .timer import timer_of
 
 _LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
 

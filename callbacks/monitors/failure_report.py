@@ -10,11 +10,11 @@ import numpy as np
 
 from .._utils.arguments import checked_folder, checked_steps
 from .._utils.modules import loaded
-from .._utils.preemption import Preempted
 from .._utils.problems import describe, warn
 from .._utils.storage import replace_file
-from .._utils.trial import is_pruning
 from ..hooks.fit import RetriedFitError
+from ..runs.preemption import Preempted
+from ..runs.trial import is_pruning
 from ..values.notices import RunFile
 from ..values.scalars.rows import Rows
 from .alert_rules import Finding, non_finite

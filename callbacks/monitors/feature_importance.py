@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from .._utils.arguments import checked_function, checked_steps
-from .._utils.keys import series_of
 from .._utils.tensors.scalars import is_on_device, is_tensor
 from ..hooks.callback import Logs
+from ..values.keys import series_of
 from .writing_monitor import Folder, WritingMonitor
 
 

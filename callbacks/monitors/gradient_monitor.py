@@ -5,8 +5,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from .._internals import torch as internals
 from .._utils.arguments import checked_flag, checked_steps
+from .._utils.tensors import private as internals
 from ..hooks.callback import Logs
 from .monitor import NO_MODEL
 from .parameters import (

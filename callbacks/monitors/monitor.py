@@ -4,13 +4,13 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from .._utils.keys import ON_EPISODE_CLOCK
 from .._utils.problems import warn
 from ..hooks.binding import fit_of
 from ..hooks.callback import Callback
 from ..hooks.fit import Fit
 from ..hooks.loop import check_log_arguments
-from ..pipeline.aggregation.observer import Observer
+from ..metrics.aggregation.observer import Observer
+from ..values.keys import ON_EPISODE_CLOCK
 
 NO_MODEL = "has no model. Pass model= to CallbackList, or to Fabric's on_train_begin."
 

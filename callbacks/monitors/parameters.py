@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from .._internals import torch as internals
-from .._utils.keys import PRIVATE
 from .._utils.modules import loaded
+from .._utils.tensors import private as internals
 from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import is_tensor
 from ..hooks.fit import Fit
+from ..values.keys import PRIVATE
 from ..values.scalars.rows import Rows
 from .monitor import Monitor
 

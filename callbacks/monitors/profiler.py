@@ -7,14 +7,14 @@ import threading
 from pathlib import Path
 from typing import Any
 
-from .._internals.torch import is_profiling
 from .._utils.arguments import checked_flag, checked_folder
 from .._utils.problems import describe
+from .._utils.tensors.private import is_profiling
+from ..compat.tensorflow.timer import timer_of
 from ..hooks.callback import Logs
 from ..values.table import Table
 from .monitor import Monitor
 from .parameters import named_parameters, torch_parameters
-from .timer import timer_of
 
 _TOP_OPERATORS = 20
 _COLUMNS = ["operator", "calls", "self CPU ms", "self device ms"]

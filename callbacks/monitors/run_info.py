@@ -13,14 +13,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._internals.torch import uncompiled_module
 from .._utils.modules import loaded
 from .._utils.problems import describe
 from .._utils.secrets import without_secrets
-from ..direct.structure import leaves
+from .._utils.tensors.private import uncompiled_module
 from ..hooks.callback import Logs
 from ..values.notices import RunFile
 from ..values.table import Table
+from ..writers.structure import leaves
 from .monitor import Monitor
 
 _PACKAGES = (

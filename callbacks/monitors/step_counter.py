@@ -4,13 +4,13 @@ from collections.abc import Callable
 from typing import Any
 
 from .._utils.arguments import checked_amount
-from .._utils.keys import BATCH_SIZE
+from ..compat.tensorflow.timer import trigger_of
 from ..hooks.callback import Logs
+from ..values.keys import BATCH_SIZE
 from ..values.scalars.rows import Rows
 from . import throughput
 from .parameters import torch_parameters
 from .stopwatch import Stopwatch
-from .timer import trigger_of
 from .writing_monitor import Folder, WritingMonitor
 
 
@@ -127,7 +127,7 @@ class StepCounter(WritingMonitor):
         fit = self.running_fit
         if self._stopwatch is not None:
             lap = self._stopwatch.lap()
-            if not fit.timeline.was_step_blurred():
+            if not fit.timeline.step_time_includes_save():
                 fit.log_later(
                     (throughput.SECONDS, throughput.OWN_TIME), "max", _with_rank(lap, fit.rank)
                 )

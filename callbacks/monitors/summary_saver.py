@@ -4,9 +4,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._utils.arguments import checked_function
-from ..direct.summary.protos import is_summary, values_in
+from ..compat.tensorflow.timer import fire_if_due, timer_of
 from ..hooks.callback import Logs
-from .timer import fire_if_due, timer_of
+from ..writers.summary.protos import is_summary, values_in
 from .writing_monitor import Folder, WritingMonitor
 
 # It returns a dict of values, a TensorBoard `Summary`, the bytes of one, or None.

@@ -6,9 +6,9 @@ from typing import Any
 
 from .._utils.modules import loaded
 from .._utils.problems import describe
-from .._utils.triggers import TimeTrigger, Trigger
 from ..hooks.callback import Logs
 from ..hooks.fit import Fit
+from ..metrics.triggers import TimeTrigger, Trigger
 from .monitor import Monitor
 
 _GIB = 2**30

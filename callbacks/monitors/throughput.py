@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._utils.keys import PRIVATE
-from .._utils.triggers import TimeTrigger, Trigger
-from ..pipeline.progress import Progress
+from ..metrics.progress import Progress
+from ..metrics.triggers import TimeTrigger, Trigger
+from ..values.keys import PRIVATE
 from ..values.scalars.rows import Curve, Rows
 
 SAMPLES, TOKENS, SECONDS, OWN_TIME = (

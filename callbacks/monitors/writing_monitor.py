@@ -10,9 +10,9 @@ from .._utils.arguments import checked_store
 from .._utils.modes import effective_mode
 from ..backends.destination import Destination
 from ..backends.tensorboard.given_writer import GivenWriterBackend
-from ..direct.direct_run import DirectRun
-from ..direct.metric_writer import MetricWriter, opened_run
-from ..direct.writer_cache import SummaryWriterCache
+from ..compat.tensorflow.writer_cache import SummaryWriterCache
+from ..writers.direct_run import DirectRun
+from ..writers.metric_writer import MetricWriter, opened_run
 from .monitor import Monitor
 
 Folder = str | os.PathLike[str] | None

@@ -7,8 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .._utils.keys import AT_GIVEN_STEP
 from ..runs.tables.batches import SCALARS_SCHEMA
+from ..values.keys import AT_GIVEN_STEP
 from .key_meanings import axis_of
 
 NO_EPOCH = AT_GIVEN_STEP

@@ -7,10 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._utils.problems import describe, warn
-from .._utils.spelling import nearest_names
 from .._utils.storage import as_folder, is_remote, names_in, walk
 from ..runs.store import RECORD_FILES, TABLES_RECORD
 from ..runs.tables.format import ARTIFACTS, is_table_file
+from ..values.spelling import nearest_names
 from .formats import csv_log, trainer_state, wandb_log
 from .formats.datatables import DatatableReader, record_in
 from .formats.events import folders

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection, Iterable, Mapping
 
-from .._utils.keys import HIGHEST, LOWEST, KeyFilter, Scope, as_patterns, curve_key
-from .._utils.spelling import nearest_names
+from ..values.keys import HIGHEST, LOWEST, KeyFilter, Scope, as_patterns, curve_key
+from ..values.spelling import nearest_names
 
 
 def usual_key(name: str) -> str:

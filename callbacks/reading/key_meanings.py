@@ -3,7 +3,7 @@
 import functools
 import re
 
-from .._utils.keys import LOSS, ON_EVAL_BATCH_CLOCK, OWN_AXES, is_evaluation_key
+from ..values.keys import LOSS, ON_EVAL_BATCH_CLOCK, OWN_AXES, is_evaluation_key
 from .key_choice import usual_key
 
 _OF_THE_MACHINE = re.compile(

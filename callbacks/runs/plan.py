@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from .._utils.trial import TrialId
 from .run import Run
+from .trial import TrialId
 
 
 class Start(NamedTuple):

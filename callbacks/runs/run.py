@@ -10,9 +10,9 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._utils.config import Config
-from .._utils.keys import LOSS
-from .._utils.preemption import Preempted
-from .._utils.trial import PRUNED, TrialId, is_pruning
+from ..values.keys import LOSS
+from .preemption import Preempted
+from .trial import PRUNED, TrialId, is_pruning
 
 RECORD_VERSION = 1
 NON_FINITE_LOSS = "non-finite loss"

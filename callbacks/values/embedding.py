@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from .._utils.keys import encodable
 from .._utils.problems import BadValueError
+from .._utils.text import encodable
 from .arrays import as_array, detached
 from .value import Arrays, Finish, Note, Value, check_limit, counted
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._utils.keys import encodable
 from .._utils.secrets import without_remembered
+from .._utils.text import encodable
 from .text import Text
 from .value import Finish, Value
 

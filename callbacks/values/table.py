@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from .._utils.keys import encodable
 from .._utils.problems import BadValueError
 from .._utils.tensors.scalars import is_on_device
+from .._utils.text import encodable
 from .arrays import as_array, detached
 from .pixels import is_picture
 from .value import Arrays, Finish, Note, Value, check_limit, counted

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from .._utils.keys import encodable
 from .._utils.problems import BadValueError
+from .._utils.text import encodable
 from .value import Finish, Value, check_limit
 
 MAX_CHARACTERS = 10_000_000

@@ -6,8 +6,8 @@ from typing import Any, ClassVar, TypeVar
 
 from numpy.typing import NDArray
 
-from .._utils.keys import encodable
 from .._utils.problems import BadValueError
+from .._utils.text import encodable
 
 Arrays = dict[str, NDArray[Any]]
 # Tells the user of a flaw in a value that is written all the same.

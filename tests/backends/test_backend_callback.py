@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import callbacks
-from callbacks.pipeline.export import messages
+from callbacks.metrics.export import messages
 from callbacks.testing import FakeClock, MemoryCallback
 from tests.support.loops import Memory, eventually, fit_with_logs
 

@@ -13,8 +13,8 @@ import pytest
 import wandb
 
 import callbacks
-from callbacks._internals import wandb as bulk
 from callbacks.backends.destination import handle_of
+from callbacks.backends.wandb import private as bulk
 from callbacks.backends.wandb.arguments import INIT_KEYWORDS
 from tests.support.loops import evaluate, eventually, fit_with_logs, fit_with_losses
 from tests.support.tensorboard_files import read_hparams

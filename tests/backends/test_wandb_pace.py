@@ -5,7 +5,7 @@ import pytest
 
 import callbacks
 from callbacks.backends.wandb.pace import GuidanceTrigger
-from callbacks.pipeline.progress import Progress
+from callbacks.metrics.progress import Progress
 from tests.support.loops import fit_with_logs
 from tests.support.wandb_files import wandb_run
 

@@ -11,11 +11,11 @@ from tests.support.loops import Memory
 from tests.support.regression import batches, new_net
 
 BASES = {
-    "lightning": ("lightning.host", "lightning.pytorch", "Callback"),
-    "pytorch_lightning": ("lightning.host", "pytorch_lightning", "Callback"),
-    "keras": ("keras.host", "keras.callbacks", "Callback"),
-    "paddle": ("paddle", "paddle.callbacks", "Callback"),
-    "transformers": ("transformers.host", "transformers", "TrainerCallback"),
+    "lightning": ("lightning.adapter", "lightning.pytorch", "Callback"),
+    "pytorch_lightning": ("lightning.adapter", "pytorch_lightning", "Callback"),
+    "keras": ("keras.adapter", "keras.callbacks", "Callback"),
+    "paddle": ("paddle.adapter", "paddle.callbacks", "Callback"),
+    "transformers": ("transformers.adapter", "transformers", "TrainerCallback"),
 }
 # A function in the host's own module, from which a later version could call a new hook.
 CALLERS = {

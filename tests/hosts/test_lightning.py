@@ -8,8 +8,8 @@ import torch
 import torchmetrics
 
 import callbacks
-from callbacks._internals import lightning_logged
 from callbacks.hooks.binding import binding_of
+from callbacks.hosts.lightning.self_log import results as lightning_logged
 from tests.support.hosts import QUIET
 from tests.support.loops import HookLog, Memory, run_script
 from tests.support.reads import counting_reads

@@ -17,7 +17,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch._dynamo.testing import CompileCounter
 
 import callbacks
-from callbacks._internals import lightning_fast_log
+from callbacks.hosts.lightning.self_log import fast as lightning_fast_log
 from tests.hosts.test_lightning import Given, given, trainer_with
 from tests.support.loops import Memory, run_script
 from tests.support.reads import counting_reads
@@ -98,7 +98,7 @@ def test_the_switch_turns_it_off(monkeypatch, lightnings_calls):
 def test_an_unknown_lightning_turns_it_off_and_says_so_once(
     change, monkeypatch, lightnings_calls, warned
 ):
-    monkeypatch.setattr("callbacks.hosts.lightning.self_log._slow_paths._reported", set())
+    monkeypatch.setattr("callbacks.hosts.lightning.self_log.recording._slow_paths._reported", set())
     if change == "version":
         monkeypatch.setattr("lightning.__version__", "2.60.0")
     elif change == "arguments":

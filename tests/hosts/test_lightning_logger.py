@@ -13,13 +13,13 @@ from lightning.pytorch.cli import LightningCLI
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import callbacks
-from tests.direct.test_summary_writer import CALLS
 from tests.hosts.test_lightning import Given, Validates, given
 from tests.hosts.test_lightning_habits import trainer_with
 from tests.support.loops import Memory
 from tests.support.reads import counting_reads
 from tests.support.tensorboard_files import run_folders
 from tests.support.wandb_files import wandb_run
+from tests.writers.test_summary_writer import CALLS
 
 
 def logging_in(hook, log, *suite, **options):

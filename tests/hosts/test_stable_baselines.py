@@ -15,7 +15,7 @@ from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import callbacks
-from callbacks.hosts.stable_baselines.host import StableBaselinesHost
+from callbacks.hosts.stable_baselines.adapter import StableBaselinesHost
 from callbacks.testing import FakeClock, HostSuite, MemoryCallback
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.trees_and_rl import dqn, ppo

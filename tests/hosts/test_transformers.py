@@ -3,7 +3,7 @@ import torch
 import transformers
 
 import callbacks
-from callbacks.hosts.transformers import host as adapter
+from callbacks.hosts.transformers import adapter
 from callbacks.testing import FakeClock
 from tests.support.loops import Memory
 from tests.support.other_hosts import Transformers

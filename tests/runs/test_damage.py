@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 import callbacks
-from callbacks.pipeline.recording import sources
+from callbacks.metrics.recording import sources
 from callbacks.runs.tables import writing
 from tests.support.datatables import table_curves
 from tests.support.loops import Memory, fit_with_logs, running_fit

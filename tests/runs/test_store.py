@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import callbacks
-from callbacks.pipeline.export import planning
+from callbacks.metrics.export import planning
 from callbacks.runs import lookup
 from tests.support.datatables import table_curves
 from tests.support.loops import Memory, evaluate, eventually, fit_with_losses, run_script, script

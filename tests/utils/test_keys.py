@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from callbacks._utils.keys import KeyFilter, Scope, curve_key
+from callbacks.values.keys import KeyFilter, Scope, curve_key
 
 TRAIN, EVAL, TEST = Scope(), Scope("eval"), Scope("test")
 

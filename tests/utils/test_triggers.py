@@ -1,6 +1,6 @@
 import pytest
 
-from callbacks._utils.triggers import Trigger
+from callbacks.metrics.triggers import Trigger
 
 
 @pytest.mark.parametrize(

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
 
-from ..._utils.keys import encodable
+from ..._utils.text import encodable
 from ...reading.key_choice import KeyChoice, usual_key
 from ...reading.stored_run import StoredRun
 from ...values.value import counted

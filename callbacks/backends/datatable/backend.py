@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ...pipeline.export.backend import Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Writer
+from ...metrics.export.context import RunContext
 from ...runs.store import TABLES_RECORD
 from ...runs.tables.format import table_files
 from ..shared.folder_backend import FolderBackend

@@ -8,8 +8,8 @@ from pathlib import Path
 from ..._utils.config import Config
 from ..._utils.problems import COMMAND
 from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append
-from ...pipeline.export.backend import Writer
-from ...pipeline.progress import Location
+from ...metrics.export.backend import Writer
+from ...metrics.progress import Location
 from ...runs.tables.compaction import is_wasteful
 from ...runs.tables.contents import NOTE, NOTHING, recorded_contents
 from ...runs.tables.format import ARTIFACTS, SCALARS, table_files

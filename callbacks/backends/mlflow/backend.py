@@ -2,8 +2,8 @@
 
 import importlib.util
 
-from ...pipeline.export.backend import Backend, Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.context import RunContext
 from .opening import Options, absolute
 
 

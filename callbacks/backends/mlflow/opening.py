@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from ..._utils.modules import loaded
 from ..._utils.problems import warn
-from ...pipeline.export.context import RunContext
+from ...metrics.export.context import RunContext
 from ..shared.paths import lasting_path
 
 _ID_TAG = "fit_callbacks.id"

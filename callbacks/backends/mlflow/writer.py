@@ -9,13 +9,13 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from ..._utils.config import Config
-from ..._utils.preemption import Preempted
 from ..._utils.problems import describe
-from ..._utils.trial import PRUNED
-from ...pipeline.export.backend import Writer
-from ...pipeline.export.context import RunContext
-from ...pipeline.progress import Location
+from ...metrics.export.backend import Writer
+from ...metrics.export.context import RunContext
+from ...metrics.progress import Location
+from ...runs.preemption import Preempted
 from ...runs.run import NON_FINITE_LOSS
+from ...runs.trial import PRUNED
 from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.notices import RunFile, Upload

@@ -3,8 +3,8 @@
 import logging
 
 from ..._utils.config import Config
-from ...pipeline.export.backend import Backend, Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.context import RunContext
 from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows

@@ -6,7 +6,7 @@ from pathlib import Path
 from ..._utils.modes import Mode
 from ..._utils.problems import warn
 from ..._utils.storage import as_folder, leaves_the_machine
-from ...pipeline.export.backend import Backend
+from ...metrics.export.backend import Backend
 from .paths import lasting_path
 
 

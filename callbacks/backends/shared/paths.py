@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from ..._internals.sweeps.ray import lasting_directory
 from ..._utils.storage import is_url
+from ...sweeps.ray import lasting_directory
 
 
 def lasting_path(path: str | os.PathLike[str]) -> str | os.PathLike[str]:

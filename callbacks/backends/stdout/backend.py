@@ -5,8 +5,8 @@ import os
 import sys
 from typing import Any, TextIO
 
-from ...pipeline.export.backend import Backend, Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.context import RunContext
 
 
 class StdoutBackend(Backend):

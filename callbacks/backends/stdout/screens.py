@@ -10,8 +10,8 @@ from typing import Any, TextIO
 from rich.console import Console
 from rich.text import Text
 
-from ..._utils.keys import encodable
 from ..._utils.problems import warn
+from ..._utils.text import encodable
 
 # Takes the most lines that fit, and whether only ASCII can be shown.
 Frame = Callable[[int, bool], list[Text]]

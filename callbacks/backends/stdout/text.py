@@ -4,9 +4,9 @@ import math
 from collections.abc import Iterable
 
 from ..._utils.config import Config
-from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES, is_evaluation_key, is_extreme
-from ...pipeline.progress import Location, Progress
+from ...metrics.progress import Location, Progress
 from ...values.item import Item
+from ...values.keys import HIGHEST, LOWEST, OWN_AXES, is_evaluation_key, is_extreme
 from ...values.scalars.rows import Row
 from ...values.scalars.totals import Total
 

@@ -5,8 +5,8 @@ import math
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from ..._utils.keys import keeps_own_step
-from ...pipeline.progress import Progress
+from ...metrics.progress import Progress
+from ...values.keys import keeps_own_step
 from ...values.scalars.rows import Row
 from . import text
 

@@ -8,13 +8,13 @@ from collections.abc import Callable
 from typing import TextIO
 
 from ..._utils.config import Config
-from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
 from ..._utils.problems import describe
-from ..._utils.trial import PRUNED
-from ..._utils.triggers import TimeTrigger, Trigger
-from ...pipeline.export.backend import Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Writer
+from ...metrics.export.context import RunContext
+from ...metrics.triggers import TimeTrigger, Trigger
+from ...runs.trial import PRUNED
 from ...values.item import Item
+from ...values.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows
 from . import text

@@ -13,8 +13,8 @@ from pathlib import Path
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._utils.append_file import AppendFile, WholeFile, append_file
-from ..._utils.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK
 from ..._utils.storage import make_folder, names_in, open_to_read, replacing
+from ...values.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK
 from .records import record
 
 PREFIX = "events.out.tfevents."

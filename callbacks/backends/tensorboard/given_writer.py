@@ -3,14 +3,14 @@
 import sys
 from typing import Any
 
-from ..._internals.summary_writer import summary_taker_of
-from ...pipeline.export.backend import Backend, Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.context import RunContext
 from ...values.embedding import Embedding
 from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.native import TensorBoardEvents
 from ...values.scalars.rows import Row, RowCursor, Rows
+from .private import summary_taker_of
 
 
 class GivenWriterBackend(Backend):

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
-from ..._utils.keys import encodable
+from ..._utils.text import encodable
 from .records import filled_records, record, step_sizes, template_of
 
 _FEW = 16

@@ -9,14 +9,14 @@ import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
 
 from ..._utils.config import Config
-from ..._utils.keys import series_of
 from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append, replace_file
-from ...pipeline.export.backend import Writer
-from ...pipeline.export.context import RunContext
-from ...pipeline.progress import Location
+from ...metrics.export.backend import Writer
+from ...metrics.export.context import RunContext
+from ...metrics.progress import Location
 from ...runs.tables.format import ARTIFACTS
 from ...values.embedding import Embedding
 from ...values.item import Item
+from ...values.keys import series_of
 from ...values.kinds import KINDS
 from ...values.native import TensorBoardEvents
 from ...values.notices import RunFile

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from ..._utils.modes import Mode
 from ..._utils.modules import loaded
-from ...pipeline.export.backend import Backend, Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.context import RunContext
 from ..shared.names import folder_name
 
 

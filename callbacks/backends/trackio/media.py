@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import numpy as np
 import trackio
 
-from ..._internals.trackio import entry_of, stored_media
 from ...values.audio import Audio
 from ...values.embedding import Embedding
 from ...values.histogram import Histogram
@@ -20,6 +19,7 @@ from ...values.text import Text
 from ...values.value import Value
 from ...values.video import Video
 from ..shared import encodings
+from .private import entry_of, stored_media
 
 _MOST_PICTURES = 108
 

@@ -11,9 +11,9 @@ from numpy.typing import ArrayLike
 
 from ..._utils.config import Config
 from ..._utils.storage import replace_file
-from ...pipeline.export.backend import Writer
-from ...pipeline.export.context import RunContext
-from ...pipeline.progress import Location
+from ...metrics.export.backend import Writer
+from ...metrics.export.context import RunContext
+from ...metrics.progress import Location
 from ...values.array import Array
 from ...values.item import Item
 from ...values.kinds import KINDS

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from ..._utils.modes import Mode
-from ...pipeline.export.backend import Backend, Writer
-from ...pipeline.export.context import RunContext
+from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.context import RunContext
 from ..shared.names import folder_name
 from ..shared.paths import lasting_path
 from .arguments import check_init_arguments, settings_of

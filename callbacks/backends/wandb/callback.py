@@ -7,7 +7,7 @@ from typing import Any
 from ..._utils.arguments import checked_folder, checked_text
 from ..._utils.ranks import may_be_rank_zero
 from ...hooks.binding import fit_of
-from ...pipeline.export.planning import open_on_demand
+from ...metrics.export.planning import open_on_demand
 from ..destination import Destination, Patterns, handle_of
 from ..shared.paths import lasting_path
 from .backend import NoRun, WandbBackend

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from ..._internals.wandb import Bulk
-from ..._utils.keys import OWN_AXES
+from ...values.keys import OWN_AXES
+from .private import Bulk
 
 # W&B's service holds a few hundred rows in memory, which go when it dies or its disk is full.
 _ROWS_KEPT = 1000

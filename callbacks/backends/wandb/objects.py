@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from ..._internals.wandb import caption_of, has_overlays
 from ..._utils.modules import loaded
 from ...values.histogram import Histogram
 from ...values.image import Image
 from ...values.native import WandbObject
 from ...values.table import Table
+from .private import caption_of, has_overlays
 
 
 def from_wandb(value: Any) -> Any:

@@ -15,11 +15,11 @@ from urllib.parse import urlsplit
 
 import wandb
 
-from ..._internals.wandb import is_finished
 from ..._utils import shutdown
 from ..._utils.problems import describe, warn
-from ...pipeline.export.context import RunContext
+from ...metrics.export.context import RunContext
 from .arguments import SETTING_OF, settings_of
+from .private import is_finished
 
 _CONNECT_SECONDS = 4.0
 _LONGEST_INIT = 30.0

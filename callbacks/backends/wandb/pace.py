@@ -2,9 +2,9 @@
 
 import math
 
-from ..._utils.keys import keeps_own_step
-from ..._utils.triggers import TimeTrigger, Trigger
-from ...pipeline.export.context import RunContext
+from ...metrics.export.context import RunContext
+from ...metrics.triggers import TimeTrigger, Trigger
+from ...values.keys import keeps_own_step
 
 STEPS_ONE_BY_ONE = 1_000
 ROWS_A_MINUTE = 1_000

@@ -13,25 +13,24 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-from ..._internals.wandb import Bulk, is_finished
 from ..._utils.config import Config, flatten_config
-from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES, is_extreme
-from ..._utils.preemption import Preempted
 from ..._utils.problems import COMMAND
-from ..._utils.spelling import nearest
 from ..._utils.storage import replace_file
-from ..._utils.trial import PRUNED
-from ..._utils.triggers import Trigger
-from ...pipeline.export.backend import Writer
-from ...pipeline.export.context import RunContext
-from ...pipeline.progress import Location
+from ...metrics.export.backend import Writer
+from ...metrics.export.context import RunContext
+from ...metrics.progress import Location
+from ...metrics.triggers import Trigger
+from ...runs.preemption import Preempted
 from ...runs.run import NON_FINITE_LOSS
+from ...runs.trial import PRUNED
 from ...values.array import Array
 from ...values.item import Item
+from ...values.keys import HIGHEST, LOWEST, OWN_AXES, is_extreme
 from ...values.native import TensorBoardEvents, WandbObject
 from ...values.notices import Alert, RunFile, Upload
 from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
+from ...values.spelling import nearest
 from ..shared.files import files_of
 from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
@@ -39,6 +38,7 @@ from . import opening, run_folder
 from .history import AXES, History
 from .media import media_row
 from .pace import GuidanceTrigger
+from .private import Bulk, is_finished
 
 _NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
 _FAILED, _PREEMPTED, _KILLED = 1, 143, 255

@@ -8,11 +8,11 @@ from typing import Any
 import keras
 import numpy as np
 
-from ..._internals.keras import detached_state, loss_tracker, named_metrics
-from ..._utils.keys import BATCH_SIZE, split_phase
 from ..._utils.problems import Reporter
+from ...values.keys import BATCH_SIZE, split_phase
 from ...values.kinds import as_typed
 from ...values.scalars.absent import LOST, NOT_MEASURED
+from .private import detached_state, loss_tracker, named_metrics
 
 
 class Variables:

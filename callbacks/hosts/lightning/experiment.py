@@ -5,14 +5,14 @@ import inspect
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..._internals.summary_writer import events_of
 from ..._utils.config import Config, flatten_config
 from ..._utils.config_objects import fields_of
 from ..._utils.problems import Reporter, describe, warn
+from ...backends.tensorboard.private import events_of
 from ...backends.wandb.backend import NoRun
-from ...direct.summary.as_values import as_values
-from ...direct.summary.methods import SummaryMethods
 from ...values.native import TensorBoardEvents
+from ...writers.summary.as_values import as_values
+from ...writers.summary.methods import SummaryMethods
 from .relay import Relay
 
 

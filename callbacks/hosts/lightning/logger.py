@@ -11,7 +11,7 @@ from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from ..._internals.frames import all_host_variables, is_called_from
+from ..._utils.frames import all_host_variables, is_called_from
 from ..._utils.modes import effective_mode
 from ..._utils.problems import Reporter, describe
 from .experiment import Experiment, as_config

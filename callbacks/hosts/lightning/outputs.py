@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from ..._utils.keys import BATCH_SIZE
+from ...values.keys import BATCH_SIZE
 from ...values.kinds import as_typed
 from ..batches import batch_size_of
 

@@ -7,11 +7,9 @@ import multiprocessing.context
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from ..._internals.frames import callers_mention
-from ..._internals.lightning import keep_from_loggers, loggers_step, running_hook
 from ..._utils import shutdown
 from ..._utils.config import Config
-from ..._utils.keys import Scope, curve_key
+from ..._utils.frames import callers_mention
 from ..._utils.problems import Reporter
 from ..._utils.tensors.scalars import flattened, is_tensor
 from ...backends.tensorboard.callback import TensorBoardCallback
@@ -21,10 +19,12 @@ from ...backends.wandb.objects import from_wandb
 from ...hooks.binding import binding_of
 from ...hooks.hooks import Hooks
 from ...runs.run import Run
+from ...values.keys import Scope, curve_key
 from ...values.kinds import as_typed
 from ...values.native import Native, TensorBoardEvents, WandbObject
 from ...values.scalars.points import FIRST_EVALUATION
 from ..afterwards import reopened
+from .private import keep_from_loggers, loggers_step, running_hook
 
 MAX_HELD = 10_000
 _SOURCE = "the logger"
@@ -86,12 +86,12 @@ class Relay:
         self._host, self._is_connected, self._awaits_next_fit = host, True, False
         self.root = self.root or host.trainer.default_root_dir
         self.on_connect()
-        tap = keep_from_loggers(host.trainer, _has_relay)
+        wrapped = keep_from_loggers(host.trainer, _has_relay)
         try:
             yield
         finally:
-            if tap is not None:
-                tap.remove()
+            if wrapped is not None:
+                wrapped.remove()
             self._host, self._is_connected = outer or host, outer is not None
             self.deliver()
 

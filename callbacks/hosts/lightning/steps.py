@@ -6,7 +6,7 @@ import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from ..._internals.lightning import is_placeholder
+from .private import is_placeholder
 
 # Lightning's step and ours, after each trainer's last fit.
 _ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..._internals.torch import uncompiled_module
+from ..._utils.tensors.private import uncompiled_module
 
 _TARGETS = ("labels", "label", "targets", "target", "y")
 

@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
-from ..._utils.keys import BATCH_SIZE
 from ..._utils.ranks import current_rank
 from ..._utils.tensors.scalars import is_tensor, scalars_of
 from ...data import Pipeline
 from ...hooks.callback import Callback, Logs
+from ...values.keys import BATCH_SIZE
 
 
 class _Share(DistributedSampler[int]):

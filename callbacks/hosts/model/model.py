@@ -10,7 +10,7 @@ from typing import Any
 from ..._utils.arguments import checked_text
 from ..._utils.ranks import current_rank
 from ...backends.stdout.callback import StdoutCallback
-from ...hooks.callback import is_from_lightning
+from ...hooks import gate
 from ...hooks.runner import as_callbacks
 from .inputs import (
     as_eval_loaders,
@@ -204,7 +204,7 @@ class Model:
         given = (
             list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
         )
-        theirs = [callback for callback in given if is_from_lightning(callback)]
+        theirs = [callback for callback in given if gate.door.was_appended_by_a_host(callback)]
 
         def has(kind: type) -> bool:
             return any(isinstance(callback, kind) for callback in theirs)
@@ -226,7 +226,9 @@ class Model:
             bool(theirs),
             self._target,
         )
-        others = as_callbacks([callback for callback in given if not is_from_lightning(callback)])
+        others = as_callbacks(
+            [callback for callback in given if not gate.door.was_appended_by_a_host(callback)]
+        )
         everyone: list[Any] = [*others, *ours, *theirs]
         with _quiet_lightning():
             try:

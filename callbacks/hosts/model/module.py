@@ -9,9 +9,9 @@ import torch
 from lightning.pytorch import LightningModule
 from torchmetrics import Metric
 
-from ..._utils.keys import split_phase
 from ..._utils.tensors.scalars import flattened
 from ...hooks.current_fit import log
+from ...values.keys import split_phase
 from ..batches import batch_size_of
 from .batch_splitter import BatchSplitter
 from .metric_results import Spread, spread

@@ -6,8 +6,8 @@ from typing import Any
 
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
-from ..._internals.frames import variables_of
-from ..._internals.stable_baselines import total_timesteps
+from ..._utils.frames import variables_of
+from .private import total_timesteps
 
 _NO_HYPERPARAMETERS = ("policy", "env", "verbose", "tensorboard_log")
 

@@ -6,14 +6,14 @@ from typing import Any
 
 from stable_baselines3.common.callbacks import CallbackList, EvalCallback
 
-from ..._internals.taps import Tap
+from ..._utils.wrapping import WrappedMethod, wrap_method
 from ...hooks.timeline import EVAL, Timeline
 
 
-def time_evaluations(callback: Any, timeline: Timeline) -> Iterator[Tap]:
+def time_evaluations(callback: Any, timeline: Timeline) -> Iterator[WrappedMethod]:
     """Those of `callback`, or of any in its lists."""
     if isinstance(callback, EvalCallback):
-        yield Tap.on(callback, "on_step", functools.partial(_step, callback, timeline))
+        yield wrap_method(callback, "on_step", functools.partial(_step, callback, timeline))
     elif isinstance(callback, CallbackList):
         for one in callback.callbacks:
             yield from time_evaluations(one, timeline)

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 from stable_baselines3.common import logger as theirs
 
-from ..._internals.taps import Tap
 from ..._utils.config import flatten_config
-from ..._utils.keys import is_evaluation_key
 from ..._utils.problems import describe
 from ..._utils.tensors.scalars import is_tensor
+from ..._utils.wrapping import WrappedMethod, wrap_method
 from ...values.histogram import Histogram
 from ...values.image import Image
+from ...values.keys import is_evaluation_key
 from ...values.text import Text
 from ...values.video import Video
 from ..host import Host
@@ -36,7 +36,7 @@ class Records:
     def __init__(self, host: Host) -> None:
         self._host = host
         self._logger: Any = None
-        self._taps: list[Tap] = []
+        self._wrapped: list[WrappedMethod] = []
         self._values: dict[str, Any] = {}
         self._results: dict[str, Any] = {}
 
@@ -50,13 +50,16 @@ class Records:
             is_old = key.startswith("train/") or written.get(key) is value
             if not (is_old or key in logger.name_to_count):
                 self._take(key, value)
-        self._taps = [Tap.on(logger, "record", self._record), Tap.on(logger, "dump", self._dump)]
+        self._wrapped = [
+            wrap_method(logger, "record", self._record),
+            wrap_method(logger, "dump", self._dump),
+        ]
 
     def stop_listening(self) -> None:
-        if self._taps:
+        if self._wrapped:
             _written[self._logger] = dict(self._logger.name_to_value)
-        while self._taps:
-            self._taps.pop().remove()
+        while self._wrapped:
+            self._wrapped.pop().remove()
 
     def end_step(self) -> None:
         if self._results:

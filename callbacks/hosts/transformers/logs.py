@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..._utils.keys import split_phase
+from ...values.keys import split_phase
 
 # `log` adds these to whatever it is given.
 _ALWAYS_ADDED = ("epoch", "num_input_tokens_seen")

@@ -8,8 +8,8 @@ from typing import Any, Literal, NamedTuple
 
 import torch
 
-from ..._internals.torch import is_compiled
 from ..._utils.tensors import cuda
+from ..._utils.tensors.private import is_compiled
 from ..parameters import bare_layer_name
 
 # In one batch. A cell that is called for each of very many time steps would pass it.

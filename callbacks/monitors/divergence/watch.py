@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from ..._internals import torch as internals
 from ..._utils import handed_out
+from ..._utils.tensors import private as internals
 from ...hooks.fit import Fit
 from ..parameters import local_part, torch_parameters
 from . import batches

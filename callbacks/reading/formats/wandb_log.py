@@ -12,16 +12,16 @@ from typing import Any
 import numpy as np
 
 from ..._utils.config import flatten_config
-from ..._utils.keys import HIGHEST, LOWEST, OWN_AXES
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
-from ..._utils.trial import PRUNED
 from ...backends.wandb import log_file
 from ...backends.wandb.run_folder import start_of
-from ...direct.summary.as_values import histogram_of
+from ...runs.trial import PRUNED
+from ...values.keys import HIGHEST, LOWEST, OWN_AXES
 from ...values.table import Table
 from ...values.text import Text
 from ...values.value import Value
+from ...writers.summary.as_values import histogram_of
 from .. import columns
 from ..reader import Entry, LogReader, is_step, text_files
 from . import media

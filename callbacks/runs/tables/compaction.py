@@ -23,7 +23,7 @@ def is_wasteful(size: int, contents: Contents) -> bool:
 def compact(path: Path) -> Contents | None:
     """For a scalars file that nobody writes. One that is damaged, or has no checksums, stays."""
     content = path.read_bytes()
-    found = list(parcels.sound_parcels(file := io.BytesIO(content)))
+    found = list(parcels.intact_parcels(file := io.BytesIO(content)))
     end = sum(len(parcel.data) for parcel in found)
     if not found or end != found[-1].start + len(found[-1].data):
         return None

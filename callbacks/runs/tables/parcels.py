@@ -50,7 +50,7 @@ def packed(batch: Any, start: int, replaces_from: int | None) -> bytes:
     return bytes(data)
 
 
-def sound_parcels(file: BinaryIO, at: int = 0) -> Iterator[Parcel]:
+def intact_parcels(file: BinaryIO, at: int = 0) -> Iterator[Parcel]:
     sound_until = at
     while (found := _next_seal(file, at)) is not None:
         at, (start, size, replaces, checksum) = found

@@ -12,9 +12,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..._utils.growing_files import FileVersion, Rewound, version_of
-from ..._utils.keys import OWN_AXES
 from ..._utils.problems import describe, warn
 from ..._utils.storage import cannot_append, is_remote, open_to_read
+from ...values.keys import OWN_AXES
 from . import format, parcels
 from .batches import ARRAYS_SCHEMA, SCHEMAS
 from .contents import NOTHING, Contents, recorded_contents
@@ -110,7 +110,7 @@ class TableCursor:
 
         with open_to_read(path) as file:
             size = file.seek(0, io.SEEK_END)
-            for parcel in parcels.sound_parcels(file, place.end):
+            for parcel in parcels.intact_parcels(file, place.end):
                 batch = parcels.batch_in(parcel, schema, self._options)
                 own = Contents.of(batch)
                 if parcel.start != place.end:
@@ -150,7 +150,7 @@ def _about(path: Path) -> tuple[bool, int | None] | None:
     None while nothing in it can be trusted.
     """
     with open_to_read(path) as file:
-        first = next(parcels.sound_parcels(file), None)
+        first = next(parcels.intact_parcels(file), None)
         if first is not None and first.start:
             return True, first.replaces_from
         file.seek(0)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from ..._utils.keys import REDUCTIONS, keeps_own_step
+from ..keys import REDUCTIONS, keeps_own_step
 
 Points = NDArray[np.void]
 Integers = NDArray[np.integer[Any]]

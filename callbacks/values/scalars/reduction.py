@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._utils.keys import REDUCTIONS
+from ..keys import REDUCTIONS
 from .points import KEY_BITS, REDUCTION, UNASKED, Integers, Points, run_starts, select
 
 MEAN, SUM, MIN, MAX, LAST = map(REDUCTIONS.index, ("mean", "sum", "min", "max", "last"))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..._utils.keys import HIGHEST, LOWEST, KeyFilter
+from ..keys import HIGHEST, LOWEST, KeyFilter
 from .points import KEYS, NO_POINTS, REDUCTION, Points, in_step_order, join, run_starts, select
 from .reduction import MEAN
 

@@ -13,11 +13,11 @@ from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 from tensorboard.util.tensor_util import make_ndarray
 
 from ...._utils.config import flatten_config
-from ....direct.summary.as_values import histogram_of
-from ....direct.summary.protos import histogram_in
 from ....values.table import Table
 from ....values.text import Text
 from ....values.value import Value
+from ....writers.summary.as_values import histogram_of
+from ....writers.summary.protos import histogram_in
 from ...reader import About
 from .. import media
 

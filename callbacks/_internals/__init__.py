@@ -1,1 +1,0 @@
-"""The one place that reads frames, and other libraries' private parts."""

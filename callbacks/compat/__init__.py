@@ -1,0 +1,1 @@
+"""What exists only to match the interfaces of PyMarlin and of TensorFlow's hooks."""

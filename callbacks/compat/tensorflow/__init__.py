@@ -1,0 +1,1 @@
+"""The helpers of TensorFlow's hooks."""

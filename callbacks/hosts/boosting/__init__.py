@@ -1,1 +1,0 @@
-"""The hosts for boosted trees, and what they share."""

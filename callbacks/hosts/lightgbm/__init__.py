@@ -1,0 +1,1 @@
+"""LightGBM's `train` and `cv`."""

@@ -1,0 +1,348 @@
+"""Translates the hooks of Lightning's `Trainer`, in both of its namespaces, into ours."""
+
+import contextlib
+import math
+import weakref
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from ..._utils.frames import all_host_variables, host_variables
+from ..._utils.tensors.private import unscales_in_its_step
+from ...hooks.callback import Callback
+from ...hooks.saved_state import CHECKPOINT_KEY
+from ...runs.trial import is_pruning
+from ...values.keys import BATCH_SIZE
+from ..call import Call
+from ..list_host import ListHost
+from .outputs import StepOutputs
+from .private import (
+    end_as_on_sigterm,
+    hook_that_raised,
+    logs_hyperparameters,
+    requeue_signal,
+)
+from .relay import Relay, relays_of
+from .self_log.recording import SelfLog
+from .steps import Updates
+
+# Lightning calls these for every batch, and skips a hook that is None at no cost.
+_IDLE_HOOKS = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
+_BUSY_HOOKS = ("on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end")
+
+_NO_SIZE = (
+    "The batch size cannot be inferred from a batch of type {}, so all batches count equally in "
+    'logged means. Return it from the step, as in {{"loss": loss, "batch_size": n}}.'
+)
+
+# The step and the epoch of the checkpoint that each module has got since its last fit.
+_restored: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+
+
+class LightningHost(ListHost):
+    """Serves one call of `fit`, `validate` or `test`."""
+
+    label = "Lightning"
+    # Lightning would overwrite these, which may be the user's own attributes.
+    attributes: ClassVar[Mapping[str, Any]] = dict.fromkeys(("log", "log_dict"))
+    begins = ("setup",)
+    may_begin = (
+        *("on_load_checkpoint", "on_save_checkpoint"),
+        *("on_train_start", "on_validation_start", "on_test_start"),
+    )
+    needs = (
+        *("setup", "teardown", "on_train_start", "on_train_batch_start", "on_train_batch_end"),
+        *("on_train_epoch_end", "on_train_end", "on_validation_start", "on_validation_end"),
+        *("on_validation_batch_start", "on_validation_batch_end"),
+    )
+    ignores = (
+        *("on_fit_start", "on_fit_end", "on_sanity_check_start", "on_sanity_check_end"),
+        *("on_validation_epoch_start", "on_test_epoch_start", *_IDLE_HOOKS),
+        *("on_predict_start", "on_predict_end", "on_predict_epoch_start", "on_predict_epoch_end"),
+        *("on_predict_batch_start", "on_predict_batch_end"),
+    )
+
+    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+        super().__init__(dispatcher, callbacks)
+        self.trainer, module = dispatcher, dispatcher.lightning_module
+        self.model = getattr(module, "fit_callbacks_model", module)
+        self._self_log: SelfLog
+        self._outputs = {True: StepOutputs(), False: StepOutputs()}  # By whether it trains.
+        self._updates = Updates(dispatcher)
+        self._relays: list[Relay] = relays_of(dispatcher)
+        self._at_the_end = contextlib.ExitStack()
+        self.in_batch = self._in_epoch = False
+        self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
+        self._phase = "eval"
+        self._loader: int | None = None
+        self._is_restored = self._evaluating = self._unannounced = self._is_saving = False
+
+    @classmethod
+    def receive(cls, call: Call) -> None:
+        """An exception is left to `on_exception`, where other callbacks may still save."""
+        callback, name, args, kwargs, _ = call
+        if handler := getattr(cls.serving(callback, name, args[0]), name, None):
+            handler(*args[2:], **kwargs)
+
+    def ranks(self) -> tuple[int, int]:
+        return self.trainer.global_rank, self.trainer.world_size
+
+    def catch_up(self) -> None:
+        """A callback before ours in the list may evaluate at the end of a batch."""
+        for found in all_host_variables("batch_output") if self.in_batch else ():
+            is_ours = getattr(found.get("self"), "trainer", None) is self.trainer
+            if is_ours and found.get("batch_output") is not None:
+                self.on_train_batch_end(found["batch_output"], found["batch"], found["batch_idx"])
+                self._is_caught_up = True
+
+    def request_stop(self) -> None:
+        self.trainer.should_stop = True
+
+    def end_as_on_sigterm(self, handler: Any) -> bool:
+        self.in_batch = False
+        end_as_on_sigterm(self.trainer, handler)
+
+    def current_batch(self) -> Any:
+        return host_variables("batch_idx").get("batch")
+
+    def save_checkpoint(self, path: Path) -> bool:
+        self._is_saving = True
+        try:
+            self.trainer.save_checkpoint(path)
+        finally:
+            self._is_saving = False
+        return True
+
+    def setup(self, stage: str) -> None:
+        for relay in self._relays:
+            self._at_the_end.enter_context(relay.connected(self))
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        trains, hooks = self.trainer.state.fn == "fit", self.hooks
+        if hooks.fit is not None:
+            return  # A tuner puts back what it has just saved.
+        if not trains and any(host.is_alive() for host in self.other_hosts()):
+            return  # The callbacks' state is that of the fit around this evaluation.
+        if CHECKPOINT_KEY in checkpoint:
+            hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
+            self._is_restored = True
+        elif not trains:
+            hooks.start_at(checkpoint.get("global_step", 0), checkpoint.get("epoch", 0))
+        if not trains:
+            _restored[self.trainer.lightning_module] = hooks.start
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        hooks = self.hooks
+        for callback in hooks.callbacks:  # Saved under keys that mean nothing in the next process.
+            checkpoint.get("callbacks", {}).pop(callback.state_key, None)
+        if hooks.fit is not None and not self._is_saving:  # Ours come before the module's hooks.
+            self._self_log.take_all_so_far()
+        step = hooks.progress.step if hooks.progress.training else self._updates.before_the_fit()
+        position = {"step": step, "epoch": self.trainer.current_epoch}
+        checkpoint[CHECKPOINT_KEY] = {**hooks.state_dict(), **position}
+        if hooks.fit is None and self.trainer.state.status != "running":
+            hooks.close()
+
+    def on_train_start(self) -> None:
+        trainer, hooks = self.trainer, self.hooks
+        _restored.pop(trainer.lightning_module, None)
+        is_resumed = self._is_restored and trainer.global_step
+        step = hooks.start[0] if is_resumed else self._updates.before_the_fit()
+        self._at_the_end.enter_context(self._updates.counting(lambda: hooks.progress.step))
+        hooks.start_at(step, trainer.current_epoch)
+        self.total_steps, self.optimizers = self._updates.total(), tuple(trainer.optimizers)
+        self._listen()
+        hooks.on_train_begin()
+        # In the middle of a step, its checkpoint would have our state of the step before.
+        if (number := requeue_signal(trainer)) is not None and hooks.fit and not hooks.fit.is_idle:
+            hooks.fit.preemption.put_off(number)
+        self._deliver_held()
+        busy = [
+            n for n in _BUSY_HOOKS if n != "on_before_optimizer_step" or hooks.wants("on_gradients")
+        ]
+        handlers = {name: _without_trainer(getattr(self, name)) for name in busy}
+        self.add_shortcuts({**dict.fromkeys(_IDLE_HOOKS + _BUSY_HOOKS), **handlers})
+
+    def on_train_epoch_start(self) -> None:
+        self._self_log.catch_up()
+        self._in_epoch = True
+        self.hooks.on_epoch_begin(self.trainer.current_epoch)
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if not self._in_epoch:  # Lightning skips the epoch's start when it resumes inside one.
+            self.on_train_epoch_start()
+        self.in_batch = True
+        self.hooks.on_train_batch_begin(batch_idx)
+        self._deliver_held()
+
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        if self.hooks.wants("on_gradients"):
+            scaler = getattr(self.trainer.precision_plugin, "scaler", None)
+            # Lightning leaves a fused optimizer to unscale inside its step, which is too late.
+            if scaler is not None and unscales_in_its_step(optimizer):
+                _unscale(scaler, optimizer)
+            self.hooks.on_gradients(optimizer)
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self._is_caught_up:
+            self._is_caught_up = False
+            return
+        self.in_batch = False
+        trainer = self.trainer
+        accumulate = trainer.accumulate_grad_batches
+        logs, shown = self._logs_of(outputs, batch, training=True)
+        if accumulate > 1 and isinstance(outputs, Mapping) and outputs.get("loss") is not None:
+            logs["loss"] = outputs["loss"] * accumulate  # Lightning has divided it.
+        self.hooks.on_train_batch_end(batch_idx, logs, updated=self._updates.take(), shown=shown)
+
+    def on_train_epoch_end(self) -> None:
+        self._in_epoch = self.in_batch = False
+        epoch, shown = self.trainer.current_epoch, self._self_log.of_epoch()
+        replaced = self.hooks.on_epoch_end(epoch, shown=shown, more_follows=True)
+        self._self_log.end_epoch(replaced or ())
+
+    def on_train_end(self) -> None:
+        self._self_log.catch_up()
+        self.hooks.on_train_end(more_follows=True)
+
+    def on_validation_start(self) -> None:
+        if not self.trainer.sanity_checking:
+            self._start_evaluation("eval")
+
+    def on_test_start(self) -> None:
+        self._start_evaluation("test")
+
+    def on_validation_batch_start(
+        self, batch: Any, batch_idx: int, dataloader_idx: int | None = None
+    ) -> None:
+        if self._evaluating and (dataloader_idx != self._loader or self._unannounced):
+            self._end_set()
+            self._begin_set(dataloader_idx)
+
+    def on_validation_batch_end(
+        self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
+    ) -> None:
+        if self._evaluating:
+            logs, shown = self._logs_of(outputs, batch, training=False)
+            self.hooks.on_eval_batch_end(batch_idx, logs, shown=shown)
+
+    def on_validation_epoch_end(self) -> None:
+        # What the module logs next is about all of its datasets, not about the last one.
+        if self._evaluating and self._loader is not None:
+            self._end_set()
+            self._begin_set(None, announce=False)
+
+    def on_validation_end(self) -> None:
+        if self._evaluating:
+            self._evaluating = False
+            logs, shown = self._results_of(None)
+            self.hooks.on_eval_end(logs, shown=shown)
+
+    on_test_batch_start = on_validation_batch_start
+    on_test_batch_end = on_validation_batch_end
+    on_test_epoch_end = on_validation_epoch_end
+    on_test_end = on_validation_end
+
+    def on_exception(self, exception: BaseException) -> None:
+        with self._at_the_end:
+            try:
+                # With several ranks, a result could wait for one that has not raised.
+                if is_pruning(exception) and self.trainer.world_size == 1:
+                    self._keep_pruned_evaluation(exception)
+            finally:
+                self.hooks.on_failure(exception)
+
+    def teardown(self, stage: str) -> None:
+        """The run ends here and not at `on_train_end`, so the module's last hooks can use it."""
+        with self._at_the_end:
+            self.hooks.close()
+
+    def _keep_pruned_evaluation(self, pruning: BaseException) -> None:
+        """A pruner raises at an evaluation's end, which we may not have heard of yet."""
+        if hook_that_raised(pruning) in ("on_validation_epoch_end", "on_validation_end"):
+            self.on_validation_epoch_end()
+            self.on_validation_end()
+
+    def _listen(self) -> None:
+        self.config = self._hyperparameters()
+        self.run_name = next(filter(None, (r.take_run_name() for r in self._relays)), None)
+        self._self_log = SelfLog(self.trainer, self.hooks)
+        self._at_the_end.callback(self._self_log.close)
+
+    def _deliver_held(self) -> None:
+        for relay in self._relays:
+            relay.deliver()
+
+    def _logs_of(self, outputs: Any, batch: Any, training: bool) -> tuple[Any, Any]:
+        """What is yet to be recorded, and what `self.log` has had."""
+        logs = self._outputs[training].logs(outputs, batch)
+        shown, given_size = self._self_log.end_batch(training, logs.get(BATCH_SIZE))
+        if BATCH_SIZE not in logs and given_size is not None:
+            logs[BATCH_SIZE] = given_size
+        elif BATCH_SIZE not in logs:
+            is_weighed = self.trainer.accumulate_grad_batches > 1 if training else bool(logs)
+            if is_weighed and (fit := self.hooks.fit) is not None and fit.writes:
+                fit.warn_once("batch size", _NO_SIZE.format(type(batch).__name__))
+        return logs, shown
+
+    def _results_of(self, loader: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
+        logs, shown = self._self_log.of_evaluation(loader)
+        # As they are, these would pass for the host's own loss, and for a weight.
+        renamed = {name: f"{self._phase}/{name}" for name in ("loss", BATCH_SIZE)}
+        return {renamed.get(name, name): value for name, value in logs.items()}, shown
+
+    def _start_evaluation(self, phase: str) -> None:
+        if self.hooks.fit is None:
+            if not any(self.hooks.start):
+                self.hooks.start_at(*_restored.get(self.trainer.lightning_module, (0, 0)))
+            self._listen()
+            self.hooks.open()
+            self._deliver_held()
+        self._phase, self._evaluating = phase, True
+        self._begin_set(None, announce=len(self._batch_counts()) == 1)
+
+    def _begin_set(self, loader: int | None, announce: bool = True) -> None:
+        counts = self._batch_counts()
+        steps = max(counts, default=math.inf) if loader is None else counts[loader]
+        logs: dict[str, Any] = {"phase": self._phase}
+        if math.isfinite(steps):
+            logs["steps"] = int(steps)
+        if (
+            metrics := getattr(self.trainer.lightning_module, "fit_callbacks_metrics", None)
+        ) is not None:
+            logs["metrics"] = list(metrics)
+        if loader is not None:
+            logs["name"] = self._dataset_name(loader)
+        self._loader, self._unannounced = loader, not announce
+        self.hooks.on_eval_begin(logs, announce=announce)
+
+    def _end_set(self) -> None:
+        logs, shown = ({}, {}) if self._loader is None else self._results_of(self._loader)
+        self.hooks.on_eval_end(logs, shown=shown, more_follows=True)
+
+    def _batch_counts(self) -> list[float]:
+        trainer = self.trainer
+        return list(trainer.num_test_batches if self._phase == "test" else trainer.num_val_batches)
+
+    def _dataset_name(self, loader: int) -> str:
+        trainer = self.trainer
+        loaders = trainer.test_dataloaders if self._phase == "test" else trainer.val_dataloaders
+        named = isinstance(loaders, Mapping) and len(loaders) == len(self._batch_counts())
+        return str(list(loaders)[loader] if named else loader)
+
+    def _hyperparameters(self) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        if getattr(self.trainer, "enable_autolog_hparams", True):
+            for owner in (self.trainer.datamodule, self.trainer.lightning_module):
+                if logs_hyperparameters(owner):
+                    found |= owner.hparams
+        return {k: v for k, v in found.items() if k not in ("_class_path", "_instantiator")}
+
+
+def _unscale(scaler: Any, optimizer: Any) -> None:
+    if any(p.grad is not None for group in optimizer.param_groups for p in group["params"]):
+        scaler.unscale_(optimizer)
+
+
+def _without_trainer(handler: Callable[..., None]) -> Callable[..., None]:
+    return lambda trainer, module, *args, **kwargs: handler(*args, **kwargs)

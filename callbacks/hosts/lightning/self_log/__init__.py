@@ -1,0 +1,1 @@
+"""What a LightningModule gives to `self.log`."""

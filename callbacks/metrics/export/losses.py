@@ -1,0 +1,125 @@
+"""What a backend did not get: said at once, and saved at the end."""
+
+import sys
+
+from ..._utils.problems import describe
+from ...runs.tables.rescue import rescue
+from ...values.keys import KeyFilter
+from ...values.scalars.points import NO_POINTS, join
+from ...values.scalars.rows import rows_of
+from ..windows import widen
+from . import messages
+from .backend import Writer
+from .messages import CLOSE, CONFIG, FLUSH, ITEM, REFRESH, ROWS, Message, MessageQueue
+
+_OTHERS = "The other destinations are not affected."
+
+
+class Losses:
+    def __init__(self, label: str, writer: Writer, keys: KeyFilter) -> None:
+        self._label, self._writer, self._keys = label, writer, keys
+        self._report = writer.context.warn_once
+        self._refused = NO_POINTS
+        self._set_aside: list[Message] = []
+        self._error: Exception | None = None  # Of the last message that was given up.
+        self._has_failed_at_the_end = False
+
+    def report_stall(self, seconds: float) -> None:
+        self._report(
+            "fault",
+            f"{self._label} has not answered for {seconds:.0f} s. Training goes on, and its values "
+            "are kept until it does. Check its disk or its network.",
+        )
+
+    def report_backlog(self, queue: MessageQueue) -> None:
+        if queue.widened:
+            self._report(
+                "backlog",
+                f"{self._label} is more than {messages.MAX_BACKLOG:,} values behind, so from step "
+                f"{queue.widened.first} on it gets fewer points, each covering more steps. The "
+                "min/ and max/ curves keep the extremes. To avoid this, pass a larger every= to "
+                "its callback.",
+            )
+        if queue.dropped:
+            self._report(
+                "item backlog",
+                f"{self._label} cannot keep up with the media and arrays, so from step "
+                f"{queue.dropped.first} on the oldest ones waiting are dropped. Log them less "
+                "often.",
+            )
+
+    def report_failure(self, message: Message, error: Exception, is_final: bool) -> None:
+        label, kind, cause = self._label, message.kind, describe(error)
+        if not is_final:
+            text = f"Writing to {label} failed ({cause}). Its values are kept and retried."
+            self._report("fault", f"{text} {_OTHERS}", error)
+        elif kind == CLOSE:
+            self.set_aside(message, error)
+        else:
+            text = (
+                f"{label} refused {_content(message)} ({cause}). That is skipped, and logging "
+                f"goes on. {_OTHERS}"
+            )
+            self._report(
+                ("refused", FLUSH if kind in (FLUSH, REFRESH) else message.topic), text, error
+            )
+        if is_final and kind == ROWS:
+            self._refused, self._error = join(self._refused, *message.parts), error
+            if len(self._refused) > messages.MAX_BACKLOG:
+                self._refused = widen(self._refused, messages.MAX_BACKLOG // 2)
+
+    def set_aside(self, message: Message, error: Exception) -> None:
+        self._set_aside.append(message)
+        self._error, self._has_failed_at_the_end = error, True
+
+    def report_end(
+        self, queue: MessageQueue, left: list[Message], error: Exception | None, is_closed: bool
+    ) -> None:
+        """`left` was still queued, and `error` is what the backend is failing with."""
+        label, writer = self._label, self._writer
+        if queue.widened:
+            self._report(
+                "widened",
+                f"{label} could not keep up, so it got fewer points for steps "
+                f"{queue.widened.first} to {queue.widened.last}, each covering more steps. To "
+                "avoid this, pass a larger every= to its callback.",
+            )
+        if queue.dropped:
+            self._report(
+                "dropped",
+                "{} is missing {:,} media or array values from steps {} to {}, because it could "
+                "not keep up. Log them less often.".format(label, *queue.dropped),
+            )
+        if is_closed and self._error is None:
+            return
+        if not is_closed and error is None:
+            limit = f"within close_timeout={writer.context.close_timeout:g} s"
+            was_interrupted = isinstance(sys.exc_info()[1], KeyboardInterrupt)
+            text = f"{label} did not finish {'before the interrupt' if was_interrupted else limit}."
+        elif cause := error or (self._error if self._has_failed_at_the_end else None):
+            text = f"{label} still failed at the end ({describe(cause)})."
+        else:
+            text = f"{label} has refused rows ({describe(self._error or Exception())})."
+        if (location := writer.location) is not None:
+            text += f" What was written is in {location.where}"
+            text += f" ({location.command})." if location.command else "."
+        self._report("undelivered", text + self._saved([*self._set_aside, *left]), error)
+
+    def _saved(self, left: list[Message]) -> str:
+        points = join(self._refused, *(p for m in left if m.kind == ROWS for p in m.parts))
+        queued = [message.parts[0] for message in left if message.kind == ITEM]
+        if not (steps := [*points["step"].tolist(), *(item.step for item in queued)]):
+            return ""
+        rows = [rows_of(points, self._keys)] if len(points) else []
+        items = filter(None, (item.item() for item in queued if item.capture.has_arrived))
+        saved = rescue(rows, items, self._writer.context.run, self._writer.replay_target)
+        return f" Steps {min(steps)} to {max(steps)} were not delivered{saved}"
+
+
+def _content(message: Message) -> str:
+    if message.kind == ITEM:
+        return f"{message.parts[0].capture.key!r} at step {message.parts[0].step}"
+    if message.kind == ROWS:
+        steps = join(*message.parts)["step"]
+        return f"the rows of steps {steps.min()} to {steps.max()}"
+    return "the hyperparameters" if message.kind == CONFIG else f"a {message.kind}"

@@ -1,0 +1,228 @@
+"""One open run in one backend: a thread that delivers its queue of messages."""
+
+import threading
+import time
+from typing import Any
+
+from ..._utils.config import Config
+from ..._utils.problems import describe, is_permanent
+from ...values.keys import KeyFilter
+from ...values.scalars.points import NO_POINTS, Points, join
+from ...values.scalars.rows import Rows, rows_of
+from ..recording.captures import QueuedItem
+from ..windows import widen
+from .backend import Writer
+from .losses import Losses
+from .messages import CLOSE, CONFIG, FLUSH, ITEM, OPEN, RECORD, REFRESH, ROWS, Message, MessageQueue
+from .retries import Retries
+
+STALL_SECONDS = 30.0
+_MOST_CARRIED = 200_000
+_SECONDS_TO_END = 1.0
+
+
+class ExportWorker:
+    """Whatever its writer does, no other thread is held up by it beyond a stated timeout."""
+
+    def __init__(self, label: str, writer: Writer, keys: KeyFilter) -> None:
+        self.label = label
+        self.writer = writer
+        self.context = writer.context
+        self.has_written = False
+        self._keys = keys
+        self._changed = threading.Condition()
+        self._queue = MessageQueue()
+        self._retries = Retries()
+        self._losses = Losses(label, writer, keys)
+        self._opening = self._queue.put(OPEN)
+        self._closing: tuple[Message, float] | None = None  # With the time at which it began.
+        self._rows: tuple[Message, Rows] | None = None  # So that a retry gets the same object.
+        self._rows_due_at = 0.0
+        self._at_risk = NO_POINTS
+        self._busy_since: float | None = None
+        self._is_given_up = False
+        self._thread = threading.Thread(target=self._serve, name=f"callbacks-{label}", daemon=True)
+        self._thread.start()
+
+    @property
+    def is_closing(self) -> bool:
+        return self._closing is not None
+
+    def put_rows(self, points: Points) -> None:
+        self._put(ROWS, points, size=len(points))
+        self._losses.report_backlog(self._queue)
+
+    def put_item(self, item: QueuedItem) -> None:
+        self._put(ITEM, item, size=item.capture.size, topic=item.capture.key)
+        self._losses.report_backlog(self._queue)
+
+    def put_config(self, config: Config) -> Message:
+        return self._put(CONFIG, config)
+
+    def save_record(self) -> None:
+        self._put(RECORD)
+
+    def flush(self) -> Message:
+        """Returns what `wait` waits for. Once the run is closing, that is its end."""
+        with self._changed:
+            return self._closing[0] if self._closing else self._put(FLUSH)
+
+    def close(self, error: BaseException | None) -> Message:
+        with self._changed:
+            if self._closing is None:
+                self._put(FLUSH)
+                self._closing = (self._put(CLOSE, error), time.monotonic())
+            return self._closing[0]
+
+    def wait(self, message: Message, deadline: float) -> bool:
+        """Returns whether all up to `message` is done. A run that cannot open is not waited for."""
+
+        def cannot_open() -> bool:
+            return is_permanent(self._retries.errors.get(self._opening.topic))
+
+        self._wait_for(lambda: message.done.is_set() or cannot_open(), deadline)
+        return message.done.is_set()
+
+    def wait_until_tried(self, deadline: float, message: Message | None = None) -> bool:
+        """Until opening, or `message`, has been tried, whether or not it worked."""
+        done = (message or self._opening).done
+        return self._wait_for(lambda: done.is_set() or self._retries.errors, deadline)
+
+    def undelivered(self, deadline: float) -> Points:
+        """After a wait for the queue to empty. A backend that is failing is not waited for."""
+        with self._changed:
+            self._rows_due_at = 0.0
+            if self.writer.has_growing_notes:
+                self._queue.put(RECORD)
+            self._changed.notify_all()
+            self._wait_for(lambda: not self._queue or self._retries.errors, deadline)
+            queued = (part for message in self._queue.of_kinds(ROWS) for part in message.parts)
+            points = join(self._at_risk, *queued)
+        return widen(points, _MOST_CARRIED) if len(points) > _MOST_CARRIED else points
+
+    def report_stall(self) -> None:
+        since = self._busy_since
+        if since and self._opening.done.is_set() and time.monotonic() - since > STALL_SECONDS:
+            self._losses.report_stall(STALL_SECONDS)
+
+    def give_up(self) -> None:
+        """Call it after the wait for `close`. It saves and reports what was not delivered."""
+        with self._changed:
+            if self._is_given_up:
+                return
+            self._is_given_up, errors = True, list(self._retries.errors.values())
+            is_closed, left = self.close(None).done.is_set(), self._queue.of_kinds(ROWS, ITEM)
+            for message in self._queue.of_kinds(ROWS, ITEM, CONFIG, RECORD, REFRESH, FLUSH):
+                self._queue.finish(message)
+            self._changed.notify_all()
+        self._losses.report_end(self._queue, left, errors[0] if errors else None, is_closed)
+        if is_closed or errors:  # It is not hung, and has one more try to close.
+            self._thread.join(_SECONDS_TO_END)
+
+    def _put(self, kind: str, *parts: Any, **options: Any) -> Message:
+        with self._changed:
+            self._changed.notify_all()
+            return self._queue.put(kind, *parts, **options)
+
+    def _wait_for(self, condition: Any, deadline: float) -> bool:
+        with self._changed:
+            return bool(self._changed.wait_for(condition, deadline - time.monotonic()))
+
+    def _serve(self) -> None:
+        while True:
+            message, error = self._next(), None
+            self._busy_since = time.monotonic()
+            try:
+                self._send(message)
+            except Exception as failure:
+                error = failure
+            except (
+                BaseException
+            ) as failure:  # Such as `CancelledError`. It must not end the thread.
+                error = RuntimeError(describe(failure))
+            self._busy_since = None
+            if not self._conclude(message, error):
+                return
+            del message, error  # Or an upload's files would stay until the next message.
+
+    def _next(self) -> Message:
+        with self._changed:
+            while True:
+                waits = self._retries.waits(time.monotonic(), self._queue.is_awaited)
+                if (
+                    left := self._rows_due_at - time.monotonic()
+                ) > 0 and not self._queue.is_awaited:
+                    waits.setdefault((ROWS, None), left)
+                if message := self._queue.begin_next(lambda topic: topic not in waits):  # noqa: B023
+                    return message
+                interval = None if self._queue else self.writer.flush_interval
+                if not self._changed.wait(min(waits.values(), default=interval)) and interval:
+                    self._queue.put(REFRESH)
+
+    def _conclude(self, message: Message, error: Exception | None) -> bool:
+        """Finishes a message, unless it is to be retried. False if the thread is to end."""
+        now, kind = time.monotonic(), message.kind
+        is_final = error is None or (is_permanent(error) and kind != OPEN)
+        if error is not None and not self._is_given_up:
+            self._losses.report_failure(message, error, is_final)
+        with self._changed:
+            if error is None or is_final:
+                self._retries.note_success(message.topic, error is None and kind == ROWS, now)
+            else:
+                self._retries.note_failure(message.topic, error, now)
+                waited = now - self._closing[1] if self._closing else 0.0
+                if kind in (CONFIG, RECORD, ITEM) and self._retries.is_hopeless(
+                    message.topic, waited
+                ):
+                    self._losses.set_aside(message, error)
+                    is_final = True
+            if error is None and kind == ROWS:
+                self._note_delivery(message, now)
+            if is_final:
+                self._queue.finish(message)
+                if kind in (CONFIG, ROWS, ITEM):
+                    self._queue.put(REFRESH)
+            self._changed.notify_all()
+            has_no_try_left = self._is_given_up and not is_final and kind in (OPEN, CLOSE)
+            return not (has_no_try_left or (is_final and kind == CLOSE))
+
+    def _note_delivery(self, message: Message, now: float) -> None:
+        if (interval := self.writer.rows_interval) and not self._queue.of_kinds(ROWS)[1:]:
+            self._rows_due_at = now + interval
+        if most := self.writer.values_at_risk:
+            points = join(self._at_risk, *message.parts)
+            first = max(len(points) - most, 0)
+            while first and points["group"][first - 1] == points["group"][first]:  # Whole rows.
+                first -= 1
+            self._at_risk = points[first:].copy()
+
+    def _send(self, message: Message) -> None:
+        writer, context, kind = self.writer, self.context, message.kind
+        if kind == ROWS:
+            if self._rows is None or self._rows[0] is not message:
+                self._rows = (message, self._new_rows(join(*message.parts)))
+            if len(rows := self._rows[1]):
+                writer.write(rows)
+            self._rows, self.has_written = None, True
+        elif kind == ITEM:
+            if (item := message.parts[0].item()) is not None:
+                writer.write_item(item)
+                self.has_written = True
+        elif kind == CONFIG:
+            for added in (*message.parts, context.shared.sweep):
+                context.run.add_config(added)
+            writer.write_config(context.run.config)
+        elif kind == CLOSE:
+            writer.close(*message.parts)
+        else:
+            {OPEN: writer.open, RECORD: context.save_record}.get(kind, writer.flush)()
+
+    def _new_rows(self, points: Points) -> Rows:
+        """A resumed fit may bring values from before its first step that the backend has."""
+        rows, kept = rows_of(points, self._keys), self.context.keeps_through
+        if kept is None and (starts := self.context.run.starts):
+            _, kept = starts[-1]  # So may an evaluation, if that fit has trained no step.
+        if kept and (earliest := int(rows.steps.min())) <= kept:  # Later steps will be replaced.
+            held = self.writer.held_from(earliest)
+            return rows.without({place: held[place] for place in held if place[0] <= kept})
+        return rows

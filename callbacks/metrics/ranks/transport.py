@@ -1,0 +1,200 @@
+"""How the ranks' values travel: keys in `torch.distributed`'s store, used from a thread of its own.
+
+It opens no port, and never touches a process group.
+"""
+
+import contextlib
+import os
+import struct
+import sys
+import threading
+import time
+import weakref
+from collections import Counter, deque
+from typing import Any
+
+from ..._utils.modules import loaded
+from ..._utils.problems import describe, warn
+from ..._utils.tensors.private import default_store
+from .agreement import Agreement
+
+_MOST_UNREAD = 600
+_GAP_SECONDS = 5.0
+_HURRIED_POLL = 0.01
+_PART_BYTES = 2**22  # The store takes 8 MiB for a value.
+_PART = struct.Struct("<III")  # The rank, the part's number, and how many there are.
+FILE_STORE_BYTES = 2**30
+
+# For each process group, how many fits, and evaluations since the last, have begun.
+_counts: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()
+
+
+def open_transport(rank: int, world_size: int, training: bool, step: int) -> "Transport | None":
+    distributed = loaded("torch.distributed")
+    if world_size == 1 or os.environ.get("CALLBACKS_RANKS") == "apart":
+        return None
+    if distributed is None or not distributed.is_available() or not distributed.is_initialized():
+        if rank == 0:
+            warn(
+                f"This job has {world_size} processes, but torch.distributed is not set up, so "
+                "only rank 0's values are written. To merge all ranks' values, call "
+                "torch.distributed.init_process_group() before training. To hide this warning, "
+                "set the environment variable CALLBACKS_RANKS=apart."
+            )
+        return None
+    counts = _counts.setdefault(distributed.group.WORLD, Counter())
+    counts["fits"] += training
+    counts["evaluations"] = 0 if training else counts["evaluations"] + 1
+    store = default_store()
+    if "generation" not in counts:
+        try:
+            counts["generation"] = _generation(store, rank, world_size)
+        except RuntimeError:  # The transport's thread meets the same fault, and reports it.
+            counts["generation"] = 0
+    name = "/".join(str(counts[part]) for part in ("generation", "fits", "evaluations"))
+    return Transport(store, f"fit_callbacks/{world_size}/{name}", rank, world_size, step)
+
+
+def _generation(store: Any, rank: int, world_size: int) -> int:
+    """Numbers the process groups, since a store may outlast them, and even the processes.
+
+    Rank 0 counts. Another rank that has used the newest number already knows that the next is due.
+    torchrun's own count of restarts differs between nodes.
+    """
+    prefix = f"fit_callbacks/{world_size}/generation"
+    newest = int(store.add(prefix, int(rank == 0)))
+    if rank:
+        used = store.add(f"{prefix}/{rank}", 0)
+        newest += used >= newest
+        store.add(f"{prefix}/{rank}", newest - used)
+    return newest
+
+
+def _file_of(store: Any) -> str | None:
+    while (inner := getattr(store, "underlying_store", None)) is not None:
+        store = inner
+    return getattr(store, "path", None)
+
+
+class Transport:
+    def __init__(self, store: Any, name: str, rank: int, world_size: int, step: int) -> None:
+        self.rank, self.world_size = rank, world_size
+        self.inbox: deque[bytes] = deque()
+        self.is_broken = False
+        self.rounds = 0
+        self._wake = threading.Event()
+        self.agreement = Agreement(step, self._wake.set)
+        self._outbox: deque[bytes] = deque()
+        self._unread: deque[int] = deque()
+        self._read = 0
+        self._parts: dict[int, list[bytes]] = {}
+        self._file = _file_of(store) if rank == 0 else None
+        self._gaps: dict[int, float] = {}
+        self._hurried_until = 0.0
+        self._closing = False
+        self._poll = 0.25 if world_size <= 64 else 1.0
+        self._joined = threading.Event()
+        self._thread = threading.Thread(
+            target=self._serve, args=(store, name), name="callbacks-ranks", daemon=True
+        )
+        self._thread.start()
+        self._joined.wait(5)
+
+    def send(self, message: bytes) -> None:
+        if not self.is_broken and len(self._outbox) < _MOST_UNREAD:
+            starts = range(0, len(message), _PART_BYTES)
+            self._outbox.extend(
+                _PART.pack(self.rank, number, len(starts)) + message[start : start + _PART_BYTES]
+                for number, start in enumerate(starts)
+            )
+            self._wake.set()
+
+    def hurry(self) -> None:
+        """Rank 0 waits for the others' reports."""
+        self._hurried_until = time.monotonic() + 0.2
+        self._wake.set()
+
+    def close(self) -> None:
+        self._closing = True
+        self._wake.set()
+        self._thread.join(5)
+
+    def _serve(self, store: Any, name: str) -> None:
+        try:
+            # A connection of our own, so that no wait of training's holds ours up, nor the reverse.
+            with contextlib.suppress(AttributeError, RuntimeError):
+                store = store.clone()
+            store = sys.modules["torch.distributed"].PrefixStore(name, store)
+            store.add("joined", 1)
+            self._joined.set()
+            closing = False
+            while not closing:
+                hurried = self.agreement.is_under_way or time.monotonic() < self._hurried_until
+                self._wake.wait(_HURRIED_POLL if hurried else self._poll)
+                self._wake.clear()
+                closing = self._closing
+                self._receive(store) if self.rank == 0 else self._send(store)
+                self.agreement.poll(store)
+                with contextlib.suppress(OSError):
+                    self._check_size()
+                self.rounds += 1
+            store.add("joined", -1)
+        except Exception as error:
+            if not self._closing:
+                warn(
+                    f"Rank {self.rank} has lost its link to the other ranks ({describe(error)}). "
+                    "Training goes on, but logged values are no longer merged across ranks."
+                )
+        finally:
+            self.is_broken = True
+            self._joined.set()
+            self.agreement.give_up()
+
+    def _send(self, store: Any) -> None:
+        if not self._outbox:
+            return
+        read = store.add("read", 0)
+        while self._unread and self._unread[0] <= read:
+            store.delete_key(f"report/{self._unread.popleft()}")  # Here, to spare rank 0.
+        while self._outbox and len(self._unread) < _MOST_UNREAD:
+            self._unread.append(store.add("sent", 1))
+            store.set(f"report/{self._unread[-1]}", self._outbox.popleft())
+
+    def _receive(self, store: Any) -> None:
+        numbers = range(self._read + 1, store.add("sent", 0) + 1)
+        keys = [f"report/{number}" for number in numbers]
+        if keys and not store.check(keys):  # A rank has taken a number, and not yet filled it.
+            keys, numbers = self._ready(store, numbers)
+        if keys:
+            for part in store.multi_get(keys):
+                self._join(part)
+        if numbers:
+            self._read = store.add("read", len(numbers))
+
+    def _join(self, part: bytes) -> None:
+        rank, number, count = _PART.unpack_from(part)
+        parts = [*(self._parts.pop(rank, []) if number else []), part[_PART.size :]]
+        if number + 1 < count:
+            self._parts[rank] = parts
+        elif len(parts) == count:
+            self.inbox.append(b"".join(parts))
+
+    def _check_size(self) -> None:
+        if self._file is not None and os.path.getsize(self._file) > FILE_STORE_BYTES:
+            warn(
+                f"The job's torch.distributed FileStore, {self._file}, has passed "
+                f"{FILE_STORE_BYTES >> 20:,} MiB and will keep growing, because it keeps every "
+                "logged value that the ranks send. Start the job with torchrun or a tcp:// "
+                "address, or set CALLBACKS_RANKS=apart to write rank 0's values alone."
+            )
+            self._file = None
+
+    def _ready(self, store: Any, numbers: range) -> tuple[list[str], range]:
+        keys, now = [], time.monotonic()
+        for count, number in enumerate(numbers):
+            if store.check([key := f"report/{number}"]):
+                keys.append(key)
+                self._gaps.pop(number, None)
+            elif now - self._gaps.setdefault(number, now) < _GAP_SECONDS:
+                return keys, numbers[:count]
+        return keys, numbers

@@ -1,0 +1,121 @@
+"""Optuna hands a trial to the objective alone, so it is found among the callers' variables."""
+
+import inspect
+import itertools
+import multiprocessing
+import os
+import threading
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+from .._utils.config import Config, flatten_config
+from .._utils.frames import frames, host_variables, is_called_from, variables_of
+from .._utils.modules import loaded
+from .._utils.wrapping import wrap_method
+from ..runs.trial import Trial, TrialId, TrialPruned
+
+_OPTIMIZE = "optuna.study._optimize"
+# A study with no name gets this and a UUID, of which the first part is kept.
+_UNNAMED, _UNNAMED_LENGTH = "no-name-", 16
+
+
+class _OptunaTrial(Trial):
+    def __init__(self, trial: Any) -> None:
+        study = trial.study.study_name
+        sweep = study[:_UNNAMED_LENGTH] if study.startswith(_UNNAMED) else study
+        super().__init__(TrialId(sweep, str(trial.number)), {})
+        self._trial = trial
+        self._is_pruned = False
+        self._is_optimized = is_called_from(_OPTIMIZE)
+        self.is_in_a_pool = self._is_optimized and is_called_from("concurrent.futures.thread")
+        # A worker process that was sent a trial never sees its parent's `tell`.
+        self.may_be_pruned_later = self._is_optimized or multiprocessing.parent_process() is None
+
+    def params(self) -> Config:
+        return flatten_config(self._trial.params)
+
+    def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
+        return TrialPruned() if self._is_pruned else error
+
+    def conclude(self, state: Any) -> None:
+        """With ask and tell, the loop that tells may well go on."""
+        self._is_pruned = state.name == "PRUNED"
+        self.has_returned = self._is_optimized
+        error = host_variables("func_err").get("func_err") if self._is_optimized else None
+        self.end(self.outcome(error, is_complete=False))
+
+
+class _Watch:
+    """Sees a storage's trials end, by `optimize` or by `tell`, while any of them has a run."""
+
+    def __init__(self, storage: Any) -> None:
+        self.trials: dict[int, _OptunaTrial] = {}
+        self._key = id(storage)
+        self._wrapped = wrap_method(storage, "set_trial_state_values", self._set_state)
+
+    def _set_state(
+        self, original: Callable[..., Any], trial_id: int, state: Any, *args: Any, **kwargs: Any
+    ) -> Any:
+        try:
+            return original(trial_id, state, *args, **kwargs)
+        finally:
+            if state.is_finished() and (trial := self._take(trial_id)) is not None:
+                trial.conclude(state)
+
+    def _take(self, trial_id: int) -> _OptunaTrial | None:
+        with _changing:
+            trial = self.trials.pop(trial_id, None)
+            if not self.trials and _watches.get(self._key) is self:
+                del _watches[self._key]
+                self._wrapped.remove()
+        return trial
+
+
+_watches: dict[int, _Watch] = {}
+_changing = threading.Lock()
+
+
+def optuna_trial() -> Trial | None:
+    if (optuna := loaded("optuna")) is None or (trial := _nearest_running(optuna)) is None:
+        return None
+    with _changing:
+        if (watch := _watches.get(id(trial.storage))) is None:
+            watch = _watches[id(trial.storage)] = _Watch(trial.storage)
+        return watch.trials.setdefault(trial._trial_id, _OptunaTrial(trial))
+
+
+def _nearest_running(optuna: Any) -> Any:
+    """One that a caller was given, or else a caller's variable if no other trial can be meant."""
+    for frame in itertools.takewhile(_is_of_this_process, frames()):
+        running = {
+            name: value
+            for name, value in variables_of(frame).items()
+            if issubclass(type(value), optuna.Trial)
+            and not value.storage.get_trial(value._trial_id).state.is_finished()
+        }
+        arguments = inspect.getargs(frame.f_code).args if running else ()
+        if given := {running[name] for name in arguments if name in running}:
+            return given.pop() if len(given) == 1 else None
+        # A loop's variable may be left over from asking for a batch of trials.
+        states = (optuna.trial.TrialState.RUNNING,)
+        for trial in running.values():
+            if len(trial.study.get_trials(deepcopy=False, states=states)) == 1:
+                return trial
+    return None
+
+
+def _is_of_this_process(frame: FrameType) -> bool:
+    """A forked worker keeps its parent's frames, and may outlive that trial."""
+    return frame.f_globals.get("__name__") != "multiprocessing.process"
+
+
+def _start_afresh() -> None:
+    global _changing
+    _changing = threading.Lock()
+    while _watches:
+        _watches.popitem()[1].trials.clear()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_afresh)
