@@ -1,9 +1,10 @@
 """Work on a disk or a store that may never answer."""
 
-import threading
 from collections.abc import Callable
 from concurrent.futures import Future
 from typing import TypeVar
+
+from .threads import start_thread
 
 _Result = TypeVar("_Result")
 
@@ -19,7 +20,7 @@ def in_background(work: Callable[[], _Result]) -> Future[_Result]:
             future.set_exception(error)
 
     try:
-        threading.Thread(target=run, name="callbacks-records", daemon=True).start()
+        start_thread("records", run)
     except RuntimeError:  # Python 3.12 starts no thread while it exits.
         run()
     return future

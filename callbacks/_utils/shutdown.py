@@ -3,11 +3,11 @@
 import atexit
 import multiprocessing
 import multiprocessing.util
-import os
 import sys
 from collections.abc import Callable
 
 from .problems import describe, warn
+from .threads import reset_after_fork
 
 Closer = Callable[[BaseException | None], None]
 
@@ -53,5 +53,4 @@ def failure_in(error: BaseException | None) -> BaseException | None:
     return None if type(error) is SystemExit and not error.code else error
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_closers.clear)
+reset_after_fork(_closers.clear)

@@ -1,12 +1,46 @@
-"""Who is running this code: an asyncio task, or else a thread."""
+"""The one place that starts threads, and that resets state in a forked child, which has none."""
 
+import os
+import sys
 import threading
+import traceback
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .modules import loaded
 
 
+def start_thread(
+    name: str, work: Callable[..., object], *args: Any, holds_exit: bool = False
+) -> threading.Thread:
+    """By default the process does not wait for it, since a disk or a server may never answer."""
+    thread = threading.Thread(None, work, f"callbacks-{name}", args, daemon=not holds_exit)
+    thread.start()
+    return thread
+
+
+def thread_pool(name: str, size: int) -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(size, name)
+
+
+def reset_after_fork(reset: Callable[[], object]) -> None:
+    """Calls `reset` in each forked child, such as a data worker."""
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(after_in_child=reset)
+
+
+def stacks_of_other_threads() -> str:
+    names = {thread.ident: thread.name for thread in threading.enumerate()}
+    return "\n".join(
+        f"{names.get(ident, ident)}:\n{''.join(traceback.format_stack(frame))}"
+        for ident, frame in reversed(sys._current_frames().items())  # noqa: SLF001
+        if ident != threading.get_ident()
+    )
+
+
 def current_task_or_thread() -> Any:
+    """Who is running this code: an asyncio task, or else a thread."""
     try:
         task = loaded("asyncio").current_task()
     except (AttributeError, RuntimeError):  # Not imported, or no event loop is running.

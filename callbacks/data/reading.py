@@ -4,11 +4,12 @@ import abc
 import math
 from collections import deque
 from collections.abc import Generator, Iterable
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any
 
 from .._utils.problems import describe
+from .._utils.threads import thread_pool
 from .errors import PipelineError, whole_number
 from .plan import Keys
 
@@ -109,7 +110,7 @@ def read_batches(
     if not options.num_threads:
         yield from ((read_keys(source, keys), keys) for keys in batches)
         return
-    threads = ThreadPoolExecutor(options.num_threads, "pipeline-read")
+    threads = thread_pool("pipeline-read", options.num_threads)
     pending: deque[tuple[list[Future[list[Any]]], Keys]] = deque()
 
     def oldest() -> tuple[list[Any], Keys]:

@@ -1,7 +1,6 @@
 """`log` and `log_config`, which reach the running fit from anywhere."""
 
 import itertools
-import os
 import threading
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
@@ -10,7 +9,7 @@ from typing import Any, NamedTuple, Protocol
 from .._utils.config import Config, flatten_config
 from .._utils.problems import Reporter
 from .._utils.tensors.uncompiled import uncompiled
-from .._utils.threads import current_task_or_thread, has_ended
+from .._utils.threads import current_task_or_thread, has_ended, reset_after_fork
 from .loop import check_log_arguments
 
 
@@ -154,6 +153,5 @@ def _anothers_fits(values: Mapping[str, Any]) -> tuple[Any, ...]:
     return ()
 
 
-if hasattr(os, "register_at_fork"):  # A data worker has no background threads to log through.
-    os.register_at_fork(after_in_child=_running.clear)
-    os.register_at_fork(after_in_child=before_log.clear)
+reset_after_fork(_running.clear)  # A data worker has no background threads to log through.
+reset_after_fork(before_log.clear)

@@ -4,12 +4,12 @@ import functools
 import os
 import queue
 import signal
-import threading
 import time
 from collections.abc import Callable
 from types import FrameType
 
 from .._utils.signal_handlers import StackedHandler
+from .._utils.threads import start_thread
 from ..runs.preemption import Preempted, SigtermHandler
 from .actions import Actions
 from .training_loop import TrainingLoop
@@ -39,7 +39,7 @@ class Preemption:
         self._of_the_host: set[int] = set()
         self.has_saved = False  # While it waits for the next batch, to end the fit there.
         self._pid = os.getpid()
-        threading.Thread(target=self._watch, name="callbacks-preemption", daemon=True).start()
+        start_thread("preemption", self._watch)
 
     def put_off(self, number: int) -> None:
         """The host's handler of this signal then runs at the next step's end, on every rank."""
@@ -108,9 +108,7 @@ class Preemption:
                     os.kill(self._pid, notice[0])  # As a second signal.
             else:
                 seconds = max(self._grace_seconds, self._echo_seconds)
-                threading.Thread(
-                    target=self._guard.flush, daemon=True
-                ).start()  # A kill may follow.
+                start_thread("flush", self._guard.flush)  # A kill may follow.
 
     def _act(self, number: int) -> None:
         if self._is_ending or self._is_given_up or self.has_saved:

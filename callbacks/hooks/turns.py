@@ -1,10 +1,10 @@
 """A callback serves one fit at a time, so trials that run at once and share one take turns."""
 
-import os
 import threading
 from collections.abc import Sequence
 
 from .._utils.problems import warn
+from .._utils.threads import reset_after_fork
 from ..runs.trial import Trial
 from ..sweeps.finding import current_trial
 
@@ -61,5 +61,4 @@ def wait_for_turn(callbacks: Sequence[object]) -> None:
         _turns.take(trial, callbacks)
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=lambda: _Turns.__init__(_turns))
+reset_after_fork(lambda: _Turns.__init__(_turns))

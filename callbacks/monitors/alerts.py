@@ -1,15 +1,13 @@
 """`Alerts`."""
 
-import threading
-import traceback
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from .._utils import clock
 from .._utils.arguments import checked_amount, checked_flag, checked_steps
-from .._utils.frames import all_frames
 from .._utils.modes import effective_mode
 from .._utils.problems import describe, warn
+from .._utils.threads import stacks_of_other_threads
 from ..backends.destination import Patterns
 from ..hooks.callback import Logs
 from ..hooks.fit import Fit, RetriedFitError
@@ -224,7 +222,7 @@ class Alerts(Monitor):
         elif limit is not None and since is not None and now - since >= limit:
             self._moved = (position, None)
             text = f"No batch has ended for {now - since:.0f} s after step {step}{where}"
-            return [Finding("stall", "", step, f"{text}\n\n{_stacks()}")]
+            return [Finding("stall", "", step, f"{text}\n\n{stacks_of_other_threads()}")]
         return []
 
     def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
@@ -244,15 +242,6 @@ class Alerts(Monitor):
                     text += "".join(f"\n{one.cause}" for one in traced if one.step >= step - 1)
                 warn(f"Alert: {text}")
                 self.log_at(step, {f"alerts/{rule}": Alert(text)})
-
-
-def _stacks() -> str:
-    names = {thread.ident: thread.name for thread in threading.enumerate()}
-    return "\n".join(
-        f"{names.get(ident, ident)}:\n{''.join(traceback.format_stack(frame))}"
-        for ident, frame in reversed(all_frames().items())
-        if ident != threading.get_ident()
-    )
 
 
 def _keys(argument: str, given: Patterns) -> KeyFilter:

@@ -4,13 +4,13 @@ import json
 import multiprocessing.context
 import queue
 import re
-import threading
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from .._utils import secrets
 from .._utils.problems import describe, warn
+from .._utils.threads import start_thread
 
 TIMEOUT_SECONDS = 10.0
 _LONGEST = 1_900  # Discord takes 2,000 characters.
@@ -76,8 +76,7 @@ class Notifier:
     def __init__(self, send: Callable[[str], object]) -> None:
         self._send = send
         self._messages: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="callbacks-notify", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("notify", self._run)
 
     def tell(self, message: str) -> None:
         if self._messages.qsize() < _MOST_WAITING:

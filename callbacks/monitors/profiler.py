@@ -10,6 +10,7 @@ from typing import Any
 from .._utils.arguments import checked_flag, checked_folder
 from .._utils.problems import describe
 from .._utils.tensors.private import is_profiling
+from .._utils.threads import start_thread
 from ..compat.tensorflow.timer import timer_of
 from ..hooks.callback import Logs
 from ..values.table import Table
@@ -70,8 +71,7 @@ class Profiler(Monitor):
     def on_update(self) -> None:
         if (profile := self._stop()) is not None:
             self._timer.update_last_triggered_step(step := self.loop.step)
-            self._saving = threading.Thread(target=self._save, args=(profile, step))
-            self._saving.start()
+            self._saving = start_thread("profiler", self._save, profile, step, holds_exit=True)
         self._start_if_due()
 
     def on_eval_begin(self, logs: Logs | None = None) -> None:

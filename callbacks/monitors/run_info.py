@@ -17,6 +17,7 @@ from .._utils.modules import loaded
 from .._utils.problems import describe
 from .._utils.secrets import without_secrets
 from .._utils.tensors.private import uncompiled_module
+from .._utils.threads import start_thread
 from ..hooks.callback import Logs
 from ..values.notices import RunFile
 from ..values.table import Table
@@ -54,8 +55,7 @@ class RunInfo(Monitor):
         loop = self.loop
         self._lacks_batch = self._lacks_parameters = loop.rank == 0
         if loop.rank == 0:
-            self._thread = threading.Thread(target=self._post_facts, args=(loop.step,), daemon=True)
-            self._thread.start()
+            self._thread = start_thread("run-info", self._post_facts, loop.step)
             is_compiled = (
                 uncompiled_module(loop.model) is not loop.model
             )  # It would compile a hook.

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._utils.modules import loaded
 from .._utils.problems import describe
+from .._utils.threads import start_thread
 from ..hooks.callback import Logs
 from ..hooks.fit import Fit
 from ..metrics.triggers import TimeTrigger, Trigger
@@ -46,12 +47,9 @@ class SystemMonitor(Monitor):
             self._ended = threading.Event()
             # A step has one sample, and an earlier attempt may have taken that of the first.
             sampled = self.loop.step if self.loop.step or self.running_fit.is_retry else None
-            self._thread = threading.Thread(
-                target=self._sample,
-                args=(self._ended, self.running_fit, sampled),
-                daemon=True,
+            self._thread = start_thread(
+                "system", self._sample, self._ended, self.running_fit, sampled
             )
-            self._thread.start()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self._ended is not None and self._thread is not None:

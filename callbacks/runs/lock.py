@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from .._utils.storage import is_remote
-from .._utils.threads import current_task_or_thread, has_ended
+from .._utils.threads import current_task_or_thread, has_ended, reset_after_fork
 
 LOCK_FILE = ".lock"
 
@@ -75,5 +75,4 @@ def _start_afresh() -> None:
 
 
 _changing = threading.Lock()
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+reset_after_fork(_start_afresh)

@@ -2,11 +2,11 @@
 
 import os
 import signal
-import threading
 from collections.abc import Callable
 from typing import Any
 
 from .._utils.signal_handlers import StackedHandler
+from .._utils.threads import start_thread
 
 _FLUSH_SECONDS = 5.0
 
@@ -58,9 +58,7 @@ class SigtermHandler:
             self._handler.pass_on(frame)
         elif callable(self.earlier):
             # That handler may never return. In a thread, since this one may hold our locks.
-            flushing = threading.Thread(target=self.flush, daemon=True)
-            flushing.start()
-            flushing.join(_FLUSH_SECONDS)
+            start_thread("flush", self.flush).join(_FLUSH_SECONDS)
             self._handler.pass_on(frame)
         elif self._handler.is_overridden():
             return

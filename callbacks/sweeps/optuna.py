@@ -3,7 +3,6 @@
 import inspect
 import itertools
 import multiprocessing
-import os
 import threading
 from collections.abc import Callable
 from types import FrameType
@@ -12,6 +11,7 @@ from typing import Any
 from .._utils.config import Config, flatten_config
 from .._utils.frames import frames, host_variables, is_called_from, variables_of
 from .._utils.modules import loaded
+from .._utils.threads import reset_after_fork
 from .._utils.wrapping import wrap_method
 from ..runs.trial import Trial, TrialId, TrialPruned
 
@@ -117,5 +117,4 @@ def _start_afresh() -> None:
         _watches.popitem()[1].trials.clear()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_afresh)
+reset_after_fork(_start_afresh)

@@ -3,7 +3,6 @@
 import contextlib
 import copy
 import functools
-import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, TypeVar, cast
@@ -11,6 +10,7 @@ from typing import Any, TypeVar, cast
 from ..._utils import shutdown
 from ..._utils.config import flatten_config
 from ..._utils.problems import LoggingError, describe
+from ..._utils.threads import reset_after_fork
 from ...values.embedding import Embedding
 from ...values.histogram import Histogram
 from ...values.image import Image
@@ -52,8 +52,7 @@ class GlobalStats:
 
     def __init__(self) -> None:
         self._reset()
-        if hasattr(os, "register_at_fork"):  # A data worker has no threads to write through.
-            os.register_at_fork(after_in_child=self._reset_after_fork)
+        reset_after_fork(self._reset_after_fork)  # A data worker has no threads to write through.
 
     @property
     def args(self) -> StatInitArgs:

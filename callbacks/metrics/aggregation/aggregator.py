@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._utils.problems import Reporter, describe
+from ..._utils.threads import start_thread
 from ...values.notices import Alert
 from ...values.scalars.absent import without_absent
 from ...values.scalars.points import (
@@ -64,10 +65,9 @@ class Aggregator:
         self._requests: list[_Request] = []
         self._last: _Request | None = None
         self._later: list[tuple[int, Callable[[], None]]] = []
-        self._thread = threading.Thread(target=self._run, name="callbacks-aggregator", daemon=True)
 
     def start(self) -> None:
-        self._thread.start()
+        self._thread = start_thread("aggregator", self._run)
 
     def flush(self, timeout: float, closes_windows: bool) -> bool:
         """Hands on all that is queued. A monitor's own call has nothing to wait for."""

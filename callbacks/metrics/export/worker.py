@@ -6,6 +6,7 @@ from typing import Any
 
 from ..._utils.config import Config
 from ..._utils.problems import describe, is_permanent
+from ..._utils.threads import start_thread
 from ...values.keys import KeyFilter
 from ...values.scalars.points import NO_POINTS, Points, join
 from ...values.scalars.rows import Rows, rows_of
@@ -41,8 +42,7 @@ class ExportWorker:
         self._at_risk = NO_POINTS
         self._busy_since: float | None = None
         self._is_given_up = False
-        self._thread = threading.Thread(target=self._serve, name=f"callbacks-{label}", daemon=True)
-        self._thread.start()
+        self._thread = start_thread(label, self._serve)
 
     @property
     def is_closing(self) -> bool:

@@ -16,6 +16,7 @@ from typing import Any
 from ..._utils.modules import loaded
 from ..._utils.problems import describe, warn
 from ..._utils.tensors.private import default_store
+from ..._utils.threads import start_thread
 from .agreement import Agreement
 
 _MOST_UNREAD = 600
@@ -94,10 +95,7 @@ class Transport:
         self._closing = False
         self._poll = 0.25 if world_size <= 64 else 1.0
         self._joined = threading.Event()
-        self._thread = threading.Thread(
-            target=self._serve, args=(store, name), name="callbacks-ranks", daemon=True
-        )
-        self._thread.start()
+        self._thread = start_thread("ranks", self._serve, store, name)
         self._joined.wait(5)
 
     def send(self, message: bytes) -> None:

@@ -11,6 +11,7 @@ import torch
 
 from ..._utils import handed_out
 from ..._utils.tensors import private as internals
+from ..._utils.threads import start_thread
 from ...hooks.fit import Fit
 from ..parameters import local_part, torch_parameters
 from . import batches
@@ -53,8 +54,7 @@ class Watch:
         self._bytes_sent = self._bytes_judged = 0
         self._last_step = fit.progress.step
         self._records: queue.SimpleQueue[Record | threading.Event | None] = queue.SimpleQueue()
-        self._thread = threading.Thread(target=self._run, name="callbacks-divergence", daemon=True)
-        self._thread.start()
+        self._thread = start_thread("divergence", self._run)
         if isinstance(model := fit.host.model, torch.nn.Module):
             self.layers = LayerProbes(model, self._keep_inputs)
         for optimizer in fit.host.optimizers:

@@ -1,6 +1,5 @@
 """The thread behind a `SummaryWriter`."""
 
-import os
 import threading
 import weakref
 from collections import deque
@@ -9,6 +8,7 @@ from typing import Any
 
 from ..._utils import shutdown
 from ..._utils.problems import Reporter, describe
+from ..._utils.threads import reset_after_fork, start_thread
 
 MAX_CALLS = 5_000_000
 MAX_BYTES = 2**30
@@ -52,9 +52,7 @@ class CallQueue:
         with self._lock:
             if not self.is_running:
                 self.is_running, self._error = True, None
-                earlier, name = self._thread, "callbacks-SummaryWriter"
-                self._thread = threading.Thread(None, self._run, name, [earlier], daemon=True)
-                self._thread.start()
+                self._thread = start_thread("SummaryWriter", self._run, self._thread)
                 shutdown.close_at_exit(self.close)
 
     def put(self, call: Any, size: int, wake_at: int) -> None:
@@ -135,5 +133,4 @@ def _forget_all() -> None:
         queue.forget()
 
 
-if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_all)
+reset_after_fork(_forget_all)
