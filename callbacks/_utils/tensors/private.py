@@ -5,7 +5,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from ..frames import callers
+from ..libraries import Library
 from ..modules import loaded
+
+TORCH = Library("torch", ("torch",), "2.4", "2.13")
 
 _MODULE_CALL = ("torch.nn.modules.module", "_call_impl")
 
