@@ -6,6 +6,10 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from ..._utils.libraries import Library
+
+WANDB = Library("wandb", ("wandb",), oldest="0.19.0", newest="0.32.0")
+
 Numbers = dict[str, Any]
 
 _SUMMARY = {"a": 0.1, "b/é.x": 2**63 - 1, "c": -math.inf, "d": 1e-9}
