@@ -18,8 +18,7 @@ from ..metrics.ranks.transport import Transport, open_transport
 from ..metrics.recording.recorder import Recorder
 from ..metrics.recording.sources import LOG_CALL, MONITOR, Source
 from ..runs.preemption import Preempted, SigtermHandler
-from ..runs.trial import Trial
-from ..sweeps.finding import current_trial
+from ..runs.trial import Trial, current_trial
 from ..values.keys import AT_GIVEN_STEP, ON_EPISODE_CLOCK
 from . import current_fit
 from .actions import Actions

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from .._utils.problems import warn
 from .._utils.threads import reset_after_fork
-from ..runs.trial import Trial
-from ..sweeps.finding import current_trial
+from ..runs.trial import Trial, current_trial
 
 _SHARED = (
     "Trials that run at the same time share their callbacks, so each waits for the one before it. "

@@ -1,6 +1,12 @@
 """An adapter for each training library, and the door that tells which of them is calling."""
 
 from ..hooks import gate
+from ..runs.trial import register_sweeps
 from .detect import Detector
+from .sweeps.hydra import Hydra
+from .sweeps.optuna import Optuna
+from .sweeps.ray import RayTune
+from .sweeps.wandb import WandbAgent
 
 gate.install(Detector())
+register_sweeps(Optuna(), RayTune(), WandbAgent(), Hydra())

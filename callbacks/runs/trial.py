@@ -1,11 +1,12 @@
 """A trial of a hyperparameter sweep, whichever library runs it."""
 
 import contextlib
+import os
 from collections.abc import Callable
 from typing import NamedTuple
 
 from .._utils.config import Config
-from .._utils.modules import loaded
+from .._utils.problems import describe, warn
 
 # The status of a pruned trial's run, and its tag in a backend that has no such status.
 PRUNED = "pruned"
@@ -61,5 +62,49 @@ class Trial:
                 stack.callback(ending, error)
 
 
+class SweepLibrary:
+    """What the package asks of a library that runs sweeps, without importing that library."""
+
+    label: str
+
+    def find_trial(self) -> Trial | None:
+        raise NotImplementedError
+
+    def is_pruning(self, error: BaseException | None) -> bool:
+        """Whether it is the library's own way to stop a trial early."""
+        return False
+
+    def lasting_directory(self) -> str | None:
+        """What takes the place of the working directory, if that is a trial's temporary one."""
+        return None
+
+
+_libraries: list[SweepLibrary] = []
+
+
+def register_sweeps(*libraries: SweepLibrary) -> None:
+    """Where one sweep runs inside another, the earlier library is taken for the inner one."""
+    _libraries.extend(libraries)
+
+
+def current_trial() -> Trial | None:
+    """The trial in which the caller runs."""
+    for library in _libraries:
+        try:
+            if (trial := library.find_trial()) is not None:
+                return trial
+        except Exception as error:  # Another version's insides, or a study's database.
+            warn(
+                f"{library.label}'s trial could not be read ({describe(error)}), so the run lacks "
+                "its parameters and its group. Pass the parameters to callbacks.log_config()."
+            )
+    return None
+
+
 def is_pruning(error: BaseException | None) -> bool:
-    return isinstance(error, (TrialPruned, getattr(loaded("optuna"), "TrialPruned", TrialPruned)))
+    return isinstance(error, TrialPruned) or any(one.is_pruning(error) for one in _libraries)
+
+
+def lasting_directory() -> str:
+    """The working directory, or in place of a trial's temporary one, that of the sweep's start."""
+    return next(filter(None, (one.lasting_directory() for one in _libraries)), None) or os.getcwd()

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from ..._utils.storage import is_url
-from ...sweeps.ray import lasting_directory
+from ...runs.trial import lasting_directory
 
 
 def lasting_path(path: str | os.PathLike[str]) -> str | os.PathLike[str]:

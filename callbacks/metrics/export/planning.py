@@ -10,8 +10,7 @@ from ...runs.lookup import Wanted, look_up
 from ...runs.plan import History, Start, plan_run, run_in_question
 from ...runs.run import Run
 from ...runs.store import RunStore
-from ...runs.trial import Trial
-from ...sweeps.finding import current_trial
+from ...runs.trial import Trial, current_trial
 from ..progress import Progress, SharedFacts
 from .handle import BackendHandle
 from .pending import PendingMetrics

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from .._utils.config import flatten_config
-from .._utils.frames import frames, variables_of
-from .._utils.modules import loaded
-from .._utils.wrapping import wrap_method
-from ..runs.trial import Trial, TrialId, TrialPruned
+from ..._utils.config import flatten_config
+from ..._utils.frames import frames, variables_of
+from ..._utils.modules import loaded
+from ..._utils.wrapping import wrap_method
+from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
 
 _SESSION, _TRAINABLE = "ray.train._internal.session", "ray.tune.trainable.function_trainable"
 # A function that is told to stop leaves at its next `report`, where it usually waits already.
@@ -47,22 +47,23 @@ class _RayTrial(Trial):
 _own = threading.local()
 
 
-def ray_trial() -> Trial | None:
-    if (session := _session()) is None:
-        return None
-    if not hasattr(_own, "trial"):  # Each trial has a new thread, also in an actor that is reused.
-        calls = (f for f in frames() if f.f_globals.get("__name__") == _TRAINABLE)
-        configs = (variables_of(f)["config"] for f in calls if "config" in f.f_code.co_varnames)
-        _own.trial = next((_RayTrial(session, config) for config in configs), None)
-    return _own.trial  # type: ignore[no-any-return]
+class RayTune(SweepLibrary):
+    label = "Ray Tune"
 
+    def find_trial(self) -> Trial | None:
+        if (session := _session()) is None:
+            return None
+        if not hasattr(_own, "trial"):  # Each trial has a new thread, also in a reused actor.
+            calls = (f for f in frames() if f.f_globals.get("__name__") == _TRAINABLE)
+            configs = (variables_of(f)["config"] for f in calls if "config" in f.f_code.co_varnames)
+            _own.trial = next((_RayTrial(session, config) for config in configs), None)
+        return _own.trial  # type: ignore[no-any-return]
 
-def lasting_directory() -> str:
-    """The working directory, or in place of a trial's temporary one, that of Ray's start."""
-    here, storage = os.getcwd(), getattr(_session(), "storage", None)
-    temporary = getattr(storage, "trial_working_directory", None)
-    is_temporary = temporary is not None and os.path.realpath(temporary) == os.path.realpath(here)
-    return os.environ.get("TUNE_ORIG_WORKING_DIR", here) if is_temporary else here
+    def lasting_directory(self) -> str | None:
+        temporary = getattr(getattr(_session(), "storage", None), "trial_working_directory", None)
+        if temporary is None or os.path.realpath(temporary) != os.path.realpath(os.getcwd()):
+            return None
+        return os.environ.get("TUNE_ORIG_WORKING_DIR")
 
 
 def _session() -> Any:

@@ -3,8 +3,8 @@
 import os
 import threading
 
-from .._utils.config import flatten_config
-from ..runs.trial import Trial, TrialId, TrialPruned
+from ..._utils.config import flatten_config
+from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
 
 
 class _AgentsTrial(Trial):
@@ -22,7 +22,10 @@ class _AgentsTrial(Trial):
         return TrialPruned() if error and hasattr(self._thread, "_terminated") else error
 
 
-def wandb_trial() -> Trial | None:
-    names = ("WANDB_SWEEP_ID", "WANDB_RUN_ID", "WANDB_SWEEP_PARAM_PATH")
-    sweep, run, path = (os.environ.get(name, "") for name in names)
-    return _AgentsTrial(TrialId(sweep, run), path) if sweep and run and path else None
+class WandbAgent(SweepLibrary):
+    label = "W&B"
+
+    def find_trial(self) -> Trial | None:
+        names = ("WANDB_SWEEP_ID", "WANDB_RUN_ID", "WANDB_SWEEP_PARAM_PATH")
+        sweep, run, path = (os.environ.get(name, "") for name in names)
+        return _AgentsTrial(TrialId(sweep, run), path) if sweep and run and path else None

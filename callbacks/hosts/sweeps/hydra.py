@@ -3,21 +3,26 @@
 from pathlib import Path
 from typing import Any
 
-from .._utils.config import flatten_config
-from .._utils.modules import loaded
-from ..runs.trial import Trial, TrialId
+from ..._utils.config import flatten_config
+from ..._utils.modules import loaded
+from ...runs.trial import SweepLibrary, Trial, TrialId
 
 # Those of the default, `multirun/<date>/<time>`.
 _PARTS_OF_A_NAME = 3
 
 
-def hydra_trial() -> Trial | None:
-    holder = getattr(loaded("hydra.core.hydra_config"), "HydraConfig", None)
-    if holder is None or not holder.initialized() or "num" not in (hydra := holder.get()).job:
-        return None  # Only the jobs of a multirun have numbers.
-    folder = Path(hydra.sweep.dir)
-    sweep = "-".join(folder.relative_to(folder.anchor).parts[-_PARTS_OF_A_NAME:]) or "multirun"
-    return Trial(TrialId(sweep, str(hydra.job.num)), flatten_config(_overrides(hydra)))
+class Hydra(SweepLibrary):
+    label = "Hydra"
+
+    def find_trial(self) -> Trial | None:
+        holder = getattr(loaded("hydra.core.hydra_config"), "HydraConfig", None)
+        if holder is None or not holder.initialized():
+            return None
+        if "num" not in (hydra := holder.get()).job:
+            return None  # Only the jobs of a multirun have numbers.
+        folder = Path(hydra.sweep.dir)
+        sweep = "-".join(folder.relative_to(folder.anchor).parts[-_PARTS_OF_A_NAME:]) or "multirun"
+        return Trial(TrialId(sweep, str(hydra.job.num)), flatten_config(_overrides(hydra)))
 
 
 def _overrides(hydra: Any) -> dict[str, Any]:

@@ -8,12 +8,12 @@ from collections.abc import Callable
 from types import FrameType
 from typing import Any
 
-from .._utils.config import Config, flatten_config
-from .._utils.frames import frames, host_variables, is_called_from, variables_of
-from .._utils.modules import loaded
-from .._utils.threads import reset_after_fork
-from .._utils.wrapping import wrap_method
-from ..runs.trial import Trial, TrialId, TrialPruned
+from ..._utils.config import Config, flatten_config
+from ..._utils.frames import frames, host_variables, is_called_from, variables_of
+from ..._utils.modules import loaded
+from ..._utils.threads import reset_after_fork
+from ..._utils.wrapping import wrap_method
+from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
 
 _OPTIMIZE = "optuna.study._optimize"
 # A study with no name gets this and a UUID, of which the first part is kept.
@@ -76,13 +76,19 @@ _watches: dict[int, _Watch] = {}
 _changing = threading.Lock()
 
 
-def optuna_trial() -> Trial | None:
-    if (optuna := loaded("optuna")) is None or (trial := _nearest_running(optuna)) is None:
-        return None
-    with _changing:
-        if (watch := _watches.get(id(trial.storage))) is None:
-            watch = _watches[id(trial.storage)] = _Watch(trial.storage)
-        return watch.trials.setdefault(trial._trial_id, _OptunaTrial(trial))
+class Optuna(SweepLibrary):
+    label = "Optuna"
+
+    def find_trial(self) -> Trial | None:
+        if (optuna := loaded("optuna")) is None or (trial := _nearest_running(optuna)) is None:
+            return None
+        with _changing:
+            if (watch := _watches.get(id(trial.storage))) is None:
+                watch = _watches[id(trial.storage)] = _Watch(trial.storage)
+            return watch.trials.setdefault(trial._trial_id, _OptunaTrial(trial))
+
+    def is_pruning(self, error: BaseException | None) -> bool:
+        return isinstance(error, getattr(loaded("optuna"), "TrialPruned", ()))
 
 
 def _nearest_running(optuna: Any) -> Any:
