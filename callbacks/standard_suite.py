@@ -11,6 +11,7 @@ from .backends.stdout.callback import StdoutCallback
 from .backends.tensorboard.callback import TensorBoardCallback
 from .backends.wandb.callback import WandbCallback
 from .hooks.callback import Callback
+from .hosts import torch_stack  # noqa: F401 (its import registers it)
 from .monitors.alerts import Alerts
 from .monitors.failure_report import FailureReport
 from .monitors.run_info import RunInfo

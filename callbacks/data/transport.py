@@ -16,7 +16,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from .._utils.problems import describe
-from .._utils.tensors.private import is_view, shared_storage
+from .._utils.tensors.private import shared_storage
 from .errors import PipelineError
 from .structure import fields_of, map_leaves
 
@@ -116,7 +116,8 @@ def _packed(leaf: Any) -> Any:
     if leaf.nbytes < SHARED_FROM_BYTES:
         return _AsBytes(leaf)
     # Of a view, torch would move the whole base into shared memory.
-    return leaf if leaf.is_shared() or not is_view(leaf) else leaf.clone()
+    is_part = leaf.untyped_storage().nbytes() > leaf.nbytes
+    return leaf.clone() if is_part and not leaf.is_shared() else leaf
 
 
 def _pinned(leaf: Any) -> Any:

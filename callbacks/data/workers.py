@@ -7,13 +7,12 @@ import os
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .._utils.ranks import current_rank
-from .._utils.tensors.private import end_workers
+from .._utils.tensors.private import end_workers, verify_shared_storage
 from .batches import Recipe
 from .seeds import derive
 from .transport import Parcel, packed
@@ -42,6 +41,7 @@ class Workers:
             with contextlib.closing(recipe.make(pass_number, starts, self.profiled)) as parcels:
                 yield from map(Parcel.pin_memory, parcels) if pin else parcels
             return
+        verify_shared_storage()
         # Without a generator, DataLoader draws from torch's global one, and a resumed fit's
         # dropout would differ.
         seed = derive(recipe.seed, "workers", pass_number, starts.start, recipe.plan.rank)[0]
@@ -55,7 +55,7 @@ class Workers:
             generator=torch.Generator().manual_seed(seed),
         )
         with torch.device("cpu"):  # Whatever the default is. Forked workers stay in this block.
-            fetched: Any = iter(loader)
+            fetched = iter(loader)
         try:
             yield from fetched
         finally:
@@ -92,7 +92,7 @@ class _Turns(IterableDataset[Parcel]):
         return map(packed, self._recipe.make(self._pass_number, starts, profiled))
 
 
-def _unchanged(parcel: Any) -> Any:
+def _unchanged(parcel: Parcel) -> Parcel:
     return parcel
 
 

@@ -1,4 +1,4 @@
-"""`Fit`."""
+"""Owns one fit from its beginning to its end: opens its parts, records values, and closes."""
 
 import contextlib
 import os
@@ -9,7 +9,8 @@ from typing import Any
 from .._utils import shutdown
 from .._utils.config import Config, flatten_config
 from .._utils.problems import Reporter
-from .._utils.tensors.private import is_recomputing
+from .._utils.tensors import private as torch_private
+from .._utils.tensors.passes import is_recomputing
 from ..metrics.aggregation.observer import Observer
 from ..metrics.export.planning import Subject
 from ..metrics.metrics_pipeline import MetricsPipeline
@@ -121,6 +122,7 @@ class Fit:
         config = {} if self.host.config is None else flatten_config(self.host.config)
         self.is_idle = not (runner.active or any(runner.listeners.values()))
         if runner.active:
+            torch_private.check_version()
             self._trial = current_trial()
             self._transport = open_transport(
                 self.rank, self.world_size, progress.training, progress.step

@@ -59,7 +59,7 @@ class Hooks(FitOwner):
         fit.progress.move_to(fit.progress.step, _epoch_number(epoch))
         if fit.recorder is not None:
             fit.recorder.place()
-            fit.recorder.hold()
+            fit.recorder.defer_placing()
         logs = computed(_mapping(fit, logs), fit.reporter)
         logs = self._tell(fit, "on_epoch_end", epoch, logs=logs, shown=shown)
         if not more_follows:
@@ -113,7 +113,7 @@ class Hooks(FitOwner):
         try:
             if listeners["on_update"] or listeners["on_train_batch_end"]:
                 if recorder is not None:
-                    recorder.hold()
+                    recorder.defer_placing()
                 if updated:
                     self._call(fit, "on_update")
                 logs = self._tell(fit, "on_train_batch_end", step, logs=logs, shown=shown)
@@ -200,7 +200,7 @@ class Hooks(FitOwner):
         """
         if (fit := self.fit) is None or (pipeline := fit.pipeline) is None:
             return
-        origin = Source(source, (), gives_way)
+        origin = Source(source, is_fallback=gives_way)
         if BATCH_SIZE in values:  # It is a value here, since the weight has a keyword.
             phase = fit.evaluations.stack[-1].scope.phase if fit.evaluations.stack else "train"
             values = {f"{phase}/{n}" if n == BATCH_SIZE else n: v for n, v in values.items()}
@@ -258,7 +258,7 @@ class Hooks(FitOwner):
     def _tell_between_batches(self, fit: Fit, name: str, *args: Any, logs: Logs) -> None:
         if fit.recorder is not None:
             fit.recorder.place()
-            fit.recorder.hold()
+            fit.recorder.defer_placing()
         logs = self._tell(fit, name, *args, logs=_mapping(fit, logs))
         if fit.recorder is not None:
             if logs and name == "on_train_end":

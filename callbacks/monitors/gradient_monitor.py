@@ -66,6 +66,7 @@ class GradientMonitor(NormMonitor):
         self._before, self._gradients, self._layers, self._measured = {}, [], None, None
         if self.loop.model is None:
             self.warn_once(NO_MODEL)
+        internals.verify_wrappers(self.loop.model)
 
     def on_gradients(self) -> None:
         loop = self.loop

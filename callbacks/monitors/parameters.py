@@ -1,7 +1,6 @@
 """A model's trainable parameters, and sums of squares that are right when they are sharded."""
 
 import math
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -17,7 +16,6 @@ from ..values.keys import PRIVATE
 from ..values.scalars.rows import Rows
 from .monitor import Monitor
 
-_WRAPPERS = re.compile(r"^module\.|(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)\.")
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
 # What is computed on a tensor's every value is done for this many at a time.
 CHUNK = 2**21
@@ -26,18 +24,13 @@ PARTITIONED = (
 )
 
 
-def bare_layer_name(name: str) -> str:
-    """Without the parts that DDP, FSDP, the compiler and checkpointing add."""
-    return _WRAPPERS.sub("", f"{name}.").removesuffix(".")
-
-
 def named_parameters(model: Any) -> dict[str, Any]:
     """Of a torch, Keras or Paddle model."""
     if hasattr(model, "trainable_weights"):
         return {weight.path: weight.value for weight in model.trainable_weights}
     found = model.named_parameters() if hasattr(model, "named_parameters") else ()
     return {
-        bare_layer_name(name): parameter
+        internals.bare_layer_name(name): parameter
         for name, parameter in found
         if getattr(parameter, "requires_grad", None) or getattr(parameter, "trainable", False)
         if type(parameter).__name__ != "UninitializedParameter"

@@ -96,7 +96,10 @@ class Profiler(Monitor):
             return
         import torch
 
-        if is_profiling():
+        if (is_taken := is_profiling()) is None:
+            self._is_on = False
+            return
+        if is_taken:
             self.warn_once("skips its traces while another profiler runs.")
             return
         self._wait_for_the_last_trace()

@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._utils.arguments import checked_steps
+from .._utils.tensors.private import verify_wrappers
 from .._utils.tensors.scalars import is_tensor
 from ..hooks.callback import Logs
 from ..values.histogram import Histogram
@@ -51,6 +52,7 @@ class WeightSummary(WritingMonitor, NormMonitor):
     def on_train_begin(self, logs: Logs | None = None) -> None:
         if self.loop.model is None:
             self.warn_once(NO_MODEL)
+        verify_wrappers(self.loop.model)
 
     def on_update(self) -> None:
         if not self.running_fit.has_reached_multiple(self._every):

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from types import CodeType
 from typing import ParamSpec
 
-from ..modules import loaded
+from .private import code_skipper, frame_compiler_getter, may_compile
 
 _Arguments = ParamSpec("_Arguments")
 
@@ -16,15 +16,15 @@ def uncompiled(function: Callable[_Arguments, None]) -> Callable[_Arguments, Non
     # A list, since torch 2.4 fails to trace an assignment to a nonlocal.
     prepared: list[tuple[Callable[_Arguments, None], Callable[[], bool], Callable[[], object]]] = []
 
+    def prepare() -> None:
+        is_traced = sys.modules["torch"].compiler.is_dynamo_compiling
+        prepared.append((_hide(function, call.__code__), is_traced, frame_compiler_getter()))
+
     def call(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
         if not prepared:
-            if loaded("torch._dynamo") is None:  # Nothing compiles, and its import is slow.
+            if not may_compile():
                 return function(*args, **kwargs)
-            torch = sys.modules["torch"]
-            frames = torch._C._dynamo.eval_frame
-            compiler_of_frames = getattr(frames, "get_eval_frame_callback", object)  # Or: maybe.
-            hidden = _hide(function, call.__code__)
-            prepared.append((hidden, torch.compiler.is_dynamo_compiling, compiler_of_frames))
+            sys.modules["torch"].compiler.disable(prepare)()
         hidden, is_traced, compiler_of_frames = prepared[0]
         # Hiding costs more than most of these functions do.
         if is_traced() or compiler_of_frames() is not None:
@@ -35,14 +35,12 @@ def uncompiled(function: Callable[_Arguments, None]) -> Callable[_Arguments, Non
 
 
 def _hide(function: Callable[_Arguments, None], caller: CodeType) -> Callable[_Arguments, None]:
-    torch = sys.modules["torch"]
-    skip_code = getattr(sys.modules.get("torch._dynamo.eval_frame"), "skip_code", None)
+    skip_code = code_skipper()
 
     def skipping(*args: _Arguments.args, **kwargs: _Arguments.kwargs) -> None:
-        # Or the caller's frame is compiled anew for each set of keys. torch has no public call for
-        # it, and a reset of the compiler forgets it.
-        if skip_code is not None:
-            skip_code(caller)
+        # Or the caller's frame is compiled anew for each set of keys. A reset of the compiler
+        # forgets it, so it is said each time.
+        skip_code(caller)
         function(*args, **kwargs)
 
-    return torch.compiler.disable(skipping)  # type: ignore[no-any-return]
+    return sys.modules["torch"].compiler.disable(skipping)  # type: ignore[no-any-return]

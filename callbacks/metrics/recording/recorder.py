@@ -7,9 +7,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from ..._utils import clock
-from ..._utils.frames import is_called_from
 from ..._utils.problems import BadValueError, Reporter
 from ..._utils.tensors import cuda
+from ..._utils.tensors.passes import is_replica
 from ..._utils.tensors.scalars import as_scalar, flattened, is_on_device
 from ...values.keys import Scope, curve_key
 from ...values.scalars.points import new_group
@@ -170,7 +170,7 @@ class Recorder:
             self.place()
         self._in_batch = True
 
-    def hold(self) -> None:
+    def defer_placing(self) -> None:
         """From here on, whatever is logged waits for the end of the current batch or epoch."""
         self._between_batches = False
         self._training.thread = threading.get_ident()
@@ -288,9 +288,7 @@ class Recorder:
 
     def _is_part_of_an_evaluation(self) -> bool:
         """For another thread than the loop's. `DataParallel` runs its replicas on such threads."""
-        return bool(self._evaluations) and (
-            not self._progress.training or is_called_from("torch.nn.parallel.parallel_apply")
-        )
+        return bool(self._evaluations) and (not self._progress.training or is_replica())
 
     def _snapshotter(self, scope: Scope, source: Source, reduce: str) -> Snapshotter:
         snapshotter = self._snapshotters.get((scope, source, reduce))

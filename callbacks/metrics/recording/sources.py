@@ -17,7 +17,7 @@ MAX_KEYS = 100_000
 _STEPS_WITH_A_NEW_ONE = 100
 _NUMBER = re.compile(r"\d+")
 
-_GIVES_WAY, _UNASKED, _SECOND, _FIRST, _RESULT = 0, UNASKED, 2, USUAL, 4
+_FALLBACK, _UNASKED, _SECOND, _FIRST, _RESULT = 0, UNASKED, 2, USUAL, 4
 
 
 class Source(NamedTuple):
@@ -27,8 +27,8 @@ class Source(NamedTuple):
     # Names that the user did not choose, such as the host's `loss`. At a step at which the user
     # logs their key, they give way in silence.
     unasked: tuple[str, ...] = ()
-    # Whether all of its values give way in silence, to any other of their key and step.
-    gives_way: bool = False
+    # Whether any other value of the same key and step replaces its own, with no warning.
+    is_fallback: bool = False
     # The result of an evaluation or an epoch, which wins over the mean of its batches.
     is_result: bool = False
 
@@ -38,13 +38,13 @@ BATCH_LOGS = Source("the batch's logs", unasked=("loss",))
 MONITOR = Source("a monitor")
 DIRECT = Source("a direct write")
 FIT_LOGS = Source("the fit's logs")
-LEARNING_RATE = Source("the optimizer", gives_way=True)
+LEARNING_RATE = Source("the optimizer", is_fallback=True)
 EVALUATION_LOGS = Source("the evaluation's logs", unasked=("loss",), is_result=True)
 EPOCH_LOGS = Source("the epoch's logs", unasked=("loss",), is_result=True)
 
 
 def gives_way(priority: int) -> bool:
-    return priority % _RESULT == _GIVES_WAY
+    return priority % _RESULT == _FALLBACK
 
 
 def is_unasked(priority: int) -> bool:
@@ -109,9 +109,9 @@ class Claims:
             self.evaluated.add(key)
         # Results and rows of their own meet the batches' values only in the background.
         contest = (key, scope.as_given, source.is_result, source.is_result and scope.whole_epoch)
-        if source.gives_way or name in source.unasked:
+        if source.is_fallback or name in source.unasked:
             self._unasked.add(key)
-            priority = _GIVES_WAY if source.gives_way else _UNASKED
+            priority = _FALLBACK if source.is_fallback else _UNASKED
             reduce = self._reductions.get(key, reduce)
         else:
             priority = self._claim(key, contest, source, name)

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 import torch
+from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from ..._utils.tensors import cuda
-from ..._utils.tensors.private import is_compiled
-from ..parameters import bare_layer_name
+from ..._utils.tensors.private import bare_layer_name, is_compiled
 
 # In one batch. A cell that is called for each of very many time steps would pass it.
 _MOST_PROBES = 20_000
@@ -55,11 +55,11 @@ class LayerProbes:
         self.statistics: dict[str, Any] | None = None
         self.has_compiled_parts = self.has_seen_a_leaf = False
         self._model, self._on_inputs = model, on_inputs
-        self._handles: list[Any] = []
+        self._handles: list[RemovableHandle] = []
         self._has_channels_first = False
         self.probes: list[Probe] = []
         self.extremes: list[Any] = []
-        self._gradient_handles: list[Any] = []
+        self._gradient_handles: list[RemovableHandle] = []
 
     def attach(self) -> None:
         if self._handles or isinstance(self._model, torch.jit.ScriptModule):
@@ -147,10 +147,9 @@ class LayerProbes:
             found[f"dead_units/{layer}"] = (highest <= _DEAD_BELOW * scale).float().mean()
 
 
+@unserializable_hook  # Or torch warns when an output is saved.
 class _Hook:
     """It does nothing in compiled code, and in a copy of the model. It never raises."""
-
-    __torch_unserializable__ = True  # Or torch warns when an output is saved.
 
     def __init__(self, look: Callable[..., None] | None = None) -> None:
         self._look = look

@@ -48,6 +48,7 @@ class Watch:
         self._skips: dict[str, Figure] = {}
         self._gradients: dict[str, Any] = {}
         self._hears_of_gradients = False
+        self._sees_skips = True
         self._used_rate: Figure | None = None
         self._handles: list[Any] = []
         self._handed_out: deque[handed_out.HandedOut] = deque(maxlen=256)
@@ -56,11 +57,13 @@ class Watch:
         self._records: queue.SimpleQueue[Record | threading.Event | None] = queue.SimpleQueue()
         self._thread = start_thread("divergence", self._run)
         if isinstance(model := fit.host.model, torch.nn.Module):
+            internals.verify_wrappers(model)
             self.layers = LayerProbes(model, self._keep_inputs)
         for optimizer in fit.host.optimizers:
             inner = getattr(optimizer, "optimizer", optimizer)  # Lightning and Accelerate wrap it.
             if isinstance(inner, torch.optim.Optimizer):
                 self._handles.append(inner.register_step_pre_hook(self._before_a_step))
+                self._sees_skips &= internals.shows_skipped_steps(inner)
         self.resume()
 
     def resume(self) -> None:
@@ -101,7 +104,7 @@ class Watch:
         if is_updated or is_cut_short:
             gradients, self._gradients = self._gradients, {}
             skips, self._skips = self._skips, {}
-            if is_cut_short or not self._handles:
+            if is_cut_short or not (self._handles and self._sees_skips):
                 skips = dict.fromkeys(
                     gradients, Figure(0) if is_cut_short else self._are_weights_sound()
                 )
@@ -155,7 +158,7 @@ class Watch:
         try:
             # A scheduler may change it before the batch ends.
             self._used_rate = self._used_rate or self._rate()
-            skip = Figure(getattr(optimizer, "found_inf", 0))
+            skip = Figure(internals.found_overflow(optimizer))
             own = {
                 id(parameter) for group in optimizer.param_groups for parameter in group["params"]
             }
