@@ -213,7 +213,7 @@ def bare_layer_name(name: str) -> str:
 
 def uncompiled_module(model: _Model) -> _Model:
     if _is_compiled_wrapper(model) and not COMPILED_WRAPPER.verify(model):
-        return next(model.children())  # type: ignore[attr-defined,no-any-return]
+        return next(model.children(), model)  # type: ignore[attr-defined,no-any-return]
     return getattr(model, "_orig_mod", model)
 
 
@@ -265,7 +265,7 @@ def _has_scaler_marks() -> bool:
 
 def may_compile() -> bool:
     """False until the compiler is imported. Importing it ourselves would take seconds."""
-    if "torch._dynamo" in sys.modules:
+    if sys.modules.get("torch._dynamo") is not None:
         return loaded("torch._dynamo") is not None
     return "torch" in sys.modules and _is_compiler_elsewhere()
 
