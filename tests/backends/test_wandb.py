@@ -19,6 +19,7 @@ from callbacks.backends.wandb.arguments import INIT_KEYWORDS
 from tests.support.loops import evaluate, eventually, fit_with_logs, fit_with_losses
 from tests.support.tensorboard_files import read_hparams
 from tests.support.wandb_files import records, wandb_run, wandb_runs
+from tests.support.wandb_versions import has_several_runs, needs_several_runs
 
 
 def offline(**options):
@@ -111,9 +112,30 @@ def test_the_users_run_is_adopted_and_left_open_with_a_word_on_what_it_overrules
     assert ["ignores project='ours'." in message for message in warned()] == [True]
 
 
+@needs_several_runs
 def test_two_callbacks_in_one_folder_write_two_runs():
     fit_with_losses([1], [offline(project="a"), offline(project="b")])
     assert sorted(run.info.project for run in wandb_runs()) == ["a", "b"]
+
+
+@pytest.mark.skipif(has_several_runs, reason="needs a wandb that takes one run at a time")
+def test_a_run_that_cannot_open_beside_another_is_reported_with_its_rows_saved(
+    wandb_server, warned
+):
+    with wandb.init() as theirs:
+        fit_with_losses([1], offline())
+        assert wandb.run is theirs
+    assert "one run at a time" in (message := warned()[-1]) and "saved on disk" in message
+    assert wandb_server.run.history == []
+
+
+def test_a_table_in_the_users_offline_run_holds_up_no_row(warned):
+    with wandb.init(mode="offline"):
+        fit_with_logs([{"x": callbacks.Table({"n": [1]})}, {"loss": 1}], offline())
+    is_refused = bulk.WANDB.is_older_than("0.19.5")
+    assert ["allow_offline_artifacts" in m for m in warned()] == [True] * is_refused
+    curves = wandb_run().curves
+    assert (curves["train/loss"], "train/x" in curves) == ([(2, 1)], not is_refused)
 
 
 def test_a_sweeps_values_win_in_every_destination(monkeypatch):
@@ -157,7 +179,7 @@ def test_a_disabled_callback_knows_each_keyword_of_wandb_init(keyword):
     assert keyword in INIT_KEYWORDS
 
 
-def test_the_direct_requests_and_the_public_calls_write_the_same_run(monkeypatch):
+def test_the_direct_requests_and_the_public_calls_write_the_same_run(monkeypatch, warned):
     def fit(folder):
         awkward = [0.1, math.inf, -math.inf, 1e-300, -0.0, 2**63 - 1, math.nan, 7]
         with callbacks.CallbackList(destination := offline(dir=folder)) as hooks:
@@ -173,11 +195,12 @@ def test_the_direct_requests_and_the_public_calls_write_the_same_run(monkeypatch
 
     varying = ("_timestamp", "_runtime", "_wandb")
     is_direct, directly = fit("direct")
-    assert is_direct or not wandb.__version__.startswith("0.32.")
+    assert is_direct != bulk.WANDB.is_older_than("0.28")
     # As a version would that encodes its rows in a new way.
     monkeypatch.setattr(bulk, "_clients_requests", lambda run: [])
     assert fit("public") == (False, directly)
     assert len(directly) == 81
+    assert ["has changed inside" in message for message in warned()] == [True] * is_direct
 
 
 def test_rows_for_a_run_that_the_user_has_finished_are_reported(warned):

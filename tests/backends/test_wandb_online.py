@@ -14,8 +14,13 @@ import wandb
 
 import callbacks
 from callbacks.backends.wandb.writer import WandbWriter
-from tests.support.loops import evaluate, fit_with_losses, run_script
+from tests.support.loops import evaluate, eventually, fit_with_losses, run_script
 from tests.support.wandb_files import wandb_run
+from tests.support.wandb_versions import (
+    has_finish_timeout,
+    needs_finish_timeout,
+    needs_several_runs,
+)
 
 CURVE = [(1, 3), (2, 1), (3, 2)]
 
@@ -25,8 +30,11 @@ def fit(*suite):
 
 
 def sync(message):
-    command = shlex.split(re.search("wandb sync .*", message)[0])
-    subprocess.run([sys.executable, "-m", *command], check=True, timeout=120)
+    """Runs the printed command in a shell, with this Python's wandb."""
+    script = f'wandb() {{ {shlex.quote(sys.executable)} -m wandb "$@"; }}; '
+    subprocess.run(
+        script + re.search("wandb sync .*", message)[0], shell=True, check=True, timeout=120
+    )
 
 
 def test_a_run_reaches_the_server_and_its_address_is_printed(wandb_server):
@@ -56,6 +64,7 @@ def test_offline_sends_nothing(wandb_server, monkeypatch, by_variable):
     assert wandb_server.requests == 0
 
 
+@needs_several_runs
 def test_an_offline_destination_never_adopts_an_online_run(wandb_server, warned):
     with wandb.init() as theirs:
         fit(callbacks.WandbCallback(mode="offline", dir="ours"))
@@ -104,6 +113,7 @@ def test_a_server_that_never_answers_holds_up_neither_training_nor_the_exit(monk
     assert wandb_run().curves["train/loss"] == CURVE
 
 
+@needs_finish_timeout
 def test_an_outage_at_the_end_is_bounded_and_the_printed_command_mends_it(wandb_server, warned):
     with callbacks.CallbackList(callbacks.WandbCallback(close_timeout=5)) as hooks:
         wandb_server.status = 503
@@ -117,6 +127,19 @@ def test_an_outage_at_the_end_is_bounded_and_the_printed_command_mends_it(wandb_
     assert wandb_server.run.curve("train/loss") == CURVE
 
 
+@pytest.mark.skipif(has_finish_timeout, reason="needs a wandb that cannot stop its upload")
+def test_an_upload_that_cannot_be_stopped_is_reported_and_outlasts_the_outage(wandb_server, warned):
+    with callbacks.CallbackList(callbacks.WandbCallback(close_timeout=2)) as hooks:
+        wandb_server.status = 503
+        for step, loss in CURVE:
+            hooks.on_train_batch_end(step, {"loss": loss})
+    assert ["waits for the server before it exits" in m for m in warned()] == [True]
+
+    wandb_server.status = 200
+    eventually(lambda: wandb.run is None)
+    assert wandb_server.run.curve("train/loss") == CURVE
+
+
 @pytest.mark.parametrize("order", [[1], [0, 1], [1, 0]])
 def test_the_printed_commands_sync_a_fit_and_its_test_in_any_order(order, wandb_server):
     stream = io.StringIO()
@@ -127,6 +150,8 @@ def test_the_printed_commands_sync_a_fit_and_its_test_in_any_order(order, wandb_
         sync(commands[number])
     run = wandb_server.run
     assert (run.curve("train/loss"), run.curve("test/loss")) == (CURVE, [(3, 7)])
+    assert [row["_step"] for row in run.history[:3]] == [0, 1, 2]
+    assert run.history[-1]["_step"] >= 3
 
 
 @pytest.mark.parametrize("mode", ["offline", "online"])

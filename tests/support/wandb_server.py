@@ -82,6 +82,9 @@ class WandbServer(ThreadingHTTPServer):
         user = {"id": "1", "entity": "team", "username": "user", "flags": "{}"}
         return {"viewer": {**user, "teams": {"edges": []}}}
 
+    def on_ServerFeaturesQuery(self, variables):
+        return {"serverInfo": {"features": []}}
+
     def on_CreateAgent(self, variables):
         return {"createAgent": {"agent": {"id": "agent"}}}
 
@@ -99,6 +102,7 @@ class WandbServer(ThreadingHTTPServer):
             "entity": {"id": "1", "name": "team"},
         }
         bucket = {"id": run_id, "name": run_id, "displayName": fields.get("displayName")}
+        bucket["historyLineCount"] = len(self.runs[run_id].history)
         return {"upsertBucket": {"bucket": {**bucket, "project": project}, "inserted": True}}
 
     def on_CreateRunFiles(self, variables):

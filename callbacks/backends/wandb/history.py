@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from ...values.keys import OWN_AXES
-from .private import Bulk
+from .bulk import Bulk
 
 # W&B's service holds a few hundred rows in memory, which go when it dies or its disk is full.
 _ROWS_KEPT = 1000

@@ -53,7 +53,7 @@ def media_row(key: str, value: Value, scratch: Path) -> dict[str, Any]:
                 return {key: media, f"{key}/non_finite": value.non_finite}
         case Text():
             page = _TEXT_PAGE.format(html.escape(value.text))
-            media = wandb.Html(page, inject=False, data_is_not_path=True)
+            media = wandb.Html(io.StringIO(page), inject=False)
         case PointCloud():
             colored = (
                 value.points if value.colors is None else np.dstack([value.points, value.colors])

@@ -9,7 +9,7 @@ from ...values.histogram import Histogram
 from ...values.image import Image
 from ...values.native import WandbObject
 from ...values.table import Table
-from .private import caption_of, has_overlays
+from .private import caption_of, is_plain
 
 
 def from_wandb(value: Any) -> Any:
@@ -17,7 +17,7 @@ def from_wandb(value: Any) -> Any:
     items = value if isinstance(value, list | tuple) and value else [value]
     if (wandb := loaded("wandb")) is None or not _is_wandbs(items[0]):
         return value
-    if all(isinstance(item, wandb.Image) and not has_overlays(item) for item in items):
+    if all(isinstance(item, wandb.Image) and is_plain(item) for item in items):
         pictures, captions = [item.image for item in items], list(map(caption_of, items))
         if len({(picture.size, picture.mode) for picture in pictures}) == 1:
             return Image(pictures, caption=[c or "" for c in captions] if any(captions) else None)

@@ -1,43 +1,33 @@
 """Gets a `wandb.Run`: the user's own, a new online one, or an offline one when that fails."""
 
 import contextlib
-import importlib
-import netrc
 import os
-import socket
-import sys
 import threading
 import time
-import urllib.request
 import weakref
-from typing import Any
-from urllib.parse import urlsplit
+from typing import TYPE_CHECKING, Any
 
 import wandb
 
-from ..._utils import shutdown
-from ..._utils.problems import describe, warn
+from ..._utils.problems import describe, is_permanent, warn
 from ...metrics.export.context import RunContext
+from . import client, login
 from .arguments import SETTING_OF, settings_of
-from .private import is_finished
+from .private import free_id, is_finished
+from .sync import resumes_offline
 
-_CONNECT_SECONDS = 4.0
+if TYPE_CHECKING:
+    from wandb.sdk.wandb_run import Run
+
 _LONGEST_INIT = 30.0
 _TRIES_TO_FREE_AN_ID = 20
 
-_our_runs: weakref.WeakSet[Any] = weakref.WeakSet()
+_our_runs: weakref.WeakSet["Run"] = weakref.WeakSet()
 # `wandb.init` looks at the active run, so two callbacks must not call it at once.
 _init_lock = threading.Lock()
 
 
-def prompt_for_login(arguments: dict[str, Any]) -> None:
-    """Asks on the caller's thread, so that `wandb.init` never asks on ours."""
-    if wandb.run is None and _can_ask() and not _has_login(arguments):
-        with contextlib.suppress(Exception):  # The run then goes offline, and says why.
-            wandb.login(host=settings_of(arguments).get("base_url"), verify=False)
-
-
-def users_run(context: RunContext, arguments: dict[str, Any]) -> Any:
+def users_run(context: RunContext, arguments: dict[str, Any]) -> "Run | None":
     """The run that the user has opened, if this destination may write to it."""
     with _init_lock:  # Or the run that another fit is starting or ending would pass for the user's.
         run = wandb.run
@@ -59,14 +49,13 @@ def users_run(context: RunContext, arguments: dict[str, Any]) -> Any:
     return run
 
 
-def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple[Any, str | None]:
+def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple["Run", str | None]:
     """Returns the run, and why it is offline if it was meant to be online."""
     with _init_lock:
-        wandb.setup()
-        shutdown.go_first()  # W&B has just registered its teardown, and ours must run before it.
+        client.start_service()
         if context.mode != "online" or not _may_go_online(arguments):
             return _init(context, arguments, offline=True), None
-        if (obstacle := _obstacle(arguments)) is not None:
+        if (obstacle := login.obstacle(arguments)) is not None:
             return _init(context, arguments, offline=True), obstacle
         try:
             return _init(context, arguments, offline=False), None
@@ -75,20 +64,24 @@ def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple[Any, str 
         return _init_after_failure(context, arguments), obstacle
 
 
-def forget(run: Any) -> None:
+def is_new(context: RunContext, arguments: dict[str, Any]) -> bool:
+    """Whether the server is sure to have no rows of the run that is about to start."""
+    may_go_on = arguments.keys() & {"resume", "resume_from", "fork_from"} or _given_id(arguments)
+    return context.run.backend_id is None and not may_go_on
+
+
+def forget(run: "Run") -> None:
     """Call it once `run` is finished, so that its id is free again."""
     _our_runs.discard(run)
 
 
 def is_service_error(error: BaseException) -> bool:
-    return type(error).__name__ in (
-        "HandleAbandonedError",
-        "MailboxClosedError",
-        "AlreadyJoinedError",
-    )
+    """The client means its users to see only a `wandb.Error`. Others come from its connection."""
+    is_wandbs = type(error).__module__.startswith("wandb.")
+    return is_wandbs and not (isinstance(error, wandb.Error) or is_permanent(error))
 
 
-def abandon(run: Any) -> None:
+def abandon(run: "Run") -> None:
     """Lets go of a run whose folder or service process has failed, so that it can be reopened."""
     forget(run)
     try:
@@ -99,18 +92,21 @@ def abandon(run: Any) -> None:
                 with contextlib.suppress(Exception, SystemExit):
                     step()
             if wandb.run is run:  # Or it would pass for a run of the user's.
-                importlib.import_module("wandb.sdk.lib.module").unset_globals()
+                wandb.run = None
     else:
         with contextlib.suppress(Exception):
             run.finish(exit_code=1)
     time.sleep(1)  # A run's folder is named by the second in which it starts.
 
 
-def _init_after_failure(context: RunContext, arguments: dict[str, Any]) -> Any:
-    """A failed `wandb.init` leaves its id in use, and only a private call frees it."""
+def _init_after_failure(context: RunContext, arguments: dict[str, Any]) -> "Run":
     run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
-    with contextlib.suppress(Exception):
-        wandb.setup().assert_service().inform_finish(run_id=run_id)
+    with contextlib.suppress(Exception, SystemExit):
+        # In a client that takes one run, the failed one would get the replies to the next.
+        is_free = client.takes_several_runs() and free_id(run_id)
+        if not is_free and wandb.run is None and not _our_runs:
+            wandb.teardown()
+            client.start_service()
     for _ in range(_TRIES_TO_FREE_AN_ID):
         with contextlib.suppress(Exception):
             return _init(context, arguments, offline=True)
@@ -118,7 +114,7 @@ def _init_after_failure(context: RunContext, arguments: dict[str, Any]) -> Any:
     return _init(context, arguments, offline=True)
 
 
-def _init(context: RunContext, arguments: dict[str, Any], offline: bool) -> Any:
+def _init(context: RunContext, arguments: dict[str, Any], offline: bool) -> "Run":
     timeout = context.close_timeout
     defaults = {
         "quiet": True,
@@ -127,16 +123,20 @@ def _init(context: RunContext, arguments: dict[str, Any], offline: bool) -> Any:
         "finish_timeout": timeout * 0.8,
         "finish_timeout_raises": True,
     }
-    settings = {key: v for key, v in defaults.items() if f"WANDB_{key.upper()}" not in os.environ}
+    if offline and client.tables_need_a_server():
+        defaults["allow_offline_artifacts"] = False
+    settings = {
+        key: value
+        for key, value in defaults.items()
+        if f"WANDB_{key.upper()}" not in os.environ and client.accepts(**{key: value})
+    }
     options = {
         **_identity(context, arguments, offline),
         "settings": settings | settings_of(arguments),
     }
     if offline:
         options["mode"] = "offline"
-    if wandb.run is not None:
-        options.setdefault("reinit", "create_new")
-    run = wandb.init(**options)
+    run = client.init(**options)
     _our_runs.add(run)
     return run
 
@@ -145,7 +145,6 @@ def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> 
     """The arguments, with our id and name wherever neither the user nor a sweep gave one."""
     run, options = context.run, dict(arguments)
     given, environment = settings_of(arguments), wandb.setup().settings
-    reopens = run.backend_id is not None or context.first_step != 0
     if "name" in options or not (given.get("run_name") or environment.run_name):
         options["name"] = run.name
     if run.trial is not None and not (given.get("run_group") or environment.run_group):
@@ -161,9 +160,13 @@ def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> 
         twins = sum(other.id.partition("-")[0] == run.id for other in _our_runs)
         options["id"] = run.backend_id or (f"{run.id}-{twins + 1}" if twins else run.id)
     # The server keeps rows by their offset, so each folder's sync must go on from the others'.
-    if (reopens or offline) and "fork_from" not in options:
+    if (resumes_offline() if offline else _reopens(context)) and "fork_from" not in options:
         options["resume"] = "allow" if run.backend_id else options.get("resume", "allow")
     return options
+
+
+def _reopens(context: RunContext) -> bool:
+    return context.run.backend_id is not None or context.first_step != 0
 
 
 def _given_id(arguments: dict[str, Any]) -> Any:
@@ -179,61 +182,7 @@ def _may_go_online(arguments: dict[str, Any]) -> bool:
     return mode not in ("offline", "dryrun", "disabled")
 
 
-def _obstacle(arguments: dict[str, Any]) -> str | None:
-    """Finds in seconds what `wandb.init` would wait long for, or ask the user about."""
-    if not _has_login(arguments):
-        return "there is no W&B login (run `wandb login`, or set WANDB_API_KEY)"
-    settings = settings_of(arguments)
-    if urllib.request.getproxies().keys() - {"no"} or any("prox" in name for name in settings):
-        return None  # Only the client knows its way through a proxy.
-    url = urlsplit(_base_url(arguments))
-    address = (url.hostname, url.port or (443 if url.scheme == "https" else 80))
-    deadline = time.monotonic() + _CONNECT_SECONDS
-    while True:
-        try:
-            socket.create_connection(address, _CONNECT_SECONDS).close()
-        except OSError as error:
-            if time.monotonic() + 1 > deadline:
-                return f"{url.hostname} cannot be reached ({describe(error)})"
-            time.sleep(1)
-        else:
-            return None
-
-
-def _has_login(arguments: dict[str, Any]) -> bool:
-    """Looks where W&B does. Its own check would wait for the network."""
-    given, settings = settings_of(arguments), wandb.setup().settings
-    if any(
-        given.get(name) or getattr(settings, name) for name in ("api_key", "identity_token_file")
-    ):
-        return True
-    if os.environ.get("WANDB_API_KEY"):
-        return True
-    url = urlsplit(_base_url(arguments))
-    for path in (os.environ.get("NETRC"), "~/.netrc", "~/_netrc"):
-        try:
-            logins = netrc.netrc(os.path.expanduser(path or ""))
-        except (OSError, ValueError, netrc.NetrcParseError):
-            continue
-        if logins.authenticators(url.netloc) or logins.authenticators(url.hostname or ""):
-            return True
-    return False
-
-
-def _base_url(arguments: dict[str, Any]) -> str:
-    return str(settings_of(arguments).get("base_url") or wandb.setup().settings.base_url)
-
-
-def _can_ask() -> bool:
-    if "ipykernel" in sys.modules:
-        return True
-    try:
-        return sys.stdin.isatty() and sys.stderr.isatty()
-    except (AttributeError, ValueError):
-        return False
-
-
-def _overruled(run: Any, arguments: dict[str, Any]) -> list[str]:
+def _overruled(run: "Run", arguments: dict[str, Any]) -> list[str]:
     actual = {name: getattr(run.settings, setting) for name, setting in SETTING_OF.items()}
     actual |= {"dir": os.path.abspath(run.settings.root_dir), "mode": run.settings.mode}
     wanted = {**arguments, **({"tags": tuple(arguments["tags"])} if "tags" in arguments else {})}

@@ -1,67 +1,146 @@
-"""Hands numbers to W&B's service, at a fourth of what `run.log` costs for each row."""
+"""The versions of wandb that are supported, and all use of its private names."""
 
 import copy
 import math
 import time
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
 
-from ..._utils.libraries import Library
+from ..._utils.libraries import Library, Private
 
-WANDB = Library("wandb", ("wandb",), oldest="0.19.0", newest="0.32.0")
+if TYPE_CHECKING:
+    from wandb import Image
+    from wandb.sdk.wandb_run import Run
 
 Numbers = dict[str, Any]
 
+WANDB = Library("wandb", ("wandb",), oldest="0.19.0", newest="0.32.0")
+
+_SLOWER = "Rows go through run.log(), which takes about four times as long."
+FINISHED = Private(
+    WANDB,
+    ("_is_finished",),
+    why="No public call tells, without a wait for the service, that the user has finished a run.",
+    fallback=f"{_SLOWER} A run that you finish early counts as a failed one.",
+)
+REQUESTS = Private(
+    WANDB,
+    (
+        *("_interface._assign", "_interface._asyncer", "_interface._client", "_local_step"),
+        *("_interface.publish_partial_history", "_interface.publish_summary"),
+        "summary._set_update_callback",
+    ),
+    why="No public call sends several rows, and each call holds the GIL.",
+    fallback=_SLOWER,
+)
+ENCODER = Private(
+    WANDB,
+    ("util.json_dumps_safer_history",),
+    why="The numbers in those requests are spelt as the client spells them.",
+    fallback=_SLOWER,
+)
+FREEING = Private(
+    WANDB,
+    ("_connection.inform_finish",),
+    why="A failed wandb.init() leaves its id in use, which the offline run in its place needs.",
+    fallback="After a failed start, W&B's service is restarted, unless another run is open.",
+)
+EXIT_HANDLER = Private(
+    WANDB,
+    ("_connection._cleanup",),
+    why="Before 0.28.1, W&B's exit handler hangs a forked child, or ends its parent's runs.",
+    fallback="A forked child has to leave through os._exit(), as those of multiprocessing do.",
+)
+IMAGE_PARTS = Private(
+    WANDB,
+    ("_caption", "_masks", "_boxes"),
+    why="A wandb.Image tells neither its caption nor whether it has overlays.",
+    fallback="A wandb.Image goes to W&B alone.",
+)
+RECORD = Private(
+    WANDB,
+    ("proto.wandb_internal_pb2.Record",),
+    why="No public call reads a .wandb file.",
+    fallback=".wandb files cannot be read or checked, so a resumed run may repeat its last rows.",
+)
+
 _SUMMARY = {"a": 0.1, "b/é.x": 2**63 - 1, "c": -math.inf, "d": 1e-9}
 _ROW = {**_SUMMARY, "e": math.nan, "_timestamp": 1.5}
-# Meanwhile a `wandb.log` call of the user's own has to wait for the client's thread.
-_ROWS_AT_ONCE = 32
 
 
-def is_finished(run: Any) -> bool:
-    return bool(getattr(run, "_is_finished", False))
+def is_finished(run: "Run") -> bool:
+    return bool(FINISHED.read(run, False))
 
 
-class Bulk:
-    """The client encodes each value apart, and waits for another thread once for each row.
+def free_id(run_id: str) -> bool:
+    """False if the client has no way to do it."""
+    import wandb
 
-    All of that holds the GIL. This makes the same requests through the client's private parts, but
-    only once the client has been seen to make the very same ones. Else it makes the public calls.
+    if (inform_finish := FREEING.read(wandb.setup())) is not None:
+        inform_finish(run_id=run_id)
+    return inform_finish is not None
+
+
+def exit_handler_remover() -> Callable[[], None] | None:
+    """None if this process has not started W&B's service, and so has no such handler."""
+    import wandb
+
+    return EXIT_HANDLER.read(wandb.setup())  # type: ignore[no-any-return]
+
+
+def is_plain(image: "Image") -> bool:
+    """Whether its pixels and its caption are known to be all that it shows."""
+    return IMAGE_PARTS.verify(image) and not (image._masks or image._boxes)
+
+
+def caption_of(plain_image: "Image") -> str | None:
+    return plain_image._caption
+
+
+def record_type() -> Any:
+    """The protobuf message of a `.wandb` file, or None."""
+    import wandb
+
+    return RECORD.read(wandb)
+
+
+class Requests:
+    """Makes the requests of `run.log` and `summary.update`, and sends many in one call.
+
+    The client encodes each value apart, and waits for another thread once for each row.
     """
 
-    def __init__(self, run: Any) -> None:
-        self._run = run
+    def __init__(self, run: Any, encode: Callable[[object], str]) -> None:
+        self._run, self._encode = run, encode
+        clients = _clients_requests(run)
+        self._request_type = type(clients[0])
+        if clients != [self._row_request(_ROW), self._summary_request(_SUMMARY)]:
+            raise ValueError("its requests have another form")
+
+    @classmethod
+    def of(cls, run: "Run") -> "Requests | None":
+        """None unless the client is seen to make the very same requests."""
+        import wandb
+
+        if WANDB.is_older_than("0.28") or run.disabled:  # Those are known to have other insides.
+            return None
+        if not (FINISHED.verify(run) and REQUESTS.verify(run) and ENCODER.verify(wandb)):
+            return None
         try:
-            ours = [self._row_request(_ROW), self._summary_request(_SUMMARY)]
-            self.is_direct = _clients_requests(run) == ours
-        except Exception:  # Another version's insides, or a disabled run.
-            self.is_direct = False
+            return cls(run, ENCODER.read(wandb))
+        except Exception as error:
+            REQUESTS.fail(error)
+            return None
 
-    def log(self, rows: Sequence[Numbers], on_sent: Callable[[], object]) -> None:
-        """Calls `on_sent` after each row, so that a retry can go on at the one that failed."""
-
+    def log(self, rows: list[Numbers], on_sent: Callable[[], object]) -> None:
         def count_row() -> None:
             self._run._local_step += 1  # It goes into the names of media files.
             on_sent()
 
-        if self._can_publish():
-            for first in range(0, len(rows), _ROWS_AT_ONCE):
-                some = rows[first : first + _ROWS_AT_ONCE]
-                self._publish(list(map(self._row_request, some)), count_row)
-        else:
-            for row in rows:
-                self._run.log(dict(row))
-                on_sent()
+        self._publish(list(map(self._row_request, rows)), count_row)
 
     def update_summary(self, values: Numbers) -> None:
-        if self._can_publish():
-            self._publish([self._summary_request(values)], lambda: None)
-        else:
-            self._run.summary.update(values)
-
-    def _can_publish(self) -> bool:
-        """For a finished run the public calls raise, and the service would say nothing."""
-        return self.is_direct and not is_finished(self._run)
+        self._publish([self._summary_request(values)], lambda: None)
 
     def _publish(self, requests: list[Any], on_sent: Callable[[], object]) -> None:
         interface = self._run._interface
@@ -77,57 +156,39 @@ class Bulk:
         request = self._new_request()
         record = request.record_publish
         record.control.local = True
-        _fill(record.request.partial_history.item, row)
+        self._fill(record.request.partial_history.item, row)
         return request
 
     def _summary_request(self, values: Numbers) -> Any:
         request = self._new_request()
-        _fill(request.record_publish.summary.update, values)
+        self._fill(request.record_publish.summary.update, values)
         return request
 
     def _new_request(self) -> Any:
-        from wandb.proto import wandb_server_pb2
-
-        request = wandb_server_pb2.ServerRequest()  # type: ignore[attr-defined]
+        request = self._request_type()
         self._run._interface._assign(request.record_publish)
         return request
 
-
-def _fill(items: Any, values: Numbers) -> None:
-    from wandb.util import json_dumps_safer_history
-
-    texts = json_dumps_safer_history(list(values.values()))[1:-1].replace(" ", "").split(",")
-    for key, text in zip(values, texts, strict=True):
-        items.add(key=key, value_json=text)
-    time.sleep(0)  # Hands over the GIL, which a run of rows would hold for a millisecond.
+    def _fill(self, items: Any, values: Numbers) -> None:
+        texts = self._encode(list(values.values()))[1:-1].replace(" ", "").split(",")
+        for key, text in zip(values, texts, strict=True):
+            items.add(key=key, value_json=text)
+        time.sleep(0)  # Hands over the GIL, which a run of rows would hold for a millisecond.
 
 
-class _Listener:
-    def __init__(self) -> None:
-        self.requests: list[Any] = []
-
+class _RequestList(list[Any]):
     async def publish(self, request: Any) -> None:
-        self.requests.append(request)
+        self.append(request)
 
 
 def _clients_requests(run: Any) -> list[Any]:
     """What the client would send for `_ROW` and `_SUMMARY`. Nothing is sent."""
-    from wandb.sdk.wandb_summary import Summary
-
-    interface, listener = copy.copy(run._interface), _Listener()
-    if not callable(interface._client.publish):
-        return []
-    interface._client = listener
+    interface, requests = copy.copy(run._interface), _RequestList()
+    if not (callable(interface._client.publish) and callable(interface._asyncer.run)):
+        raise TypeError("its requests are sent in another way")
+    interface._client = requests
     interface.publish_partial_history(run, dict(_ROW), user_step=run._local_step)
-    summary = Summary(dict)
+    summary = type(run.summary)(dict)
     summary._set_update_callback(lambda record: interface.publish_summary(run, record))
     summary.update(_SUMMARY)
-    return listener.requests
-
-
-def caption_of(image: Any) -> str | None:
-    return getattr(image, "_caption", None)
-
-
-def has_overlays(image: Any) -> bool:
-    return bool(getattr(image, "_masks", None) or getattr(image, "_boxes", None))
+    return requests

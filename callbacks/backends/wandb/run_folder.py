@@ -7,9 +7,10 @@ import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from .log_file import BLOCK, HEADER, records
+from .private import record_type
 
 _PROBE = bytes(64 * 1024)
 _TAIL = 256 * BLOCK
@@ -49,7 +50,7 @@ def start_of(folder: str) -> str:
 def ends_at(path: str, timestamp: float | None) -> bool:
     """Whether a finished run's file gets its last row. W&B may write it just after `finish`."""
     deadline = time.monotonic() + _FLUSH_SECONDS
-    while last_timestamp(path) != timestamp:
+    while record_type() is not None and last_timestamp(path) != timestamp:
         if time.monotonic() > deadline:
             return False
         time.sleep(0.01)
@@ -58,22 +59,14 @@ def ends_at(path: str, timestamp: float | None) -> bool:
 
 def last_timestamp(path: str) -> float | None:
     """That of the last whole row of ours in a `.wandb` file."""
-    from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
+    ours = (row for row in _rows_from_the_end(path) if "attempt" in row and "_timestamp" in row)
+    return next((float(json.loads(row["_timestamp"])) for row in ours), None)
 
-    try:
-        with open(path, "rb") as file:
-            payloads = [payload for payload, _ in _last_records(file)]
-    except OSError:
-        return None
-    for payload in reversed(payloads):
-        try:
-            items = Record.FromString(payload).history.item
-        except Exception:
-            continue
-        row = {item.key or "".join(item.nested_key): item.value_json for item in items}
-        if "attempt" in row and "_timestamp" in row:
-            return float(json.loads(row["_timestamp"]))
-    return None
+
+def next_row_number(sync_file: str) -> int:
+    """The `_step` that follows those in the run's earlier files."""
+    rows = (next(_rows_from_the_end(str(path)), {}) for path in earlier_files(sync_file))
+    return max((int(row["_step"]) + 1 for row in rows if "_step" in row), default=0)
 
 
 def set_torn_end_aside(path: Path) -> None:
@@ -84,6 +77,23 @@ def set_torn_end_aside(path: Path) -> None:
             file.seek(ends[-1])
             path.with_suffix(".torn").write_bytes(file.read())
             file.truncate(ends[-1])
+
+
+def _rows_from_the_end(path: str) -> Iterator[dict[str, Any]]:
+    """Those near the end of a `.wandb` file, with their values as JSON."""
+    record = record_type()
+    try:
+        with open(path, "rb") as file:
+            payloads = [payload for payload, _ in _last_records(file)] if record else []
+    except OSError:
+        return
+    for payload in reversed(payloads):
+        try:
+            items = record.FromString(payload).history.item
+        except Exception:
+            continue
+        if items:
+            yield {item.key or "".join(item.nested_key): item.value_json for item in items}
 
 
 def _last_records(file: BinaryIO) -> Iterator[tuple[bytes, int]]:

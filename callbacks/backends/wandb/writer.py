@@ -3,15 +3,15 @@
 import contextlib
 import glob
 import math
-import os
 import re
-import shlex
 import tempfile
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from time import monotonic
 from typing import Any
+
+import wandb
 
 from ..._utils.config import Config, flatten_config
 from ..._utils.problems import COMMAND
@@ -25,7 +25,7 @@ from ...runs.run import NON_FINITE_LOSS
 from ...runs.trial import PRUNED
 from ...values.array import Array
 from ...values.item import Item
-from ...values.keys import HIGHEST, LOWEST, OWN_AXES, is_extreme
+from ...values.keys import OWN_AXES
 from ...values.native import TensorBoardEvents, WandbObject
 from ...values.notices import Alert, RunFile, Upload
 from ...values.scalars.rows import Rows
@@ -34,11 +34,14 @@ from ...values.spelling import nearest
 from ..shared.files import files_of
 from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
-from . import opening, run_folder
+from . import client, login, opening, run_folder
+from .bulk import Bulk
 from .history import AXES, History
 from .media import media_row
 from .pace import GuidanceTrigger
-from .private import Bulk, is_finished
+from .private import WANDB, is_finished
+from .summary import RunSummary
+from .sync import resumes_offline, sync_command, sync_overwrites
 
 _NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
 _FAILED, _PREEMPTED, _KILLED = 1, 143, 255
@@ -49,6 +52,14 @@ _FILES_A_RUN = 1000  # By W&B's guidance.
 # The summary may reach the server one row before the history does. This key of it never does.
 _SENT_UNTIL = "_sent_until"
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
+_STILL_TRYING = (
+    "{}. wandb {} holds the rest in memory and cannot stop trying, so this process waits for the "
+    "server before it exits. From wandb 0.27 on, that wait has a limit"
+)
+_OTHER_COMMAND = (
+    "This folder continues a run. With wandb {}, a plain sync would overwrite the run's earlier "
+    "rows. Upload it with: {}"
+)
 
 
 class WandbWriter(Writer):
@@ -71,12 +82,12 @@ class WandbWriter(Writer):
         self._held: tuple[float, float] | None = None  # The last row of earlier attempts.
         self._stems = Stems()
         self._files: Counter[str] = Counter()
-        self._summary: dict[str, float] = {}  # What W&B's summary holds now.
-        self._earlier = {k: Total(*v) for k, v in context.run.notes.get("summary", {}).items()}
+        self._summary = RunSummary(context, self._name_of)
 
     def prepare(self) -> None:
+        WANDB.check_version()
         if self.context.mode == "online":
-            opening.prompt_for_login(self._arguments)
+            login.prompt_for_login(self._arguments)
 
     def default_trigger(self) -> Trigger:
         return GuidanceTrigger(self.context)
@@ -96,8 +107,8 @@ class WandbWriter(Writer):
         if run.sweep_id:
             self._sweep = flatten_config(dict(run.config))
             self.context.shared.sweep.update(self._sweep)
-        if run.resumed and not self._earlier:  # The last attempt died before it could leave notes.
-            self._earlier = _totals_in(dict(run.summary))
+        if run.resumed:
+            self._summary.go_on_from(dict(run.summary))
         self.values_at_risk = _AT_RISK_OFFLINE if run.offline else _AT_RISK_ONLINE
         if self.context.first_step and self._held is None:
             self._held = self._last_row_so_far()
@@ -140,10 +151,7 @@ class WandbWriter(Writer):
             )
 
     def all_totals(self) -> dict[str, Total]:
-        totals = {} if self.context.carries_totals else dict(self._earlier)
-        for key, total in self.context.totals.items():
-            totals[key] = totals[key].then(total) if key in totals else total
-        return totals
+        return self._summary.totals()
 
     @contextlib.contextmanager
     def _watched(self) -> Iterator[None]:
@@ -180,7 +188,7 @@ class WandbWriter(Writer):
             run_folder.check_writable(folder.parent)
             self._locate(synced=False)
             opening.abandon(broken)
-            self.wandb_run, self._summary = None, {}
+            self.wandb_run, self._summary.held = None, {}
             last = run_folder.last_timestamp(broken.settings.sync_file)
             if not self._history.go_back_to(last) or was_deleted:
                 self._report_loss("its folder was deleted" if was_deleted else "its client failed")
@@ -218,6 +226,7 @@ class WandbWriter(Writer):
                 row = {name: value.content}
             else:
                 row = media_row(name, value, Path(scratch))
+            client.check_tables(self.wandb_run, row)
             self._history.send_media(self._with_axes(step, epoch, time, row))
         self._stems.use(key, step)
 
@@ -254,6 +263,9 @@ class WandbWriter(Writer):
             code = _PREEMPTED
             self.wandb_run.mark_preempting()
         self._locate(synced=False)  # In case `finish` never returns.
+        if not (self.wandb_run.offline or client.accepts(finish_timeout=1)):
+            where = _STILL_TRYING.format(self.wandb_run.url, WANDB.version)
+            self.location = Location("W&B", where, None)
         try:
             self.wandb_run.finish(exit_code=code if self.context.run.failed else 0)
         except TimeoutError as timeout:
@@ -269,6 +281,8 @@ class WandbWriter(Writer):
             has_rows = run.offline and history.has_sent_numbers and not run.disabled
             if has_rows and not run_folder.ends_at(run.settings.sync_file, history.last_timestamp):
                 self._report_loss("its offline file does not hold the last steps")
+            if self._needs_our_command():  # Just under W&B's own advice.
+                wandb.termwarn(_OTHER_COMMAND.format(WANDB.version, self._sync_command()))
         opening.forget(self.wandb_run)
 
     def _set_tag(self, tag: str, is_wanted: bool) -> None:
@@ -279,10 +293,15 @@ class WandbWriter(Writer):
     def _start(self) -> None:
         with contextlib.suppress(OSError):  # W&B finds another folder; only our record is missing.
             self.context.claim_folder()
-        self.wandb_run, why_offline = opening.start_run(
-            self.context, {**self._arguments, "dir": self._root}
-        )
-        self.context.run.set_backend_id(self.wandb_run.id)
+        arguments = {**self._arguments, "dir": self._root}
+        run, why_offline = opening.start_run(self.context, arguments)
+        self.wandb_run = run
+        if opening.is_new(self.context, arguments) and not run.disabled:
+            self.context.run.notes["first_folder"] = run.settings.sync_dir
+        starts_again = run.offline and not resumes_offline()
+        if starts_again and (number := run_folder.next_row_number(run.settings.sync_file)):
+            run.log({}, step=number)  # It sets `_step`, and writes no row.
+        self.context.run.set_backend_id(run.id)
         with contextlib.suppress(OSError):
             self.context.save_record()
         if why_offline is not None:
@@ -291,6 +310,11 @@ class WandbWriter(Writer):
                 f"The W&B run is kept offline, because {why_offline}. "
                 f"Upload it later with: {self._sync_command()}",
             )
+
+    def _needs_our_command(self) -> bool:
+        """Whether the command that W&B prints would put this folder's rows over earlier ones."""
+        run, first_folder = self.wandb_run, self.context.run.notes.get("first_folder")
+        return run.offline and sync_overwrites() and run.settings.sync_dir != first_folder
 
     def _last_row_so_far(self) -> tuple[float, float]:
         """Its step and its time: on the server, or in a folder that is yet to be synced."""
@@ -315,7 +339,7 @@ class WandbWriter(Writer):
                 continue  # A checkpoint has carried it, in case it was lost.
             named = {self._name_of(k): v for k, v in values.items()} if has_reserved else values
             self._history.unsent.append(self._with_axes(step, epoch, time, named))
-            self._summary.update(named)
+            self._summary.held.update(named)
         self._queued = rows
 
     def _with_axes(
@@ -347,22 +371,14 @@ class WandbWriter(Writer):
         return f"logged/{key}" if self._is_reserved(key) else key
 
     def _write_summary(self) -> None:
-        """From every step. W&B's own min and max would be those of the windows' means."""
         totals = self.context.run.notes["summary"] = self.all_totals()
-        changed: dict[str, float] = {}
-        for key in (key for key in totals if not is_extreme(key, totals)):
-            total, name = totals[key], self._name_of(key)
-            # A replayed run has its windows' extremes as keys of their own.
-            for extremes in filter(None, (totals.get(LOWEST + key), totals.get(HIGHEST + key))):
-                total = extremes.then(total)
-            figures = zip((name, LOWEST + name, HIGHEST + name), total, strict=True)
-            changed |= {name: value for name, value in figures if self._summary.get(name) != value}
+        changed = self._summary.changes(totals)
         sent_until = None if self.wandb_run.offline else self._history.last_timestamp
-        if sent_until is not None and sent_until != self._summary.get(_SENT_UNTIL):
+        if sent_until is not None and sent_until != self._summary.held.get(_SENT_UNTIL):
             changed[_SENT_UNTIL] = sent_until
         if changed:
             self._bulk.update_summary(changed)
-            self._summary.update(changed)
+            self._summary.held.update(changed)
 
     def _locate(self, synced: bool) -> None:
         """A run that was reopened offline has several folders, and each needs its upload."""
@@ -375,12 +391,7 @@ class WandbWriter(Writer):
         known = sorted({*notes.get("unsynced", ()), *offline} - {folder}, key=run_folder.start_of)
         earlier = list(filter(run_folder.awaits_its_sync, known))
         unsynced = notes["unsynced"] = earlier if synced else [*earlier, folder]
-        option = (
-            "" if all("offline-" in os.path.basename(p) for p in unsynced) else "--include-online "
-        )
-        command = (
-            f"wandb sync {option}{shlex.join(map(short_path, unsynced))}" if unsynced else None
-        )
+        command = sync_command(unsynced, notes.get("first_folder"))
         self.location = Location("W&B", run.url if synced else short_path(folder), command)
 
     def _sync_command(self) -> str | None:
@@ -390,14 +401,3 @@ class WandbWriter(Writer):
 
 def _listed(key: str, names: Any) -> bool:
     return any(key == name or key.startswith(f"{name}/") for name in names)
-
-
-def _totals_in(summary: dict[str, Any]) -> dict[str, Total]:
-    found = {
-        key: [summary.get(prefix + key) for prefix in ("", LOWEST, HIGHEST)] for key in summary
-    }
-    return {
-        key: Total(*values)  # type: ignore[arg-type]
-        for key, values in found.items()
-        if all(isinstance(value, int | float) for value in values)
-    }

@@ -15,6 +15,7 @@ from ..._utils.config import flatten_config
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
 from ...backends.wandb import log_file
+from ...backends.wandb.private import WANDB, record_type
 from ...backends.wandb.run_folder import start_of
 from ...runs.trial import PRUNED
 from ...values.keys import HIGHEST, LOWEST, OWN_AXES
@@ -62,8 +63,8 @@ class WandbReader(LogReader):
         self._places: dict[str, int] = {}  # Each axis's latest value.
 
     def read_as_written(self) -> Iterator[Any]:
-        from wandb.proto.wandb_internal_pb2 import Record  # type: ignore[attr-defined]
-
+        if (record_class := record_type()) is None:
+            raise ValueError(f"{self.path} cannot be read with wandb {WANDB.version}.")
         rows = columns.RowsBuilder()
         for path in run_files(self.path):
             with path.open("rb") as file:
@@ -76,7 +77,7 @@ class WandbReader(LogReader):
                     self._offsets[path] = end
                     if payload is None:
                         warn(f"{path} is damaged before byte {end:,}. The rest was read.")
-                    elif (record := Record.FromString(payload)).HasField("history"):
+                    elif (record := record_class.FromString(payload)).HasField("history"):
                         yield from self._add_row(record.history, rows, path.parent / "files")
                     elif record.HasField("summary"):
                         self._summary |= _leaves(_tree(record.summary.update))

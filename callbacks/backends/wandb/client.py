@@ -1,0 +1,72 @@
+"""Starts runs alike on each supported version of the `wandb` client."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import wandb
+
+from ..._utils import shutdown
+from ..._utils.threads import reset_after_fork
+from .private import WANDB, exit_handler_remover
+
+if TYPE_CHECKING:
+    from wandb.sdk.wandb_run import Run
+
+_remove_exit_handler: Callable[[], None] | None = None
+
+
+def accepts(**settings: Any) -> bool:
+    try:
+        wandb.Settings(**settings)
+    except ValueError:
+        return False
+    return True
+
+
+def takes_several_runs() -> bool:
+    return accepts(reinit="create_new")
+
+
+def tables_need_a_server() -> bool:
+    """Whether an offline run waits for one at each table, with `allow_offline_artifacts`."""
+    return WANDB.is_older_than("0.19.5")
+
+
+def check_tables(run: "Run", row: dict[str, Any]) -> None:
+    """Only a run that the user has opened can have that setting."""
+    would_wait = tables_need_a_server() and run.offline and run.settings.allow_offline_artifacts
+    # A chart holds its table.
+    if would_wait and any(isinstance(getattr(v, "table", v), wandb.Table) for v in row.values()):
+        raise ValueError(
+            f"wandb {WANDB.version} would wait for a server to log a table offline. Pass "
+            "settings={'allow_offline_artifacts': False} to wandb.init(), or upgrade wandb"
+        )
+
+
+def start_service() -> None:
+    global _remove_exit_handler
+
+    wandb.setup()
+    shutdown.go_first()  # W&B has just registered its teardown, and ours must run before it.
+    if WANDB.is_older_than("0.28.1"):
+        _remove_exit_handler = exit_handler_remover()
+
+
+def init(**options: Any) -> "Run":
+    """Starts a run beside the active one, if there is one and `reinit` does not say otherwise."""
+    if wandb.run is None or "reinit" in options:
+        return wandb.init(**options)
+    if not takes_several_runs():
+        raise ValueError(
+            f"wandb {WANDB.version} holds one run at a time, and another is open. Finish that "
+            "run first, or run: pip install 'wandb>=0.19.10'"
+        )
+    return wandb.init(**options, reinit="create_new")
+
+
+def _leave_the_service_to_the_parent() -> None:
+    if _remove_exit_handler is not None:
+        _remove_exit_handler()
+
+
+reset_after_fork(_leave_the_service_to_the_parent)
