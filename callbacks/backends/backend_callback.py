@@ -1,4 +1,4 @@
-"""`BackendCallback`, the base class for a backend of your own."""
+"""Lets users write a backend as one callback class, which gets a row at a time."""
 
 import difflib
 import traceback

@@ -10,7 +10,7 @@ from typing import Any
 from .._utils.config import Config
 from .._utils.problems import Reporter, warn
 from ..values.keys import ON_EVAL_BATCH_CLOCK, Scope, curve_key
-from .aggregation.aggregator import Aggregator
+from .aggregation.aggregator import Aggregator, Feed
 from .aggregation.backend_stream import BackendStream
 from .aggregation.curve_ends import CurveEnds
 from .aggregation.observer import Observer, Observers
@@ -88,6 +88,10 @@ class MetricsPipeline:
         self._aggregator = Aggregator(
             recorder, streams, self.observers, self._ranks, progress.step, reporter
         )
+
+    def feed_from(self, feed: Feed, interval: float) -> None:
+        """Before `start`. The aggregator calls `feed` each `interval` seconds, and to flush."""
+        self._aggregator.feed_from(feed, interval)
 
     def start(self, host_config: Config) -> None:
         """Waits for the runs, so that the user's own calls to a backend work at once."""
@@ -167,12 +171,16 @@ class MetricsPipeline:
         finally:
             self._saving = None
 
-    def flush(self, closes_windows: bool = True) -> bool:
-        """Waits for at most `close_timeout`. Returns whether all that was logged is delivered."""
+    def flush(self, closes_windows: bool = True, awaits_retries: bool = True) -> bool:
+        """Waits for at most `close_timeout`. Returns whether all that was logged is delivered.
+
+        Without `awaits_retries`, what has failed once and is being retried counts as done.
+        """
         started = time.monotonic()
-        self._aggregator.flush(self._timeout, closes_windows)
-        flushes = [(worker, worker.flush()) for worker in self._workers.values()]
-        done = [worker.wait(one, started + worker.context.close_timeout) for worker, one in flushes]
+        done = [self._aggregator.flush(self._timeout, closes_windows)]
+        for worker, message in [(worker, worker.flush()) for worker in self._workers.values()]:
+            wait = worker.wait if awaits_retries else worker.wait_for_first_tries
+            done.append(wait(message, started + worker.context.close_timeout))
         return all(done)
 
     def close(self, error: BaseException | None, finished: bool) -> BaseException | None:

@@ -1,17 +1,18 @@
-"""One run that `MetricWriter`, `global_stats` or `replay` writes to."""
+"""Opens, flushes and closes the run of a writer that has no fit loop."""
 
 from __future__ import annotations
 
 import operator
-import os
 import threading
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .._utils import clock, shutdown
 from .._utils.config import Config
 from .._utils.problems import warn
 from .._utils.ranks import may_be_rank_zero
+from .._utils.threads import reset_after_fork
 from ..backends.destination import Destination, handle_of
 from ..backends.tensorboard.backend import TensorBoardBackend
 from ..hooks.loop import check_log_arguments
@@ -20,12 +21,15 @@ from ..metrics.progress import Location, Progress
 from ..metrics.recording.snapshot import Part
 from ..values.scalars.points import FIRST_EVALUATION
 
+_runs: weakref.WeakSet[DirectRun] = weakref.WeakSet()
+
 
 class DirectRun:
-    """Opens at its first use, on rank 0 alone. Safe across threads.
+    """Opens at its first use, with most backends on rank 0 alone. Safe across threads.
 
     Args:
         is_new: Whether it counts as a fit from step 0. Otherwise it adds to what the run holds.
+        on_open: Gets each new pipeline, before it starts.
     """
 
     def __init__(
@@ -34,15 +38,17 @@ class DirectRun:
         is_new: bool,
         has_epochs: bool = False,
         mode: str | None = None,
+        on_open: Callable[[MetricsPipeline], None] = lambda pipeline: None,
     ) -> None:
         self._handles = list(map(handle_of, destinations))
         self._is_new = is_new
         self._mode = mode
-        self._has_warned = False
         self._has_epochs = has_epochs
+        self._on_open = on_open
+        self.is_open = self._is_forked = self._has_warned = False
         self._pipeline: MetricsPipeline | None = None
-        self._pid: int | None = None
-        self._locks: dict[int, threading.RLock] = {}
+        self._lock = threading.RLock()
+        _runs.add(self)
 
     def __getstate__(self) -> dict[str, Any]:
         return {"_handles": self._handles, "_is_new": self._is_new, "_mode": self._mode}
@@ -50,15 +56,6 @@ class DirectRun:
     def __setstate__(self, state: dict[str, Any]) -> None:
         DirectRun.__init__(self, (), state["_is_new"])
         vars(self).update(state)
-
-    @property
-    def _lock(self) -> threading.RLock:
-        """One for each process, since a fork may come while another thread holds it."""
-        return self._locks.get(pid := os.getpid()) or self._locks.setdefault(pid, threading.RLock())
-
-    @property
-    def is_open(self) -> bool:
-        return self._pid is not None
 
     @property
     def locations(self) -> list[Location]:
@@ -96,50 +93,58 @@ class DirectRun:
             if (pipeline := self._opened()) is not None:
                 pipeline.log_config(config)
 
-    def flush(self) -> bool:
+    def flush(self, awaits_retries: bool = True) -> bool:
         """Whether all was delivered in time."""
         with self._lock:  # It waits for another thread's `close`, but holds up no write.
-            pipeline = self._opened() if self.is_open else None
+            pipeline = self._pipeline if self.is_open else None
         if pipeline is None:
             return True
-        delivered = pipeline.flush()
+        delivered = pipeline.flush(awaits_retries=awaits_retries)
         pipeline.reporter.raise_pending()
         return delivered
 
     def close(self, error: BaseException | None = None) -> None:
         """A later write opens the run again."""
         with self._lock:
-            if self._pid != os.getpid():
+            if not self.is_open:
                 return
-            pipeline, self._pipeline, self._pid = self._pipeline, None, None
+            pipeline, self._pipeline, self.is_open = self._pipeline, None, False
             shutdown.forget(self.close)
             if pipeline is not None:
                 pipeline.close(error, finished=error is None)
                 pipeline.reporter.end(may_raise=error is None)
 
+    def leave_to_the_parent(self) -> None:
+        """For a forked child, which has none of the threads, not even one that held the lock."""
+        self._is_forked |= self._pipeline is not None
+        self.is_open, self._lock = False, threading.RLock()
+
     def _opened(self) -> MetricsPipeline | None:
-        if self._pid is None:
+        if not self.is_open:
             with self._lock:
-                if self._pid is None:
+                if not self.is_open:
                     self._open()
-        if self._pid == os.getpid():
-            return self._pipeline
-        if self._pipeline is not None and not self._has_warned:  # It has none of the threads.
-            self._has_warned = True
-            warn(
-                "Values logged in this forked process are dropped, because the writer belongs to "
-                "its parent. Create a writer in each process."
-            )
-        return None
+        return self._pipeline
 
     def _open(self) -> None:
-        handles = [one for one in self._handles if one.mode_under(self._mode) != "disabled"]
-        if handles and may_be_rank_zero():
+        enabled = [one for one in self._handles if one.mode_under(self._mode) != "disabled"]
+        is_first = may_be_rank_zero() and not self._is_forked
+        handles = [one for one in enabled if is_first or one.backend.writes_in_every_process]
+        if self._is_forked and handles != enabled and not self._has_warned:
+            self._has_warned = True
+            fate = f"reach only {handles[0].backend.label}" if handles else "are dropped"
+            warn(
+                f"Values logged in this forked process {fate}, because the writer belongs to its "
+                "parent. Create a writer in each process."
+            )
+        self._pipeline = None
+        if handles:
             progress = Progress(training=self._is_new, has_epochs=self._has_epochs)
             self._pipeline = MetricsPipeline(handles, progress, mode=self._mode)
+            self._on_open(self._pipeline)
             shutdown.close_at_exit(self.close)
             self._pipeline.start({})
-        self._pid = os.getpid()
+        self.is_open = True
 
 
 def checked_step(step: Any) -> int:
@@ -164,3 +169,11 @@ def as_destinations(argument: str, given: object) -> list[Destination]:
                 "build_writer() returns, or objects such as WandbCallback()."
             )
     return list({id(item): item for item in found}.values())
+
+
+def _leave_all_to_the_parent() -> None:
+    for run in _runs:
+        run.leave_to_the_parent()
+
+
+reset_after_fork(_leave_all_to_the_parent)

@@ -1,4 +1,4 @@
-"""`MetricWriter`."""
+"""Writes dicts of values at given steps, with the interface of Kauldron's writer."""
 
 import json
 import os

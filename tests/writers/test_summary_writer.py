@@ -2,9 +2,13 @@
 
 import inspect
 import io
+import itertools
 import os
+import threading
+import types
 from pathlib import Path
 
+import fsspec
 import matplotlib.figure
 import numpy as np
 import PIL.Image
@@ -16,6 +20,8 @@ from tensorboard.backend.event_processing.event_file_loader import LegacyEventFi
 from torch.utils.tensorboard import SummaryWriter as TorchWriter
 
 import callbacks
+from callbacks._utils.append_file import AppendFile
+from callbacks.metrics.export import messages
 from tests.support.loops import Memory, eventually, run_script
 from tests.support.reads import counting_reads
 from tests.support.tensorboard_files import read_scalars
@@ -232,4 +238,166 @@ def test_a_subclass_may_add_summaries_of_its_own():
             for summary in torch.utils.tensorboard.summary.hparams({"lr": 0.1}, {"best": 1}):
                 writer.file_writer.add_summary(summary)
                 writer._get_file_writer().add_summary(summary, 3)
+    assert contents("ours") == contents("theirs")
+
+
+def test_file_writer_is_none_while_it_is_closed():
+    for kind in (TorchWriter, callbacks.SummaryWriter):
+        writer = kind("out")
+        assert writer.file_writer is not None
+        writer.close()
+        assert writer.file_writer is None
+        writer.add_scalar("x", 1, 1)
+        with writer:
+            assert writer.file_writer is not None
+        assert writer.file_writer is None
+
+
+def test_each_file_has_the_suffix_and_only_the_first_purges():
+    for kind, folder in ((TorchWriter, "theirs"), (callbacks.SummaryWriter, "ours")):
+        writer = kind(folder, purge_step=3, filename_suffix=".mine")
+        for step in (3, 4):
+            writer.add_scalar("x", 1, step)
+            writer.add_scalars("y", {"z": 2}, step)
+            writer.close()
+        assert {path.suffix for path in Path(folder).rglob("*tfevents*")} == {".mine"}
+    assert contents("ours") == contents("theirs")
+
+
+@pytest.fixture
+def hung_disk(monkeypatch):
+    """Each write to an event file waits until `answers` is set."""
+    disk = types.SimpleNamespace(hangs=threading.Event(), answers=threading.Event())
+    append = AppendFile.append
+
+    def hang(file, data):
+        if "tfevents" in file.path.name:
+            disk.hangs.set()
+            disk.answers.wait()
+        append(file, data)
+
+    monkeypatch.setattr(AppendFile, "append", hang)
+    yield disk
+    disk.answers.set()
+
+
+def test_a_hung_disk_delays_neither_wandb_nor_another_backend(hung_disk):
+    backends = [board := callbacks.WandbCallback(mode="offline"), memory := Memory()]
+    with callbacks.SummaryWriter("out", flush_secs=0.05, backends=backends) as writer:
+        try:
+            assert hung_disk.hangs.wait(60)
+            writer.add_scalar("x", torch.tensor(1.5), 1)
+            writer.add_text("said", "hello", 1)
+            writer.add_scalar("x", 2.5, 2)
+            eventually(lambda: len(memory.rows) == 2 and memory.items)
+            eventually(lambda: board.run.summary.get("x") == 2.5)
+            assert read_scalars("out") == {}
+        finally:
+            hung_disk.answers.set()
+    assert read_scalars("out")["x"] == memory.curves["x"] == [(1, 1.5), (2, 2.5)]
+
+
+def test_a_hung_backend_does_not_delay_the_folder():
+    answers = threading.Event()
+    memory = Memory(before_write=lambda row: answers.wait())
+    with callbacks.SummaryWriter("out", flush_secs=0.05, backends=[memory]) as writer:
+        try:
+            for step in (1, 2):
+                writer.add_scalar("x", step, step)
+                eventually(lambda: (step, step) in read_scalars("out").get("x", ()))  # noqa: B023
+        finally:
+            answers.set()
+
+
+def test_what_a_hung_disk_never_took_is_reported_and_the_backends_finish(hung_disk, warned):
+    with callbacks.SummaryWriter("out", backends=[memory := Memory()], close_timeout=0.2) as writer:
+        writer.flush()
+        writer.add_scalar("x", 1, 7)
+    at_the_flush, at_the_end = warned()
+    assert "close_timeout" in at_the_flush and "did not finish" in at_the_end
+    assert "are lost" in at_the_end and "saved" not in at_the_end
+    assert memory.curves == {"x": [(7, 1)]}
+
+
+def test_a_backlog_beyond_the_limit_is_dropped_with_a_warning(hung_disk, monkeypatch, warned):
+    monkeypatch.setattr(messages, "MAX_BACKLOG_BYTES", 20_000)
+    with callbacks.SummaryWriter("out", flush_secs=0.01, backends=[memory := Memory()]) as writer:
+        assert hung_disk.hangs.wait(60)
+        for step in range(3):
+            for _ in range(150):
+                writer.add_scalar("x", 1, step)
+            eventually(lambda: len(memory.rows) == 150 * (step + 1))  # noqa: B023
+        hung_disk.answers.set()
+    assert ["batches of calls" in message for message in warned()] == [True, True]
+    assert read_scalars("out")["x"][-1] == (2, 1)
+
+
+def test_a_folder_that_fails_holds_up_no_other(warned):
+    with callbacks.SummaryWriter("out") as writer:
+        Path("out/x_y").write_text("in the way")
+        for step in (1, 2):
+            writer.add_scalars("x", {"y": 1, "z": 2}, step)
+            writer.add_scalar("x", 3, step)
+            writer.flush()
+        assert read_scalars("out/x_z") == {"x": [(1, 2), (2, 2)]}
+        assert read_scalars("out") == {"x": [(1, 3), (2, 3)]}
+        Path("out/x_y").unlink()
+    assert read_scalars("out/x_y") == {"x": [(1, 1), (2, 1)]}
+    assert len(warned()) == 1
+
+
+def test_more_calls_than_one_pass_takes_arrive_whole_and_in_order(monkeypatch):
+    monkeypatch.setattr("callbacks.writers.summary.calls._FIELDS_AT_ONCE", 7 * 4)
+    with callbacks.SummaryWriter("out", backends=[memory := Memory()]) as writer:
+        for step in range(100):
+            writer.add_scalar("x", torch.tensor(step) if step % 9 else step, step)
+    assert read_scalars("out")["x"] == memory.curves["x"] == [(step, step) for step in range(100)]
+
+
+def test_bad_calls_cost_the_backends_nothing_else(warned):
+    with callbacks.SummaryWriter("out", backends=[memory := Memory()]) as writer:
+        writer.add_scalar("good", 1, 1)
+        writer.add_scalar(["no", "tag"], 1, 1)
+        writer.add_scalar("word", "abc", 1)
+        writer.add_scalar("no time", 1, 2, "noon")
+        writer.add_scalars("no dict", [1], 1)
+        writer.add_embedding(VALUES, tag="flat")
+        writer.add_scalar("good", "2", 3)
+    assert read_scalars("out") == memory.curves == {"good": [(1, 1), (3, 2)]}
+    named = {said.split("'")[1] for said in warned()}
+    assert named == {"no", "word", "no time", "no dict", "flat"}
+
+
+def test_every_rank_writes_the_folder_and_rank_zero_the_backends(monkeypatch):
+    monkeypatch.setenv("RANK", "1")
+    with callbacks.SummaryWriter("out", backends=[memory := Memory()]) as writer:
+        writer.add_scalar("x", 1, 1)
+    assert (read_scalars("out"), memory.runs) == ({"x": [(1, 1)]}, [])
+
+
+def test_a_forked_child_says_that_the_backends_are_its_parents():
+    done = run_script("""
+        import multiprocessing
+        import callbacks
+
+        writer = callbacks.SummaryWriter("out", backends=[callbacks.DatatableCallback("t", "run")])
+        writer.add_scalar("parent", 1, 1)
+        fork = multiprocessing.get_context("fork")
+        child = fork.Process(target=writer.add_scalar, args=("child", 2, 2))
+        child.start()
+        child.join()
+    """)
+    assert done.stderr.count("reach only SummaryWriter's folder") == 1
+    assert read_scalars("out") == {"parent": [(1, 1)], "child": [(2, 2)]}
+    assert callbacks.read_run("t/run").scalars()["key"].to_pylist() == ["parent"]
+
+
+def test_embeddings_reach_an_object_store_and_take_the_keys_of_a_dict():
+    labels = dict.fromkeys("abc").keys()
+    with TorchWriter("theirs") as theirs, callbacks.SummaryWriter("memory://board") as ours:
+        for writer, step in itertools.product((theirs, ours), (1, 2)):
+            writer.add_embedding(PICTURES.flatten(1), labels, global_step=step)
+    store = fsspec.filesystem("memory")
+    store.get("/board", "ours", recursive=True)
+    store.rm("/board", recursive=True)
     assert contents("ours") == contents("theirs")

@@ -1,4 +1,4 @@
-"""The datatables backend."""
+"""Says where a run's datatables go, and makes their writer."""
 
 from pathlib import Path
 

@@ -1,4 +1,4 @@
-"""`DatatableCallback`."""
+"""The callback that keeps a run's local copy in Arrow tables."""
 
 import os
 

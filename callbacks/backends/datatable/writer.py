@@ -68,13 +68,13 @@ class DatatableWriter(Writer):
     def close(self, error: BaseException | None) -> None:
         self._files.close()
         with contextlib.suppress(OSError):  # An evaluation may be writing to a newer one.
-            self._files.tidy_up(list(filter(self._is_untidy, self._untidy)))
+            self._files.tidy_up(list(filter(self._needs_compacting, self._untidy)))
         self._recorded |= recorded_contents(self._folder)
         self._note_contents()
         self.context.run.notes["closed"] = True
         self.context.save_record()
 
-    def _is_untidy(self, path: Path) -> bool:
+    def _needs_compacting(self, path: Path) -> bool:
         status, known = path.stat(), self._recorded.get(path.name)
         return status.st_mtime < self._began and (not known or is_wasteful(status.st_size, known))
 

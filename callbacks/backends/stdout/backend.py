@@ -1,4 +1,4 @@
-"""The stdout backend."""
+"""Holds the options for printing a run, and makes its writer."""
 
 import io
 import os

@@ -1,4 +1,4 @@
-"""`StdoutCallback`."""
+"""The callback that shows a run in the terminal, a notebook or a text stream."""
 
 from typing import TextIO
 

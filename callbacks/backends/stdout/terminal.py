@@ -112,7 +112,7 @@ class TerminalScreen(Screen):
                 return write(text)
             with self._lock:
                 if text and not self._drawing:
-                    self._make_way(text)
+                    self._hide_before(text)
                 return write(text)
 
         def undo() -> None:
@@ -126,7 +126,7 @@ class TerminalScreen(Screen):
         else:
             self._undo.append(undo)
 
-    def _make_way(self, text: str) -> None:
+    def _hide_before(self, text: str) -> None:
         with contextlib.suppress(OSError, ValueError):  # Never the writer's problem.
             self.hide()
         self._mid_line = not text.endswith("\n")

@@ -1,10 +1,11 @@
-"""The TensorBoard backend."""
+"""Says where a run's event files go, and makes their writer."""
 
 from pathlib import Path
 
 from ...metrics.export.backend import Writer
 from ...metrics.export.context import RunContext
 from ..shared.folder_backend import FolderBackend
+from .private import TENSORBOARD
 
 
 class TensorBoardBackend(FolderBackend):
@@ -25,5 +26,6 @@ class TensorBoardBackend(FolderBackend):
     def writer(self, context: RunContext) -> Writer:
         from .writer import TensorBoardWriter
 
+        TENSORBOARD.check_version()
         self.report_stand_in(context.mode)
         return TensorBoardWriter(context, self.root(context.mode), self.lines)

@@ -1,4 +1,4 @@
-"""`TensorBoardCallback`."""
+"""The callback that writes a run to TensorBoard's event files."""
 
 import os
 

@@ -120,6 +120,10 @@ def holds_events(folder: Path) -> bool:
     return any("tfevents" in name for name in names_in(folder))
 
 
+def events_in(path: Path) -> list[Event]:
+    return [Event.FromString(data[12:-4]) for _, data in _records(path)]
+
+
 def _is_start(data: bytes) -> bool:
     return len(data) < 48 and Event.FromString(data[12:-4]).HasField("session_log")
 

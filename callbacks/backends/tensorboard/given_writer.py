@@ -10,7 +10,6 @@ from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.native import TensorBoardEvents
 from ...values.scalars.rows import Row, RowCursor, Rows
-from .private import summary_taker_of
 
 
 class GivenWriterBackend(Backend):
@@ -53,11 +52,19 @@ class _GivenWriter(Writer):
             self._given.flush()
 
     def _add(self, summary: Any, step: int) -> None:
-        taker = summary_taker_of(self._given)
+        taker = self._summary_taker()
         if type(taker).__module__.startswith("tensorboardX"):  # It has a class of its own.
             theirs = sys.modules["tensorboardX.proto.summary_pb2"].Summary
             summary = theirs.FromString(summary.SerializeToString())
         taker.add_summary(summary, step)
+
+    def _summary_taker(self) -> Any:
+        """torch's `SummaryWriter` leaves `add_summary` to a writer inside it."""
+        if hasattr(self._given, "add_summary"):
+            return self._given
+        if self._given.file_writer is None:  # It is closed, and any call opens it again.
+            self._given.add_scalars("", {})
+        return self._given.file_writer
 
     def _write_row(self, row: Row) -> None:
         from tensorboard.compat.proto.summary_pb2 import Summary

@@ -1,9 +1,14 @@
 """What `global_stats` holds between two writes."""
 
+import itertools
+import sys
 from typing import Any
 
+import numpy as np
+
 from ..._utils.problems import Reporter
-from ...metrics.recording.blocks import compacted, fetch, pack
+from ..._utils.tensors import cuda, foreign
+from ...metrics.recording.blocks import Deferred, fetch, joined, pack
 from ...metrics.recording.snapshot import TYPED, Part
 from ...values.scalars.points import NO_POINTS
 from ...values.scalars.reduction import merge_groups
@@ -36,7 +41,7 @@ class Held:
             else:
                 self._scalars.append(part)
         if len(self._scalars) > self._most:
-            self._scalars = compacted(self._scalars)
+            self._scalars = _compacted(self._scalars)
             self._most = len(self._scalars) + _LOOSE_PARTS
 
     def parts(self) -> list[Part]:
@@ -54,3 +59,26 @@ class Held:
             if keys := [key for key in single if key.startswith(f"{group}/")]:
                 groups[group] = {key[len(group) + 1 :]: single.pop(key) for key in keys}
         return single, groups
+
+
+def _compacted(parts: list[Part]) -> list[Part]:
+    """Joins small snapshots that are held for long: each has hundreds of bytes of overhead."""
+    lanes: dict[str, list[Part]] = {}
+    kept = []
+    for lane, data in parts:
+        is_small = len(lane.slots) < 64 and not isinstance(data, foreign.Copy | Deferred)
+        if is_small and not (isinstance(data, cuda.Marked) and not cuda.is_current(data)):
+            lanes.setdefault(lane.name, []).append((lane, data))
+        else:
+            kept.append((lane, data))
+    for alike in lanes.values():
+        values: Any = [data for _, data in alike]
+        if type(values[0]) is tuple:
+            values = tuple(itertools.chain.from_iterable(values))
+        elif isinstance(values[0], cuda.Marked):
+            values = cuda.mark(sys.modules["torch"].cat([marked.tensor for marked in values]))
+        else:
+            values = joined(values, in_background=False)
+        slots = np.concatenate([lane.slots for lane, _ in alike])
+        kept.append((alike[0][0]._replace(slots=slots), values))
+    return kept

@@ -41,9 +41,9 @@ class StatWriters:
         self._reporter = Reporter()
 
     def tell(self, method: str, *arguments: Any, **keywords: Any) -> None:
-        self._tell(self.own, method, *arguments, **keywords)
+        self._call_each(self.own, method, *arguments, **keywords)
 
-    def _tell(self, writers: list[Any], method: str, *arguments: Any, **keywords: Any) -> None:
+    def _call_each(self, writers: list[Any], method: str, *arguments: Any, **keywords: Any) -> None:
         for writer in (writer for writer in writers if hasattr(writer, method)):
             try:
                 getattr(writer, method)(*arguments, **keywords)
@@ -54,11 +54,11 @@ class StatWriters:
                     "is missing the values of this call. The other writers are not affected.",
                 )
 
-    def _tell_each_of_a_group(self, key: str, values: Any, step: int) -> None:
+    def _log_group_as_scalars(self, key: str, values: Any, step: int) -> None:
         """A writer with `log_scalar` alone would lose them."""
         plain = [writer for writer in self.own if not hasattr(writer, "log_multi")]
         for name, value in values.items() if plain else ():
-            self._tell(plain, "log_scalar", f"{key}/{name}", value, step)
+            self._call_each(plain, "log_scalar", f"{key}/{name}", value, step)
 
     def warn_once(self, key: str, message: str) -> None:
         self._reporter.report(key, message)
@@ -85,7 +85,7 @@ class StatWriters:
             self.tell("log_scalar", key, value, step)
         for key, group in groups.items():
             self.tell("log_multi", key, group, step)
-            self._tell_each_of_a_group(key, group, step)
+            self._log_group_as_scalars(key, group, step)
         for key, tensor in histograms.items():
             self.tell("log_histogram", key, tensor, step)
         for (method, _), (arguments, keywords) in held.calls.items():

@@ -1,4 +1,4 @@
-"""`SecondOrStepTimer`."""
+"""Tells when so many steps or seconds have passed, as TensorFlow's hooks ask it."""
 
 from typing import Any
 

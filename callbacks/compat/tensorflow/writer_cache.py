@@ -1,4 +1,4 @@
-"""`SummaryWriterCache`."""
+"""Shares one `MetricWriter` for each folder, as TensorFlow's hooks share theirs."""
 
 import os
 import threading

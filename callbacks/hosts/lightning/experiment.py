@@ -11,6 +11,7 @@ from ..._utils.problems import Reporter, describe, warn
 from ...backends.tensorboard.private import events_of
 from ...backends.wandb.backend import NoRun
 from ...values.native import TensorBoardEvents
+from ...values.value import Value
 from ...writers.summary.as_values import as_values
 from ...writers.summary.methods import SummaryMethods
 from .relay import Relay
@@ -22,6 +23,7 @@ class Experiment(SummaryMethods):
     def __init__(self, relay: Relay, folder: Callable[[], str]) -> None:
         self._relay, self._folder = relay, folder
         self._reporter = Reporter()
+        self._kinds: dict[str, str] = {}
         self.config = _Entries(self._log_config, lambda: relay.known_values()[0])
         self.summary = _Entries(self._log_summary, lambda: relay.known_values()[1])
 
@@ -96,7 +98,13 @@ class Experiment(SummaryMethods):
                 subject,
                 f"{subject!r} was not logged ({describe(error)}). Check the arguments of {method}.",
             )
-        self._relay.log(values, arguments.get("global_step"))
+        keyed = {self._key_for(tag, value): value for tag, value in values.items()}
+        self._relay.log(keyed, arguments.get("global_step"))
+
+    def _key_for(self, tag: str, value: Any) -> str:
+        """A key holds one kind of value, and torch lets a text or an embedding share a tag."""
+        kind = value.kind if isinstance(value, Value) else "scalar"
+        return tag if self._kinds.setdefault(tag, kind) == kind else f"{tag}_{kind}"
 
     def _log_config(self, config: Any) -> None:
         self._relay.log_config(as_config(config))

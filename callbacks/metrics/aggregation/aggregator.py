@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +33,9 @@ INTERVAL = 1.0
 _GRACE = 0.25
 # Another rank reports at least once an interval.
 _SECONDS_FOR_OTHER_RANKS = 3 * INTERVAL
+
+# Records what a front has gathered by itself. It yields wherever that much should be handed on.
+Feed = Callable[[], Iterable[None]]
 
 
 class _Request(NamedTuple):
@@ -65,6 +68,11 @@ class Aggregator:
         self._requests: list[_Request] = []
         self._last: _Request | None = None
         self._later: list[tuple[int, Callable[[], None]]] = []
+        self._feed: Feed = tuple
+        self._interval = INTERVAL
+
+    def feed_from(self, feed: Feed, interval: float) -> None:
+        self._feed, self._interval = feed, interval
 
     def start(self) -> None:
         self._thread = start_thread("aggregator", self._run)
@@ -100,13 +108,15 @@ class Aggregator:
     def _run(self) -> None:
         ending = None
         while ending is None:
-            self._recorder.wake.wait(INTERVAL)
+            self._recorder.wake.wait(self._interval)
             self._recorder.wake.clear()
             with self._lock:
                 requests, self._requests = self._requests, []
             ending = requests[-1].ending if requests else None
             try:
                 later = list(self._later)  # The pass may miss the values of any that come in it.
+                for _ in self._feed():
+                    self._pass([], None)
                 self._pass(requests, ending)
                 for step, work in later:
                     if step <= self._last_tick:
@@ -128,7 +138,7 @@ class Aggregator:
         points, through = self._collect(batch, bool(requests))
         self._observers.show_own(points)
         if last:
-            points = self._with_last_words(points, items)
+            points = self._with_late_values(points, items)
         if isinstance(ranks, Sender):
             self._ticks(through)
             ranks.send(batch, points, through, items, last)
@@ -142,12 +152,12 @@ class Aggregator:
             points, through = in_step_order(points), min(through, ranks.through)
         points = self._observers.show(points, last)
         if last:
-            points = self._with_last_words(points, [])
+            points = self._with_late_values(points, [])
         ticks, closes_windows = self._ticks(through), any(r.closes_windows for r in requests)
         for stream in self._streams:
             stream.add(points, ticks, closes_windows)
 
-    def _with_last_words(self, points: Points, items: list[QueuedItem]) -> Points:
+    def _with_late_values(self, points: Points, items: list[QueuedItem]) -> Points:
         """No pass follows the last, in which a monitor may still have logged."""
         self._recorder.finish()
         if not (batch := self._recorder.take()).blocks:

@@ -42,7 +42,7 @@ class CurveEnds:
         self._last_step = max(self._last_step, int(steps[-1]))
         if is_doubtful.any():
             is_doubtful = np.isin(steps, np.unique(steps[is_doubtful]))
-            points = self._sorted_out(points, on_steps[is_doubtful])
+            points = self._with_free_keys(points, on_steps[is_doubtful])
         self._move_ends(select(own, ~is_doubtful))
         return points
 
@@ -59,7 +59,7 @@ class CurveEnds:
             if step >= self.ends.get(KEYS.names[key], _NO_END).step:
                 self.ends[KEYS.names[key]] = CurveEnd(step, value)
 
-    def _sorted_out(self, points: Points, at: np.ndarray) -> Points:
+    def _with_free_keys(self, points: Points, at: np.ndarray) -> Points:
         chosen, keys = points[at], points["key"].copy()
         order = np.lexsort((-chosen["priority"], chosen["group"], chosen["step"]))
         fields = chosen[order][["key", "step", "group", "value", "priority"]].tolist()

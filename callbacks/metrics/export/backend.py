@@ -40,6 +40,8 @@ class Writer(ABC):
     values_at_risk = 0
     # Whether its notes are worth saving at each checkpoint.
     has_growing_notes = False
+    # What warnings call its items.
+    items_noun = "media or array values"
     location: Location | None = None
     files_folder: str | None = None
 
@@ -102,6 +104,8 @@ class Backend(ABC):
     has_global_names = True
     # Whether it has nothing to write to when offline.
     needs_network = False
+    # Whether a writer with no fit loop uses it on other ranks and in forked children too.
+    writes_in_every_process = False
     # The name of the run's record, in its folder.
     record_file = RUN_RECORD
 

@@ -1,4 +1,4 @@
-"""`RunContext`."""
+"""What a backend's writer is told of the run that it writes."""
 
 from collections.abc import Hashable
 from dataclasses import dataclass, field

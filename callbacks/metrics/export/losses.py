@@ -5,12 +5,15 @@ import sys
 from ..._utils.problems import describe
 from ...runs.tables.rescue import rescue
 from ...values.keys import KeyFilter
+from ...values.kinds import KINDS
 from ...values.scalars.points import NO_POINTS, join
 from ...values.scalars.rows import rows_of
+from ..recording.captures import Capture
 from ..windows import widen
 from . import messages
 from .backend import Writer
 from .messages import CLOSE, CONFIG, FLUSH, ITEM, REFRESH, ROWS, Message, MessageQueue
+from .retries import LONGEST_PAUSE
 
 _OTHERS = "The other destinations are not affected."
 
@@ -43,7 +46,7 @@ class Losses:
         if queue.dropped:
             self._report(
                 "item backlog",
-                f"{self._label} cannot keep up with the media and arrays, so from step "
+                f"{self._label} cannot keep up with its {self._writer.items_noun}, so from step "
                 f"{queue.dropped.first} on the oldest ones waiting are dropped. Log them less "
                 "often.",
             )
@@ -51,7 +54,10 @@ class Losses:
     def report_failure(self, message: Message, error: Exception, is_final: bool) -> None:
         label, kind, cause = self._label, message.kind, describe(error)
         if not is_final:
-            text = f"Writing to {label} failed ({cause}). Its values are kept and retried."
+            text = (
+                f"Writing to {label} failed ({cause}). Its values are kept and retried: logging "
+                f"tries again at least every {LONGEST_PAUSE:g} s."
+            )
             self._report("fault", f"{text} {_OTHERS}", error)
         elif kind == CLOSE:
             self.set_aside(message, error)
@@ -85,10 +91,11 @@ class Losses:
                 "avoid this, pass a larger every= to its callback.",
             )
         if queue.dropped:
+            count, first, last = queue.dropped
             self._report(
                 "dropped",
-                "{} is missing {:,} media or array values from steps {} to {}, because it could "
-                "not keep up. Log them less often.".format(label, *queue.dropped),
+                f"{label} is missing {count:,} {writer.items_noun} from steps {first} to {last}, "
+                "because it could not keep up. Log them less often.",
             )
         if is_closed and self._error is None:
             return
@@ -108,12 +115,23 @@ class Losses:
     def _saved(self, left: list[Message]) -> str:
         points = join(self._refused, *(p for m in left if m.kind == ROWS for p in m.parts))
         queued = [message.parts[0] for message in left if message.kind == ITEM]
+        # The tables have no form for what is in one backend's own, such as TensorBoard's events.
+        native = [item for item in queued if not _can_be_saved(item.capture)]
+        queued = [item for item in queued if _can_be_saved(item.capture)]
+        lost = ""
+        if native:
+            first = min(item.step for item in native)
+            lost = f" Values in its own format are lost, from step {first} on."
         if not (steps := [*points["step"].tolist(), *(item.step for item in queued)]):
-            return ""
+            return lost
         rows = [rows_of(points, self._keys)] if len(points) else []
         items = filter(None, (item.item() for item in queued if item.capture.has_arrived))
         saved = rescue(rows, items, self._writer.context.run, self._writer.replay_target)
-        return f" Steps {min(steps)} to {max(steps)} were not delivered{saved}"
+        return f"{lost} Steps {min(steps)} to {max(steps)} were not delivered{saved}"
+
+
+def _can_be_saved(capture: Capture) -> bool:
+    return capture.kind in KINDS or capture.is_notice
 
 
 def _content(message: Message) -> str:

@@ -3,7 +3,7 @@
 from collections.abc import Hashable
 from typing import NamedTuple
 
-_FIRST_PAUSE, _LONGEST_PAUSE, _LONGEST_WHEN_AWAITED = 0.1, 10.0, 0.25
+_FIRST_PAUSE, LONGEST_PAUSE, _LONGEST_WHEN_AWAITED = 0.1, 10.0, 0.25
 # At the end, for a message that fails though the backend takes rows.
 _SECONDS_FOR_A_STRAGGLER = 3.0
 
@@ -29,7 +29,7 @@ class Retries:
 
     def note_failure(self, topic: Hashable, error: Exception, now: float) -> None:
         earlier = self._failures.get(topic)
-        pause = min(earlier.pause * 2, _LONGEST_PAUSE) if earlier else _FIRST_PAUSE
+        pause = min(earlier.pause * 2, LONGEST_PAUSE) if earlier else _FIRST_PAUSE
         self._failures[topic] = _Failure(earlier.first if earlier else now, now, pause, error)
 
     def note_success(self, topic: Hashable, took_rows: bool, now: float) -> None:
@@ -39,7 +39,7 @@ class Retries:
 
     def waits(self, now: float, is_awaited: bool) -> dict[Hashable, float]:
         """The seconds until the next try, for each topic that has any left."""
-        longest = _LONGEST_WHEN_AWAITED if is_awaited else _LONGEST_PAUSE
+        longest = _LONGEST_WHEN_AWAITED if is_awaited else LONGEST_PAUSE
         left = {t: f.last + min(f.pause, longest) - now for t, f in self._failures.items()}
         return {topic: seconds for topic, seconds in left.items() if seconds > 0}
 

@@ -83,6 +83,16 @@ class ExportWorker:
         self._wait_for(lambda: message.done.is_set() or cannot_open(), deadline)
         return message.done.is_set()
 
+    def wait_for_first_tries(self, message: Message, deadline: float) -> bool:
+        """Until all up to `message` is done, or all values that are left wait for a retry."""
+
+        def is_failing() -> bool:
+            errors, left = self._retries.errors, self._queue.of_kinds(ROWS, ITEM)
+            cannot_open = self._opening.topic in errors
+            return cannot_open or (bool(errors) and all(one.topic in errors for one in left))
+
+        return self._wait_for(lambda: message.done.is_set() or is_failing(), deadline)
+
     def wait_until_tried(self, deadline: float, message: Message | None = None) -> bool:
         """Until opening, or `message`, has been tried, whether or not it worked."""
         done = (message or self._opening).done

@@ -130,7 +130,7 @@ class Receiver:
         reports = [decode(inbox.popleft()) for _ in range(len(inbox))]
         for report in reports:
             if "start" in report.extras and self._training:
-                self._line_up(report.rank, *report.extras["start"])
+                self._align_first_step(report.rank, *report.extras["start"])
         self._merger.add(reports, now)
         for rank, through, _, _, extras, _ in reports:
             if not extras:
@@ -148,7 +148,7 @@ class Receiver:
                     self._alerted[key] = now
                     self._recorder.post({key: _NOTICES[kind](text)}, step, self._progress.epoch)
 
-    def _line_up(self, rank: int, first_step: int) -> None:
+    def _align_first_step(self, rank: int, first_step: int) -> None:
         if first_step != self._first_step:
             self._merger.shift(rank, self._first_step - first_step)
             self._reporter.report(

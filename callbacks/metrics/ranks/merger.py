@@ -19,7 +19,7 @@ from ...values.scalars.points import (
 )
 from ...values.scalars.reduction import merge_groups
 from ..recording.recorder import Mark
-from .reports import WIRE, Report, as_points, folded
+from .reports import WIRE, RankReport, as_points, folded
 
 LATE_SECONDS = 30.0
 
@@ -86,7 +86,7 @@ class Merger:
             self._waits.append((now, int(merged["step"].max())))
         return posted
 
-    def add(self, reports: Sequence[Report], now: float) -> None:
+    def add(self, reports: Sequence[RankReport], now: float) -> None:
         if not reports:
             return
         shared, floors = [], []
@@ -128,7 +128,7 @@ class Merger:
         return in_step_order(merge_groups(join(others, own)))
 
     def _points(
-        self, reports: Sequence[Report], marks: list[tuple[int, Any]], floors: list[int]
+        self, reports: Sequence[RankReport], marks: list[tuple[int, Any]], floors: list[int]
     ) -> Points:
         wire = np.frombuffer(bytearray().join([report.points for report in reports]), WIRE)
         sizes = np.array([len(report.points) for report in reports]) // WIRE.itemsize
@@ -172,9 +172,9 @@ class Merger:
 
     def _complete_step(self, at_once: bool = True) -> int:
         step = min(rank.through for rank in self._awaited())
-        return step - bool(not at_once or self._not_level(step))
+        return step - bool(not at_once or self._ranks_missing_a_mark(step))
 
-    def _not_level(self, step: int) -> list[_Rank]:
+    def _ranks_missing_a_mark(self, step: int) -> list[_Rank]:
         ended: Counter[tuple[int, str]] = Counter()
         for rank in self._ranks:
             if rank.marks:
@@ -188,7 +188,7 @@ class Merger:
 
     def _overdue_step(self, now: float) -> int:
         overdue = [step for since, step in self._waits if now - since >= LATE_SECONDS]
-        own, uneven = self._ranks[0], self._not_level(step := max(overdue, default=-1))
+        own, uneven = self._ranks[0], self._ranks_missing_a_mark(step := max(overdue, default=-1))
         if not overdue or own.through < step or (own in uneven and own.evaluating):
             return -1
         # A rank that merely has no part in an evaluation is not late.

@@ -28,7 +28,7 @@ _FEW_CELLS = 2**16
 _HEADER = struct.Struct("<iq??I")
 
 
-class Report(NamedTuple):
+class RankReport(NamedTuple):
     """`extras` is mostly empty. It may hold what `Sender` adds now and then."""
 
     rank: int
@@ -64,11 +64,11 @@ class Encoder:
         return header + text + wire.tobytes()
 
 
-def decode(message: bytes) -> Report:
+def decode(message: bytes) -> RankReport:
     rank, through, evaluating, closed, length = _HEADER.unpack_from(message)
     end = _HEADER.size + length
     extras = json.loads(message[_HEADER.size : end]) if length else {}
-    return Report(rank, through, evaluating, closed, extras, memoryview(message)[end:])
+    return RankReport(rank, through, evaluating, closed, extras, memoryview(message)[end:])
 
 
 # The wire's records, with our key, the shared group and the step for each.

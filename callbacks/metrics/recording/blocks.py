@@ -1,7 +1,6 @@
 """Blocks of snapshots: packed without a wait, then fetched as points in the background."""
 
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -61,35 +60,13 @@ def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
             load.values.append(data)
     return Block(
         [stamp for stamp, _ in entries],
-        [load._replace(values=_gather(load.values, in_background)) for load in loads.values()],
+        [load._replace(values=joined(load.values, in_background)) for load in loads.values()],
         items,
     )
 
 
-def compacted(parts: Sequence[Part]) -> list[Part]:
-    """Joins small snapshots that are held for long: each has hundreds of bytes of overhead."""
-    lanes: dict[str, list[Part]] = {}
-    kept = []
-    for lane, data in parts:
-        is_small = len(lane.slots) < 64 and not isinstance(data, foreign.Copy | Deferred)
-        if is_small and not (isinstance(data, cuda.Marked) and not cuda.is_current(data)):
-            lanes.setdefault(lane.name, []).append((lane, data))
-        else:
-            kept.append((lane, data))
-    for alike in lanes.values():
-        values: Any = [data for _, data in alike]
-        if type(values[0]) is tuple:
-            values = tuple(itertools.chain.from_iterable(values))
-        elif isinstance(values[0], cuda.Marked):
-            values = cuda.mark(sys.modules["torch"].cat([marked.tensor for marked in values]))
-        else:
-            values = _gather(values, in_background=False)
-        slots = np.concatenate([lane.slots for lane, _ in alike])
-        kept.append((alike[0][0]._replace(slots=slots), values))
-    return kept
-
-
-def _gather(snapshots: list[Any], in_background: bool) -> Any:
+def joined(snapshots: list[Any], in_background: bool) -> Any:
+    """One lane's snapshots as one, with no wait."""
     if type(snapshots[0]) in (tuple, foreign.Copy, Deferred):
         return snapshots
 

@@ -43,10 +43,10 @@ class SummaryMethods(ABC):
 
     @property
     def file_writer(self) -> FileWriter:
-        return FileWriter(self._add, self.get_logdir)
+        return self._get_file_writer()
 
     def _get_file_writer(self) -> FileWriter:
-        return self.file_writer
+        return FileWriter(self._add, self.get_logdir)
 
     def add_scalar(
         self,

@@ -16,7 +16,7 @@ BYTES_AT_ONCE = 2**22
 _RESTORE = "Restore the file from a copy, if you have one."
 
 
-class Records(NamedTuple):
+class EventRecords(NamedTuple):
     """Where each Event begins and ends in `data`, and where the file goes on after them."""
 
     data: bytes
@@ -25,7 +25,7 @@ class Records(NamedTuple):
     next_offset: int
 
 
-def records_of(path: Path, offset: int, at_once: int | None = None) -> Iterator[Records]:
+def records_of(path: Path, offset: int, at_once: int | None = None) -> Iterator[EventRecords]:
     """A record that is cut off at the file's end is left for a later read."""
     sizes: dict[bytes, int] = {}  # Few headers differ, so each is checked once.
     with path.open("rb") as file:
@@ -43,7 +43,7 @@ def records_of(path: Path, offset: int, at_once: int | None = None) -> Iterator[
                     f"{path} has damaged events near byte {place:,}. The rest was read. {_RESTORE}"
                 )
             offset += bounds[-1]
-            yield Records(data, starts[is_sound], ends[is_sound], offset)
+            yield EventRecords(data, starts[is_sound], ends[is_sound], offset)
             if lacking < 0:
                 warn(f"{path} is damaged at byte {offset:,}, and was read up to there. {_RESTORE}")
                 return

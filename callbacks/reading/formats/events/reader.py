@@ -16,12 +16,12 @@ from ..datatables import record_in, status_of
 from ..lightning_hparams import hparams_in
 from . import summaries
 from .folders import Part, event_files, name_of, parts_of
-from .framing import Records, records_of
+from .framing import EventRecords, records_of
 from .simple_values import Scalars, simple_values
 
 
 @dataclass
-class _Place:
+class _ReadPosition:
     version: FileVersion | None = None
     offset: int = 0
     has_values: bool = False
@@ -36,7 +36,7 @@ class EventReader(LogReader):
         self._folder = self.path if self._is_folder else self.path.parent
         self._has_an_end = False
         self._keys: set[str] = set()
-        self._places: dict[Path, _Place] = {}
+        self._places: dict[Path, _ReadPosition] = {}
         self._plugins: dict[str, str] = {}  # Some writers name it only in a tag's first event.
 
     def read_as_written(self) -> Iterator[Any]:
@@ -45,7 +45,7 @@ class EventReader(LogReader):
         else:
             files = [(self.path, Part(self._folder))]
         for path, part in files:
-            place, version = self._places.setdefault(path, _Place()), version_of(path)
+            place, version = self._places.setdefault(path, _ReadPosition()), version_of(path)
             if version == place.version:
                 continue
             if not version.extends(place.version):
@@ -68,7 +68,7 @@ class EventReader(LogReader):
         about.config = hparams_in(self._folder) or about.config
         return about
 
-    def _decoded(self, records: Records, part: Part) -> Iterator[Any]:
+    def _decoded(self, records: EventRecords, part: Part) -> Iterator[Any]:
         scalars, tags, others = simple_values(records)
         ids = {tag: number for number, tag in enumerate(tags)}
         if more := (yield from self._by_protobuf(records, others, ids, part)):
@@ -85,7 +85,7 @@ class EventReader(LogReader):
             yield columns.batch_of(steps, part.epoch, times, keys, key_ids, values)
 
     def _by_protobuf(
-        self, records: Records, chosen: Any, ids: dict[str, int], part: Part
+        self, records: EventRecords, chosen: Any, ids: dict[str, int], part: Part
     ) -> Generator[Entry, None, list[tuple[Any, ...]]]:
         """Yields the typed values, and returns the scalars."""
         scalars = []

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from .framing import Records, numbers_at
+from .framing import EventRecords, numbers_at
 
 Places = NDArray[np.int64]
 # The first byte of each field, in Event, Summary and Summary.Value.
@@ -27,7 +27,7 @@ class Scalars(NamedTuple):
     values: NDArray[Any]
 
 
-def simple_values(records: Records) -> tuple[Scalars, list[str], Places]:
+def simple_values(records: EventRecords) -> tuple[Scalars, list[str], Places]:
     """The scalars in the file's order, their tags, and the numbers of the other records."""
     data, at, ends, _ = records
     octets = np.frombuffer(data, np.uint8)
