@@ -40,7 +40,7 @@ class Library:
         """Call it once the library is imported."""
         if self.is_older_than(self.oldest):
             _warn_once(
-                self,
+                self.name,
                 f"{self.name} {self.version} is older than {self.oldest}, the oldest version that "
                 "the logging callbacks support, so values may be missing or be logged at wrong "
                 f"steps. Run: pip install '{self.name}>={self.oldest}'",

@@ -5,6 +5,7 @@ each of our hooks is wrapped in a gate. Our own `HookRunner` calls the hook behi
 """
 
 import functools
+import inspect
 import weakref
 from collections.abc import Callable
 from types import MethodType
@@ -45,8 +46,17 @@ def gated(hook: Callable[..., Any], name: str, does_nothing: bool) -> Callable[.
     def gate(callback: Any, *args: Any, **kwargs: Any) -> Any:
         return door.call(callback, name, hook, args, kwargs)
 
+    if inspect.isfunction(hook):
+        vars(gate)["__signature__"] = _with_any_keywords(inspect.signature(hook))
     _gates[gate] = does_nothing
     return gate
+
+
+def _with_any_keywords(signature: inspect.Signature) -> inspect.Signature:
+    """A gate also takes those of `CallbackList`, and a host may drop what a signature lacks."""
+    parameters = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
+    keywords = inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)
+    return signature.replace(parameters=[*parameters, keywords])
 
 
 def is_gate(hook: Callable[..., Any]) -> bool:

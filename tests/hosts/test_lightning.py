@@ -9,11 +9,11 @@ import torchmetrics
 
 import callbacks
 from callbacks.hooks.binding import binding_of
-from callbacks.hosts.lightning.self_log import results as lightning_logged
 from tests.support.hosts import QUIET
 from tests.support.loops import HookLog, Memory, run_script
 from tests.support.reads import counting_reads
 from tests.support.regression import loader
+from tests.support.renaming import renamed
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
 from tests.support.wandb_files import wandb_run
 
@@ -272,15 +272,15 @@ def test_progress_bar_keys_add_no_read():
     assert collections.Counter(reads(Memory())) <= collections.Counter(reads())
 
 
-def test_changed_internals_fall_back_on_the_public_route(monkeypatch, warned):
+def test_changed_internals_fall_back_on_the_public_route(warned):
     class Logs(Validates):
         def training_step(self, batch, batch_idx):
             if batch_idx != 1:
                 self.log("x", self.loss(batch), on_epoch=True)
             return self.loss(batch)
 
-    monkeypatch.setattr(lightning_logged.Logged, "_connector", property(), raising=False)
-    curves = curves_of(Logs(), given(1, 2, 3), given(7), max_epochs=2)
+    with renamed(["lightning"], "_get_cache"):
+        curves = curves_of(Logs(), given(1, 2, 3), given(7), max_epochs=2)
     assert curves["train/x"] == [(1, 1), (3, 3), (4, 1), (6, 3)]
     assert curves["train/x_epoch"] == [(3, 2), (6, 2)]
     assert curves["eval/loss"] == [(3, 7), (6, 7)]

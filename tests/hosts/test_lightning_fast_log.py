@@ -13,6 +13,7 @@ import numpy as np
 import pytest
 import torch
 import torchmetrics
+from lightning.pytorch.trainer.connectors.logger_connector.result import _ResultMetric
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch._dynamo.testing import CompileCounter
 
@@ -73,7 +74,7 @@ def lightnings_calls(monkeypatch):
     names, original = [], results.log
 
     def log(self, hook, name, *arguments, **options):
-        names.append(name)
+        names.extend([name] if hook != "probe" else [])
         original(self, hook, name, *arguments, **options)
 
     monkeypatch.setattr(results, "log", log)
@@ -94,13 +95,18 @@ def test_the_switch_turns_it_off(monkeypatch, lightnings_calls):
     assert lightnings_calls.count("shown") == len(memory.curves["train/shown"]) == 12
 
 
-@pytest.mark.parametrize("change", ["version", "arguments", "attribute"])
+@pytest.mark.parametrize("change", ["updates", "arguments", "attribute"])
 def test_an_unknown_lightning_turns_it_off_and_says_so_once(
     change, monkeypatch, lightnings_calls, warned
 ):
-    monkeypatch.setattr("callbacks.hosts.lightning.self_log.recording._slow_paths._reported", set())
-    if change == "version":
-        monkeypatch.setattr("lightning.__version__", "2.60.0")
+    if change == "updates":
+        update = _ResultMetric.update
+
+        def counting_calls(self, value, batch_size):
+            self.calls = getattr(self, "calls", 0) + 1
+            update(self, value, batch_size)
+
+        monkeypatch.setattr(_ResultMetric, "update", counting_calls)
     elif change == "arguments":
         monkeypatch.setattr(lightning_fast_log, "_LOG_PARAMETERS", ("self", "name", "value"))
     else:
@@ -109,6 +115,12 @@ def test_an_unknown_lightning_turns_it_off_and_says_so_once(
         seen_in(Logs(), memory := Memory())
     assert (lightnings_calls.count("shown"), len(memory.curves["train/shown"])) == (24, 12)
     assert ["CALLBACKS_FAST_LOG=0" in message for message in warned()] == [True]
+
+
+def test_a_newer_lightning_gets_the_fast_path(monkeypatch, lightnings_calls):
+    monkeypatch.setattr("lightning.__version__", "2.60.0")
+    seen_in(Logs(), memory := Memory())
+    assert lightnings_calls.count("shown") < len(memory.curves["train/shown"]) == 12
 
 
 def test_a_repeat_reads_no_tensor_until_a_bar_looks():

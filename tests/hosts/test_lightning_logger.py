@@ -1,4 +1,5 @@
 import copy
+import csv
 import importlib
 import pickle
 from pathlib import Path
@@ -13,6 +14,7 @@ from lightning.pytorch.cli import LightningCLI
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 import callbacks
+from callbacks._utils import shutdown
 from tests.hosts.test_lightning import Given, Validates, given
 from tests.hosts.test_lightning_habits import trainer_with
 from tests.support.loops import Memory
@@ -225,16 +227,107 @@ def test_a_copy_takes_over_what_is_held(copied):
     assert isinstance(copied(trainer.logger), pl.loggers.Logger)
 
 
-def test_a_counter_of_the_callers_own_is_never_taken_for_the_trainers():
+def test_a_counter_of_the_callers_own_is_written_as_it_is_given():
     class Counts(Given):
         def training_step(self, batch, batch_idx):
-            self.logger.experiment.add_scalar("index", 1, batch_idx)
+            self.logger.experiment.add_scalar("index", 1, 10 + batch_idx)
             self.logger.log_metrics({"batch_size": 7})
             return self.loss(batch)
 
     trainer_with(memory := Memory(), max_epochs=1).fit(Counts(), given(1, 2, 3))
-    assert memory.curves["train/index"] == [(0, 1), (1, 1), (2, 1)]
+    assert memory.curves["train/index"] == [(10, 1), (11, 1), (12, 1)]
     assert memory.curves["train/batch_size"] == [(1, 7), (2, 7), (3, 7)]
+
+
+def test_the_same_numbers_give_the_same_steps_whatever_the_code_around_the_call():
+    def helper(logger, name, step):
+        inner(logger, name, step)
+
+    def inner(logger, name, step):
+        logger.log_metrics({name: 1}, step=step)
+
+    def plain(module, batch_idx):
+        helper(module.logger, "plain", batch_idx)
+
+    def with_a_dead_branch(module, batch_idx):
+        if batch_idx < 0:
+            print(module.global_step)
+        module.logger.log_metrics({"branch": 1}, step=batch_idx)
+
+    class Logs(Given):
+        def training_step(self, batch, batch_idx):
+            plain(self, batch_idx)
+            with_a_dead_branch(self, batch_idx)
+            self.logger.log_metrics({"direct": 1}, step=self.global_step)
+            helper(self.logger, "helper", self.global_step)
+            return self.loss(batch)
+
+    trainer_with(memory := Memory(), max_epochs=1).fit(Logs(), given(1, 2, 3))
+    for name in ("plain", "branch", "direct", "helper"):
+        assert memory.curves[f"train/{name}"] == [(1, 1), (2, 1), (3, 1)]
+
+
+def test_a_counter_that_parts_from_the_trainers_loses_no_value_and_says_so(warned):
+    class ByEpoch(Given):
+        def training_step(self, batch, batch_idx):
+            if batch_idx == 0:
+                self.logger.log_metrics({"x": 5 + self.current_epoch}, step=self.current_epoch)
+            return self.loss(batch)
+
+    trainer_with(memory := Memory(), max_epochs=3).fit(ByEpoch(), given(1, 2))
+    assert memory.curves["train/x"] == [(1, 5), (1, 6), (2, 7)]
+    assert ["'train/x' has two points at step 1" in message for message in warned()] == [True]
+
+
+@pytest.mark.parametrize("comes_first", [True, False])
+def test_throughput_monitor_gives_all_that_csv_logger_gets(comes_first):
+    class Counted(Validates):
+        flops_per_batch = 10
+
+    monitor = pl.callbacks.ThroughputMonitor(len, len, window_size=2)
+    suite = [monitor, memory := Memory()][:: 1 if comes_first else -1]
+    loggers = [callbacks.LightningLogger(), theirs := pl.loggers.CSVLogger("csv")]
+    trainer = trainer_with(*suite, logger=loggers, max_epochs=1, log_every_n_steps=1)
+    trainer.fit(Counted(), given(1, 2, 3, 4), given(5, 6, 7))
+    with open(Path(theirs.log_dir, "metrics.csv")) as file:
+        rows = list(csv.DictReader(file))
+    names = [name for name in rows[0] if name.startswith(("train/", "validate/"))]
+    assert len(names) == 16
+    for name in names:
+        curve = memory.curves[name if name.startswith("train/") else f"eval/{name}"]
+        assert [value for _, value in curve] == [float(row[name]) for row in rows if row[name]]
+    assert memory.curves["train/batches"] == [(step, step) for step in (1, 2, 3, 4)]
+    assert "train/epoch" not in memory.curves
+
+
+def test_a_failure_before_any_callback_is_called_gives_only_the_users_error():
+    class Fails(Given):
+        def prepare_data(self):
+            raise FileNotFoundError("digits.csv")
+
+    trainer = trainer_with(Memory())
+    trainer.logger.log_hyperparams({"seed": 7})
+    with pytest.raises(FileNotFoundError, match="digits"):
+        trainer.fit(Fails(), given(1))
+    shutdown._close_all()
+
+
+def test_only_the_users_own_call_adds_a_graph():
+    class Traced(Given):
+        def setup(self, stage):
+            self.example_input_array = torch.ones(1)
+
+        def forward(self, batch):
+            traced.append(self.global_step)
+            return batch * 2
+
+        def on_train_end(self):
+            self.logger.log_graph(self)
+
+    traced, options = [], {"max_epochs": 1, "enable_model_summary": False}
+    trainer_with(callbacks.TensorBoardCallback(), **options).fit(Traced(), given(1))
+    assert set(traced) == {1}
+    assert EventAccumulator(str(run_folders()[0])).Reload().Graph().node
 
 
 def test_wandb_habits_work_before_and_in_the_fit():

@@ -1,15 +1,23 @@
 """Takes the calls of `fabric.call`, which names our own hooks. The loop is the user's."""
 
+from __future__ import annotations
+
 import weakref
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ..._utils.frames import host_variables, variables_of
+from torch.optim import Optimizer
+
 from ...hooks.callback import HOOKS, Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
 from ..call import Call
-from ..lightning.private import fabric_callbacks
+from ..frames import callers, receiver_of, variables_of
+from ..lightning.private import LIGHTNING
 from ..list_host import ListHost
+from .private import CALLBACKS
+
+if TYPE_CHECKING:
+    from lightning.fabric import Fabric
 
 _CHECKPOINT_HOOKS = ("on_save_checkpoint", "on_load_checkpoint")
 # The module that each Fabric has set up last, and then its optimizers.
@@ -22,24 +30,22 @@ class FabricHost(ListHost):
     # As in any hand-written loop, a missing `on_train_begin` is made up for.
     may_begin = (*(n for n in HOOKS if n not in ("on_train_end", "on_failure")), *_CHECKPOINT_HOOKS)
 
-    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, dispatcher: Fabric, callbacks: Sequence[Callback]) -> None:
         super().__init__(dispatcher, callbacks)
+        LIGHTNING.check_version()
         module, *optimizers = [found() for found in _set_up.get(dispatcher, [lambda: None])]
         self.model = getattr(module, "module", None)
         self.optimizers = tuple(filter(None, optimizers))
 
     @classmethod
-    def callbacks_of(cls, dispatcher: Any) -> Sequence[Any]:
-        return fabric_callbacks(dispatcher)
+    def callbacks_of(cls, dispatcher: Fabric) -> Sequence[Any]:
+        return list(CALLBACKS.read(dispatcher, ()))
 
     @classmethod
     def receive(cls, call: Call) -> None:
-        callback, name, args, kwargs, caller = call
-        # Fabric drops the keywords that the hook's own signature lacks, such as `updated`.
-        variables = variables_of(caller)
-        fabric, kwargs = variables["self"], variables.get("kwargs", kwargs)
+        (callback, name, args, kwargs, _), fabric = call, call.dispatcher
         if name == "on_after_setup":
-            parts = (kwargs["module"], *host_variables("optimizers").get("optimizers", ()))
+            parts = (kwargs["module"], *_optimizers_at_hand(fabric))
             if len(parts) > 1 or len(_set_up.get(fabric, ())) < 2:  # Not a frozen teacher, say.
                 _set_up[fabric] = list(map(weakref.ref, parts))
         elif (host := cls.serving(callback, name, fabric)) is not None:
@@ -73,3 +79,12 @@ class FabricHost(ListHost):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if CHECKPOINT_KEY in checkpoint:
             self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
+
+
+def _optimizers_at_hand(fabric: Fabric) -> list[Optimizer]:
+    """Those that its `setup` is about to return. The hook is given only the module."""
+    calls = (frame for frame in callers() if receiver_of(frame) is fabric)
+    for value in (value for frame in calls for value in variables_of(frame).values()):
+        if isinstance(value, list | tuple) and value and isinstance(value[0], Optimizer):
+            return list(value)
+    return []

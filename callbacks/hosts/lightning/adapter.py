@@ -1,30 +1,32 @@
 """Translates the hooks of Lightning's `Trainer`, in both of its namespaces, into ours."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
-from ..._utils.frames import all_host_variables, host_variables
 from ..._utils.tensors.private import unscales_in_its_step
+from ..._utils.wrapping import wrap_method
 from ...hooks.callback import Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
 from ...runs.trial import is_pruning
 from ...values.keys import BATCH_SIZE
 from ..call import Call
 from ..list_host import ListHost
+from . import private
+from .hyperparameters import saved_hyperparameters
 from .outputs import StepOutputs
-from .private import (
-    end_as_on_sigterm,
-    hook_that_raised,
-    logs_hyperparameters,
-    requeue_signal,
-)
 from .relay import Relay, relays_of
 from .self_log.recording import SelfLog
 from .steps import Updates
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+    from torch.optim import Optimizer
 
 # Lightning calls these for every batch, and skips a hook that is None at no cost.
 _IDLE_HOOKS = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
@@ -62,7 +64,7 @@ class LightningHost(ListHost):
         *("on_predict_batch_start", "on_predict_batch_end"),
     )
 
-    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, dispatcher: Trainer, callbacks: Sequence[Callback]) -> None:
         super().__init__(dispatcher, callbacks)
         self.trainer, module = dispatcher, dispatcher.lightning_module
         self.model = getattr(module, "fit_callbacks_model", module)
@@ -72,7 +74,11 @@ class LightningHost(ListHost):
         self._relays: list[Relay] = relays_of(dispatcher)
         self._at_the_end = contextlib.ExitStack()
         self.in_batch = self._in_epoch = False
+        self._batch: Any = None
+        # The arguments of the batch's end, while callbacks before ours in the list have that hook.
+        self._batch_end: tuple[Any, ...] | None = None
         self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
+        self._has_had_last_batch = False  # Of the evaluation under way.
         self._phase = "eval"
         self._loader: int | None = None
         self._is_restored = self._evaluating = self._unannounced = self._is_saving = False
@@ -89,21 +95,19 @@ class LightningHost(ListHost):
 
     def catch_up(self) -> None:
         """A callback before ours in the list may evaluate at the end of a batch."""
-        for found in all_host_variables("batch_output") if self.in_batch else ():
-            is_ours = getattr(found.get("self"), "trainer", None) is self.trainer
-            if is_ours and found.get("batch_output") is not None:
-                self.on_train_batch_end(found["batch_output"], found["batch"], found["batch_idx"])
-                self._is_caught_up = True
+        if self.in_batch and self._batch_end is not None:
+            self.on_train_batch_end(*self._batch_end)
+            self._is_caught_up = True
 
     def request_stop(self) -> None:
         self.trainer.should_stop = True
 
     def end_as_on_sigterm(self, handler: Any) -> bool:
         self.in_batch = False
-        end_as_on_sigterm(self.trainer, handler)
+        return private.end_as_on_sigterm(self.trainer, handler)
 
     def current_batch(self) -> Any:
-        return host_variables("batch_idx").get("batch")
+        return self._batch
 
     def save_checkpoint(self, path: Path) -> bool:
         self._is_saving = True
@@ -114,6 +118,7 @@ class LightningHost(ListHost):
         return True
 
     def setup(self, stage: str) -> None:
+        private.verify(self.trainer)
         for relay in self._relays:
             self._at_the_end.enter_context(relay.connected(self))
 
@@ -152,9 +157,14 @@ class LightningHost(ListHost):
         hooks.start_at(step, trainer.current_epoch)
         self.total_steps, self.optimizers = self._updates.total(), tuple(trainer.optimizers)
         self._listen()
+        self._listen_before_the_others()
         hooks.on_train_begin()
         # In the middle of a step, its checkpoint would have our state of the step before.
-        if (number := requeue_signal(trainer)) is not None and hooks.fit and not hooks.fit.is_idle:
+        if (
+            (number := private.requeue_signal(trainer)) is not None
+            and hooks.fit
+            and not hooks.fit.is_idle
+        ):
             hooks.fit.preemption.put_off(number)
         self._deliver_held()
         busy = [
@@ -171,11 +181,11 @@ class LightningHost(ListHost):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if not self._in_epoch:  # Lightning skips the epoch's start when it resumes inside one.
             self.on_train_epoch_start()
-        self.in_batch = True
+        self.in_batch, self._batch = True, batch
         self.hooks.on_train_batch_begin(batch_idx)
         self._deliver_held()
 
-    def on_before_optimizer_step(self, optimizer: Any) -> None:
+    def on_before_optimizer_step(self, optimizer: Optimizer) -> None:
         if self.hooks.wants("on_gradients"):
             scaler = getattr(self.trainer.precision_plugin, "scaler", None)
             # Lightning leaves a fused optimizer to unscale inside its step, which is too late.
@@ -187,13 +197,14 @@ class LightningHost(ListHost):
         if self._is_caught_up:
             self._is_caught_up = False
             return
-        self.in_batch = False
+        self.in_batch, self._batch, self._batch_end = False, batch, None
         trainer = self.trainer
         accumulate = trainer.accumulate_grad_batches
         logs, shown = self._logs_of(outputs, batch, training=True)
         if accumulate > 1 and isinstance(outputs, Mapping) and outputs.get("loss") is not None:
             logs["loss"] = outputs["loss"] * accumulate  # Lightning has divided it.
         self.hooks.on_train_batch_end(batch_idx, logs, updated=self._updates.take(), shown=shown)
+        self._batch = None
 
     def on_train_epoch_end(self) -> None:
         self._in_epoch = self.in_batch = False
@@ -227,6 +238,7 @@ class LightningHost(ListHost):
             self.hooks.on_eval_batch_end(batch_idx, logs, shown=shown)
 
     def on_validation_epoch_end(self) -> None:
+        self._has_had_last_batch = True
         # What the module logs next is about all of its datasets, not about the last one.
         if self._evaluating and self._loader is not None:
             self._end_set()
@@ -246,10 +258,14 @@ class LightningHost(ListHost):
     def on_exception(self, exception: BaseException) -> None:
         with self._at_the_end:
             try:
+                # A pruner raises at an evaluation's end, which we may not have heard of yet.
                 # With several ranks, a result could wait for one that has not raised.
-                if is_pruning(exception) and self.trainer.world_size == 1:
-                    self._keep_pruned_evaluation(exception)
+                is_alone = self.trainer.world_size == 1
+                if is_pruning(exception) and self._has_had_last_batch and is_alone:
+                    self.on_validation_epoch_end()
+                    self.on_validation_end()
             finally:
+                self._batch = self._batch_end = None
                 self.hooks.on_failure(exception)
 
     def teardown(self, stage: str) -> None:
@@ -257,14 +273,29 @@ class LightningHost(ListHost):
         with self._at_the_end:
             self.hooks.close()
 
-    def _keep_pruned_evaluation(self, pruning: BaseException) -> None:
-        """A pruner raises at an evaluation's end, which we may not have heard of yet."""
-        if hook_that_raised(pruning) in ("on_validation_epoch_end", "on_validation_end"):
-            self.on_validation_epoch_end()
-            self.on_validation_end()
+    def _listen_before_the_others(self) -> None:
+        """A callback before ours in the list may evaluate, or raise, before we have had a hook."""
+
+        def note_batch_end(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            self._batch_end = args[2:]
+            hook(*args, **kwargs)
+
+        def note_last_batch(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            self._has_had_last_batch = True
+            hook(*args, **kwargs)
+
+        first = self.callbacks_of(self.trainer)[0]
+        wrappers = {
+            "on_train_batch_end": note_batch_end,
+            "on_validation_epoch_end": note_last_batch,
+        }
+        is_ours = isinstance(first, Callback) or hasattr(first, "fit_callbacks")
+        for name, wrapper in () if is_ours else wrappers.items():
+            if callable(getattr(first, name, None)):
+                self._at_the_end.callback(wrap_method(first, name, wrapper).remove)
 
     def _listen(self) -> None:
-        self.config = self._hyperparameters()
+        self.config = saved_hyperparameters(self.trainer)
         self.run_name = next(filter(None, (r.take_run_name() for r in self._relays)), None)
         self._self_log = SelfLog(self.trainer, self.hooks)
         self._at_the_end.callback(self._self_log.close)
@@ -298,7 +329,7 @@ class LightningHost(ListHost):
             self._listen()
             self.hooks.open()
             self._deliver_held()
-        self._phase, self._evaluating = phase, True
+        self._phase, self._evaluating, self._has_had_last_batch = phase, True, False
         self._begin_set(None, announce=len(self._batch_counts()) == 1)
 
     def _begin_set(self, loader: int | None, announce: bool = True) -> None:
@@ -330,16 +361,8 @@ class LightningHost(ListHost):
         named = isinstance(loaders, Mapping) and len(loaders) == len(self._batch_counts())
         return str(list(loaders)[loader] if named else loader)
 
-    def _hyperparameters(self) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        if getattr(self.trainer, "enable_autolog_hparams", True):
-            for owner in (self.trainer.datamodule, self.trainer.lightning_module):
-                if logs_hyperparameters(owner):
-                    found |= owner.hparams
-        return {k: v for k, v in found.items() if k not in ("_class_path", "_instantiator")}
 
-
-def _unscale(scaler: Any, optimizer: Any) -> None:
+def _unscale(scaler: Any, optimizer: Optimizer) -> None:
     if any(p.grad is not None for group in optimizer.param_groups for p in group["params"]):
         scaler.unscale_(optimizer)
 

@@ -1,4 +1,4 @@
-"""`LightningCallback`."""
+"""Our callbacks inside a real `lightning.Callback`, for tools that check the class."""
 
 import sys
 from collections.abc import Callable

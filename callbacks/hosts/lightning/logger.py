@@ -1,4 +1,4 @@
-"""`LightningLogger`."""
+"""The logger that passes on to the callbacks what code sends to `self.logger`."""
 
 import contextlib
 import os
@@ -11,10 +11,13 @@ from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
-from ..._utils.frames import all_host_variables, is_called_from
 from ..._utils.modes import effective_mode
 from ..._utils.problems import Reporter, describe
+from ..frames import nearest_receiver
+from ..loops import imported_class
 from .experiment import Experiment, as_config
+from .hyperparameters import NOT_HYPERPARAMETERS, saved_hyperparameters
+from .private import RUNNING_HOOK
 from .relay import Relay
 from .wandb_media import as_images, as_table, as_wandb_media
 
@@ -55,8 +58,8 @@ class LightningLogger(TensorBoardLogger):
     @property
     def save_dir(self) -> str:
         if self.relay.root is None:  # The trainer asks before it calls any callback.
-            callers = (variables.get("self") for variables in all_host_variables("self"))
-            trainer = next((one for one in callers if hasattr(type(one), "default_root_dir")), None)
+            kinds = filter(None, (imported_class(f"{name}:Trainer") for name in _NAMESPACES))
+            trainer = next(filter(None, map(nearest_receiver, kinds)), None)
             self.relay.root = os.getcwd() if trainer is None else trainer.default_root_dir
         return self.relay.root
 
@@ -74,18 +77,23 @@ class LightningLogger(TensorBoardLogger):
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """With no step, or with the trainer's current one, the values join the step under way."""
-        # The callbacks have `self.log`'s values already.
-        if not _is_from("trainer.connectors.logger_connector.logger_connector"):
-            self.relay.log(metrics, step)
+        self.relay.log_metrics(metrics, step)
 
     @rank_zero_only
     def log_hyperparams(
         self, params: Any, metrics: Any = None, step: int | None = None, **_: Any
     ) -> None:
-        if _is_from("loggers.utilities"):  # The callbacks read the module's themselves.
-            return
-        self.relay.log_config(config := as_config(params))
-        self.hparams.update(config)
+        config = as_config(params)
+        if (trainer := self.relay.trainer) is not None:  # The callbacks read the saved ones.
+            saved = as_config(saved_hyperparameters(trainer, "hparams_initial"))
+            config = {
+                name: value
+                for name, value in config.items()
+                if name not in NOT_HYPERPARAMETERS and (name, value) not in saved.items()
+            }
+        if config:
+            self.relay.log_config(config)
+            self.hparams.update(config)
         if metrics is not None:
             self.relay.log(
                 metrics if isinstance(metrics, Mapping) else {"hp_metric": metrics}, step
@@ -129,7 +137,7 @@ class LightningLogger(TensorBoardLogger):
 
     @rank_zero_only
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        if _is_from("loggers.utilities"):  # Lightning asks each logger, at the start of each fit.
+        if input_array is None and _is_between_hooks(model):  # Lightning asks as each fit starts.
             self.relay.check_connected()
         else:
             inputs = model.example_input_array if input_array is None else input_array
@@ -140,7 +148,7 @@ class LightningLogger(TensorBoardLogger):
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
-        self.relay.check_connected()
+        self.relay.note_end(has_failed=status == "failed")
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_stand_in": None}
@@ -161,5 +169,11 @@ class LightningLogger(TensorBoardLogger):
             )
 
 
-def _is_from(module: str) -> bool:
-    return any(is_called_from(f"{namespace}.{module}") for namespace in _NAMESPACES)
+def _is_between_hooks(module: Any) -> bool:
+    """Whether its trainer is running, and none of the user's code is."""
+    try:
+        is_running = module.trainer.state.status == "running"
+    except (AttributeError, RuntimeError):  # It has no trainer.
+        return False
+    # Lightning leaves that name behind when a checkpoint has no state of callbacks.
+    return is_running and RUNNING_HOOK.read(module) in (None, "on_load_checkpoint")

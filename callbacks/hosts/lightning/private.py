@@ -1,74 +1,106 @@
-"""What Lightning and Fabric have no public call for. `self.log` has a module of its own."""
+"""What Lightning's `Trainer` has no public call for. `self.log` has declarations of its own."""
 
+from __future__ import annotations
+
+import dataclasses
 import signal
 import sys
-import traceback
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any
 
-from ..._utils.frames import variables_of
+from ..._utils.libraries import Library, Private
 from ..._utils.wrapping import WrappedMethod, wrap_method
 
+if TYPE_CHECKING:
+    from lightning.pytorch import LightningDataModule, LightningModule, Trainer
 
-def logs_hyperparameters(owner: Any) -> bool:
-    """What `save_hyperparameters(logger=...)` was told."""
-    return bool(getattr(owner, "_log_hyperparams", False))
+LIGHTNING = Library("lightning", ("lightning", "pytorch_lightning"), "2.2", "2.6")
+
+LOGS_HYPERPARAMETERS = Private(
+    LIGHTNING,
+    ("_log_hyperparams",),
+    why="It holds the `logger=` of `save_hyperparameters`.",
+    fallback="Saved hyperparameters are logged only through a LightningLogger.",
+)
+RUNNING_HOOK = Private(
+    LIGHTNING,
+    ("_current_fx_name",),
+    why="It tells `LightningLogger` from which hook it is called.",
+    fallback="Values that the logger gets at a batch's start or end are not reduced over a step.",
+)
+LOGGERS_STEP = Private(
+    LIGHTNING,
+    ("fit_loop.epoch_loop._batches_that_stepped",),
+    why="It is the step that Lightning's own callbacks give to loggers.",
+    fallback="Only global_step is taken as the trainer's step, and others are written as given.",
+)
+_FORWARDERS = (
+    *("update_train_step_metrics", "update_train_epoch_metrics"),
+    *("update_eval_step_metrics", "log_eval_end_metrics"),
+)
+FORWARDING = Private(
+    LIGHTNING,
+    tuple(f"_logger_connector.{name}" for name in ("log_metrics", *_FORWARDERS)),
+    why="They read `self.log`'s tensors for the loggers, and `ThroughputMonitor` uses the first.",
+    fallback="LightningLogger makes Lightning wait for the device every log_every_n_steps, and "
+    "drops what ThroughputMonitor logs.",
+)
+CLUSTER = Private(
+    LIGHTNING,
+    ("_accelerator_connector.cluster_environment",),
+    why="It names the signal on which Lightning saves and asks SLURM to requeue the job.",
+    fallback="A checkpoint saved on SLURM's requeue signal may lack the last step's values.",
+)
+SIGTERM_HANDLING = Private(
+    LIGHTNING,
+    ("_signal_connector.received_sigterm", "_signal_connector._original_handlers"),
+    why="After a save for pre-emption, the fit ends as on SIGTERM, with no collective.",
+    fallback="After a save for pre-emption, the process exits with status 143 and not 0.",
+)
 
 
-def hook_that_raised(error: BaseException) -> str | None:
-    """The outermost that the trainer was calling, on the module or on a callback."""
-    calls = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
-    named = (frame for frame in calls if "hook_name" in frame.f_code.co_varnames)
-    return next((variables_of(frame).get("hook_name") for frame in named), None)
+def package_of(trainer: Trainer) -> str:
+    """`lightning.pytorch` or `pytorch_lightning`."""
+    modules = (base.__module__ for base in type(trainer).__mro__)
+    own = (name for name in modules if name.partition(".")[0] in LIGHTNING.modules)
+    return next(own).partition(".trainer")[0]
 
 
-def running_hook(module: Any) -> str | None:
-    return getattr(module, "_current_fx_name", None)
+def verify(trainer: Trainer) -> None:
+    """Those that are needed only at a bad moment, so that the user hears of them before it."""
+    root = package_of(trainer).partition(".")[0]
+    dataclasses.replace(LIGHTNING, name=root.replace("_", "-"), modules=(root,)).check_version()
+    SIGTERM_HANDLING.verify(trainer)
 
 
-def loggers_step(trainer: Any) -> int | None:
-    """The step that Lightning and its own callbacks give to loggers."""
-    return getattr(trainer.fit_loop.epoch_loop, "_batches_that_stepped", None)
+def logs_hyperparameters(owner: LightningModule | LightningDataModule | None) -> bool:
+    return owner is not None and bool(LOGS_HYPERPARAMETERS.read(owner))
 
 
-def is_placeholder(optimizer: Any) -> bool:
-    """What Lightning has in place of an optimizer, for a module that configures none."""
-    return type(optimizer).__name__ == "_MockOptimizer"
-
-
-def keep_from_loggers(trainer: Any, is_ours: Callable[[Any], bool]) -> WrappedMethod | None:
-    """Lightning reads each tensor before it calls any logger. Ours has the values without that."""
-
-    def log_metrics(original: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        if not all(map(is_ours, trainer.loggers)):
-            original(*args, **kwargs)
-
-    connector = getattr(trainer, "_logger_connector", None)
-    return (
-        wrap_method(connector, "log_metrics", log_metrics)
-        if hasattr(connector, "log_metrics")
-        else None
-    )
-
-
-def requeue_signal(trainer: Any) -> int | None:
-    """The signal on which Lightning saves, and asks SLURM to run the job again."""
-    environment = getattr(trainer.strategy, "cluster_environment", None)
-    environment = environment or trainer._accelerator_connector.cluster_environment
+def requeue_signal(trainer: Trainer) -> int | None:
+    environment = getattr(trainer.strategy, "cluster_environment", None) or CLUSTER.read(trainer)
     number = getattr(environment, "requeue_signal", None)
     return number if number and callable(signal.getsignal(number)) else None
 
 
-def end_as_on_sigterm(trainer: Any, handler: Any) -> NoReturn:
+def end_as_on_sigterm(trainer: Trainer, handler: Any) -> bool:
     """Lightning's own handlers are left out, since their collectives assume that rank 0 began."""
-    connector = trainer._signal_connector
+    if not SIGTERM_HANDLING.verify(trainer):
+        return False
+    connector, package = trainer._signal_connector, package_of(trainer)
     connector.received_sigterm = True
-    for part in getattr(handler, "signal_handlers", [handler]):
-        if callable(part) and getattr(part, "__self__", None) is not connector:
-            part(signal.SIGTERM, None)
-    namespace = type(connector).__module__.partition(".trainer")[0]
-    raise sys.modules[f"{namespace}.utilities.exceptions"].SIGTERMException
+    if type(handler).__module__.startswith(f"{package}."):
+        handler = connector._original_handlers.get(signal.SIGTERM)
+    if callable(handler):
+        handler(signal.SIGTERM, None)
+    raise sys.modules[f"{package}.utilities.exceptions"].SIGTERMException
 
 
-def fabric_callbacks(fabric: Any) -> list[Any]:
-    return list(fabric._callbacks)
+def wrap_forwarding(
+    trainer: Trainer, forward: Callable[..., None], log_metrics: Callable[..., None]
+) -> list[WrappedMethod]:
+    """`forward` wraps the methods that pass `self.log`'s values to `log_metrics`."""
+    if not FORWARDING.verify(trainer):
+        return []
+    wrappers = {"log_metrics": log_metrics, **dict.fromkeys(_FORWARDERS, forward)}
+    return [wrap_method(trainer._logger_connector, *each) for each in wrappers.items()]

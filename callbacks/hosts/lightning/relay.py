@@ -1,15 +1,16 @@
 """The way from a `LightningLogger` to the callbacks of the trainer that it is in."""
 
+from __future__ import annotations
+
 import contextlib
 import copy
 import functools
 import multiprocessing.context
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._utils import shutdown
 from ..._utils.config import Config
-from ..._utils.frames import callers_mention
 from ..._utils.problems import Reporter
 from ..._utils.tensors.scalars import flattened, is_tensor
 from ...backends.tensorboard.callback import TensorBoardCallback
@@ -24,7 +25,11 @@ from ...values.kinds import as_typed
 from ...values.native import Native, TensorBoardEvents, WandbObject
 from ...values.scalars.points import FIRST_EVALUATION
 from ..afterwards import reopened
-from .private import keep_from_loggers, loggers_step, running_hook
+from .logger_calls import LoggerCalls
+from .private import LOGGERS_STEP, RUNNING_HOOK
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 MAX_HELD = 10_000
 _SOURCE = "the logger"
@@ -38,6 +43,11 @@ _SPAWNED = (
     "Values logged through LightningLogger after a fit in spawned processes are not written, "
     'because the run belongs to those processes. Use strategy="ddp", or log from a hook such as '
     "on_fit_end."
+)
+_MOVED = (
+    "{key!r} has two points at step {step}. Its first steps were equal to the trainer's "
+    "global_step, so they joined the step under way, which is one later. Its later steps are "
+    "others, and are written as they are given. Log it with no step, or count its steps from 1."
 )
 
 _Work = Callable[[Hooks], None]
@@ -58,9 +68,11 @@ class Relay:
         self._is_connected = False
         self._held: list[_Work] = []
         self._own_steps: set[str] = set()  # The keys whose steps are not the trainer's.
+        self._moved: dict[str, range] = {}  # The steps that a key joined in place of those given.
+        self._calls: LoggerCalls | None = None
         self._config: Config = {}
         self._promised: Run | None = None  # The next run, whose id someone has asked for.
-        self._awaits_next_fit = self._is_spawned_away = False
+        self._awaits_next_fit = self._is_spawned_away = self._has_failed = False
         self._reporter = Reporter()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -86,12 +98,17 @@ class Relay:
         self._host, self._is_connected, self._awaits_next_fit = host, True, False
         self.root = self.root or host.trainer.default_root_dir
         self.on_connect()
-        wrapped = keep_from_loggers(host.trainer, _has_relay)
+        trainer, outer_calls = host.trainer, self._calls
+        if not (outer and outer.trainer is trainer):
+            self._calls = LoggerCalls(
+                trainer, self.log, lambda: not all(map(_has_relay, trainer.loggers))
+            )
         try:
             yield
         finally:
-            if wrapped is not None:
-                wrapped.remove()
+            if self._calls is not None and self._calls is not outer_calls:
+                self._calls.close()
+            self._calls = outer_calls
             self._host, self._is_connected = outer or host, outer is not None
             self.deliver()
 
@@ -99,9 +116,23 @@ class Relay:
     def is_in_a_fit(self) -> bool:
         return self._is_connected and self._host.hooks.fit is not None
 
+    @property
+    def trainer(self) -> Trainer | None:
+        """The one that is running."""
+        return self._host.trainer if self._is_connected else None
+
     def check_connected(self) -> None:
-        if self._host is None:
+        if self._host is None and not self._has_failed:
             self._reporter.report("no callbacks", _NO_CALLBACKS)
+
+    def note_end(self, has_failed: bool) -> None:
+        """A trainer may fail before it has called any callback, as in `prepare_data`."""
+        self._has_failed = has_failed
+        self.check_connected()
+
+    def log_metrics(self, metrics: Mapping[str, Any], step: Any) -> None:
+        if self._calls is None or not self._calls.are_lightnings(metrics):
+            self.log(metrics, step)
 
     def log(self, values: Mapping[str, Any], step: Any) -> None:
         given = {name: from_wandb(value) for name, value in flattened(values)}
@@ -111,6 +142,8 @@ class Relay:
             self._own_steps.update(keys.values())
         for name, value in given.items():
             at = step if keys[name] in self._own_steps else None
+            if step is not None:
+                self._note_step(keys[name], step)
             is_in_batch = at is None and as_typed(value) is None and self._is_in_batch()
             value = value if self._is_ready() else _copy_of(value)
             if is_in_batch:
@@ -189,7 +222,7 @@ class Relay:
         return self.is_in_a_fit and (self._host.in_batch or self._hook() != "on_train_batch_start")
 
     def _hook(self) -> str:
-        return running_hook(self._host.trainer.lightning_module) or ""
+        return RUNNING_HOOK.read(self._host.trainer.lightning_module) or ""
 
     def _is_in_batch(self) -> bool:
         if not self.is_in_a_fit:
@@ -199,9 +232,16 @@ class Relay:
 
     def _is_now(self, step: int) -> bool:
         trainer = self._host and self._host.trainer
-        is_equal = bool(trainer) and step in (trainer.global_step, loggers_step(trainer))
-        # A counter of the caller's own is often the same number at first.
-        return is_equal and callers_mention("global_step", "_batches_that_stepped")
+        return bool(trainer) and step in (trainer.global_step, LOGGERS_STEP.read(trainer))
+
+    def _note_step(self, key: str, step: int) -> None:
+        """A counter of the caller's own cannot be told from the trainer's while they are equal."""
+        moved = self._moved.get(key, range(0))
+        if key in self._own_steps:
+            if step in moved:
+                self._reporter.report(("moved", key), _MOVED.format(key=key, step=step))
+        elif self._is_in_batch() and self._host.trainer.training:
+            self._moved[key] = range(moved.start or step + 1, step + 2)
 
     def _scope(self) -> Scope:
         if not self._is_connected:
@@ -232,7 +272,7 @@ class Relay:
             self.deliver()
 
 
-def relays_of(trainer: Any) -> list[Relay]:
+def relays_of(trainer: Trainer) -> list[Relay]:
     return [logger.relay for logger in trainer.loggers if _has_relay(logger)]
 
 

@@ -1,12 +1,16 @@
 """Our steps, from a Lightning trainer's counters."""
 
+from __future__ import annotations
+
 import contextlib
 import math
 import weakref
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .private import is_placeholder
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
+
 
 # Lightning's step and ours, after each trainer's last fit.
 _ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
@@ -15,7 +19,7 @@ _ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictiona
 class Updates:
     """`global_step` counts every optimizer's steps, and none that is made past Lightning."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._global_step = 0
         self._has_stepped = self._sees_no_optimizer = False
@@ -28,7 +32,8 @@ class Updates:
     def counting(self, last_step: Callable[[], int]) -> Iterator[None]:
         trainer = self._trainer
         self._global_step = trainer.global_step
-        optimizers = [one for one in trainer.optimizers if not is_placeholder(one)]
+        # A module that configures no optimizer gets a placeholder with no parameters.
+        optimizers = [one for one in trainer.optimizers if one.param_groups]
         self._sees_no_optimizer = not optimizers
         watched = () if trainer.lightning_module.automatic_optimization else optimizers
         with contextlib.ExitStack() as stack:

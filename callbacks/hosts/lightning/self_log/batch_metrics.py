@@ -1,9 +1,14 @@
 """Lightning's gathering of a batch's logged values, with no read until the progress bar looks."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ...._utils.wrapping import wrap_method
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 
 class _Names(NamedTuple):
@@ -30,9 +35,9 @@ class _Metrics(dict[str, Any]):
 
 
 class BatchMetrics:
-    """Other internals than the expected ones give an `AttributeError`, before any change."""
+    """Wraps `metrics` of each collection of records, for the length of a fit."""
 
-    def __init__(self, trainer: Any, collections: list[Any]) -> None:
+    def __init__(self, trainer: Trainer, collections: list[Any]) -> None:
         self._connector = connector = trainer._logger_connector
         self._unread: dict[str, Any] = {}  # What Lightning would have put in the bar by now.
         self._is_batch_end = False
@@ -43,7 +48,6 @@ class BatchMetrics:
             # With nothing logged there, the bar is read with no call of `metrics`.
             (validation, "run", self._after_catching_up),
         ]
-        _ = connector._progress_bar_metrics, [getattr(owner, name) for owner, name, _ in wanted]
         self._wrapped = [wrap_method(*each) for each in wanted]
 
     def close(self) -> None:

@@ -4,18 +4,26 @@ The first call for each hook, name and options goes through Lightning, and so do
 A repeat leaves Lightning's own records exactly as that call would have.
 """
 
+from __future__ import annotations
+
 import inspect
 import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torchmetrics import Metric
 
 from ...._utils.tensors.uncompiled import uncompiled
 from ...._utils.wrapping import WrappedMethod, wrap_method
+from ..private import package_of
+from . import records
 from .batch_metrics import BatchMetrics
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _LOG_PARAMETERS = (
     *("self", "name", "value", "prog_bar", "logger", "on_step", "on_epoch", "reduce_fx"),
@@ -42,23 +50,23 @@ class _Call(NamedTuple):
 
 
 class FastLog:
-    """Other internals than the expected ones give an `AttributeError`, before any change."""
+    """Raises, before any change, if this version's `self.log` is not like the one that we know."""
 
-    def __init__(self, trainer: Any, collections: list[Any], listener: Listener) -> None:
+    def __init__(self, trainer: Trainer, collections: list[Any], listener: Listener) -> None:
         self._trainer, self._connector = trainer, trainer._logger_connector
         self._module = module = trainer.lightning_module
         self._listener = listener
         self._calls: dict[tuple[Any, ...], _Call] = {}
         self._accepted: tuple[Any, Any] | None = None
         self._of_stage: dict[tuple[int, int], Any] = {}
-        base = sys.modules[_namespace_of(trainer)].LightningModule
+        base = sys.modules[package_of(trainer)].LightningModule
         self._lightnings = base.log
         self._wrapped: list[WrappedMethod] = []
         self._rebound: list[tuple[Any, Any]] = []
         is_replaced = _is_replaced(module, base)
         if not is_replaced and tuple(inspect.signature(base.log).parameters) != _LOG_PARAMETERS:
-            raise AttributeError("self.log has other arguments")
-        _ = module._current_fx_name, self._connector._current_fx, self._connector._first_loop_iter
+            raise TypeError("self.log has other arguments")
+        records.check_update(trainer)
         self._metrics = BatchMetrics(trainer, collections)
         # With an iterator for a batch, Lightning insists on a batch_size in every call.
         takes_iterator = "dataloader_iter" in inspect.signature(module.training_step).parameters
@@ -100,7 +108,7 @@ class FastLog:
     ) -> None:
         module, connector, state = self._module, self._connector, self._trainer.state
         hook = module._current_fx_name
-        if type(module).log is not self._lightnings:  # As by a mock. The wrapped would hide it.
+        if type(module).log is not self._lightnings:  # As by a mock. Our wrapper would hide it.
             original, hook = inspect.getattr_static(type(module), "log"), None
             original = original.__get__(module) if hasattr(original, "__get__") else original
         stage = (id(state.stage), id(state.fn))  # These enums hash themselves in Python.
@@ -126,7 +134,7 @@ class FastLog:
         form = _form_of(value)
         if meta.enable_graph or form is None or len(self._calls) >= _MAX_CALLS:
             return
-        is_plain = item.is_tensor and not meta.sync.should and "_update_count" in vars(item)
+        is_plain = item.is_tensor and not meta.sync.should
         self._of_stage[key[2]] = results
         call = _Call(flags, options, form, results, item, is_plain)
         self._calls[key, results.dataloader_idx] = call
@@ -144,25 +152,13 @@ class FastLog:
         elif item.is_tensor:
             # Filled in on the device, since a copy to it would wait.
             value = torch.full((), float(value), dtype=_default_dtype(), device=self._module.device)
-        meta, record = item.meta, vars(item)
+        meta = item.meta
         weight = results._extract_batch_size(item, batch_size, meta) if meta.on_epoch else None
-        if not is_plain:
-            item.update(value, weight)
+        if is_plain:
+            records.update(item, value, weight)
         else:
-            record["_computed"] = None
-            record["_update_count"] += 1
-            if meta.on_step:
-                record["_forward_cache"] = value
-            if not meta.on_epoch:
-                record["value"] = value
-            elif meta.is_mean_reduction:
-                record["value"] = record["value"] + value * weight
-                record["cumulated_batch_size"] = record["cumulated_batch_size"] + weight
-            elif meta.is_sum_reduction:
-                record["value"] = record["value"] + value
-            else:
-                record["value"] = meta.reduce_fx(record["value"], value)
-        record["has_reset"] = False
+            item.update(value, weight)
+        vars(item)["has_reset"] = False
         self._listener(results, item, batch_size)
         return True
 
@@ -186,7 +182,7 @@ def _form_of(value: Any) -> Any:
         return value.dtype, value.device, value.shape
     if isinstance(value, int | float | np.floating | np.integer):
         return kind if -1e38 < value < 1e38 else None  # `torch.full` refuses what overflows.
-    return (id(value), value.device) if hasattr(kind, "_forward_reduce_state_update") else None
+    return (id(value), value.device) if issubclass(kind, Metric) else None
 
 
 def _default_dtype() -> torch.dtype:
@@ -197,17 +193,8 @@ def _default_dtype() -> torch.dtype:
 def _without_wrappers(original: Callable[[], Any]) -> Any:
     state = original()
     if isinstance(state, dict):
-        tapped = [
+        wrapped = [
             name for name in ("log", "__getstate__") if isinstance(state.get(name), WrappedMethod)
         ]
-        return {name: value for name, value in state.items() if name not in tapped}
+        return {name: value for name, value in state.items() if name not in wrapped}
     return state
-
-
-def _namespace_of(trainer: Any) -> str:
-    modules = (base.__module__ for base in type(trainer).__mro__)
-    return next(name for name in modules if name.endswith(".trainer.trainer")).rsplit(".", 2)[0]
-
-
-def version_of(trainer: Any) -> str:
-    return str(sys.modules[_namespace_of(trainer).partition(".")[0]].__version__)

@@ -1,9 +1,14 @@
 """`self.log`'s values by the public route, for a Lightning whose private parts have changed."""
 
+from __future__ import annotations
+
 import re
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .results import Origin, Share, StepValues
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _LOADER_SUFFIX = re.compile(r"/dataloader_idx_(\d+)$")
 
@@ -11,7 +16,7 @@ _LOADER_SUFFIX = re.compile(r"/dataloader_idx_(\d+)$")
 class PublicLogged:
     """As `Logged`, but it may wait for the device, and sees what comes after our hooks late."""
 
-    def __init__(self, trainer: Any) -> None:
+    def __init__(self, trainer: Trainer) -> None:
         self._trainer = trainer
         self._seen: dict[str, Any] = {}
 

@@ -1,25 +1,27 @@
 """Records what `self.log` was given, each value at its step."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Container
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from ...._utils.problems import Reporter, describe, warn
 from ....hooks.hooks import Hooks
-from .fast import version_of
 from .logged_metrics import PublicLogged
+from .private import FAST_PATH, verify_fast_path, verify_reading
 from .results import Logged, Origin, Share
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _SOURCE = "self.log"
 SWITCH = "CALLBACKS_FAST_LOG"
-TESTED_VERSIONS = ("2.6.",)
-_slow_paths = Reporter()
 
 
 class SelfLog:
     """The module's hooks and later callbacks' run after ours, and may still log."""
 
-    def __init__(self, trainer: Any, hooks: Hooks) -> None:
+    def __init__(self, trainer: Trainer, hooks: Hooks) -> None:
         self._hooks = hooks
         # The batch or the epoch whose hook we have had, while others may still log in theirs.
         self._ended_batch: tuple[Any] | None = None  # With its size.
@@ -27,18 +29,12 @@ class SelfLog:
         self._ended_epoch: Container[str] | None = None
         self._late: list[tuple[Origin, dict[str, Any]]] = []
         self._logged: Logged | PublicLogged
-        try:
+        if verify_reading(trainer):
             self._logged = Logged(trainer, self._finish_batch, self._finish_epoch)
             self.catch_up: Callable[[], None] = lambda: None
-        except AttributeError as error:
-            warn(
-                f"This Lightning version keeps self.log's values in a new way ({describe(error)}). "
-                "They are read from trainer.logged_metrics instead, which may wait for the device "
-                "and ignores reduce_fx across steps. Upgrade fit-callbacks."
-            )
-            self._logged, self.catch_up = PublicLogged(trainer), self._finish_epoch
-        else:
             _speed_up(self._logged, trainer)
+        else:
+            self._logged, self.catch_up = PublicLogged(trainer), self._finish_epoch
 
     def close(self) -> None:
         self._logged.close()
@@ -128,17 +124,11 @@ class SelfLog:
         self._hooks.report({name: value}, _SOURCE, reduce=reduce, weight=weight, to="result")
 
 
-def _speed_up(logged: Logged, trainer: Any) -> None:
+def _speed_up(logged: Logged, trainer: Trainer) -> None:
     if os.environ.get(SWITCH, "").strip().lower() in ("0", "false", "off", "no"):
         return
     try:
-        if (version := version_of(trainer)).startswith(TESTED_VERSIONS):
-            return logged.speed_up(trainer)
-        cause = f"it has not been tested with Lightning {version}"
-    except AttributeError as error:
-        cause = f"Lightning's internals are not as expected ({describe(error)})"
-    _slow_paths.report(
-        "slow",
-        f"The fast path of self.log is off, because {cause}. All values are still written, but "
-        f"logging takes longer. Upgrade fit-callbacks, or set {SWITCH}=0 to hide this.",
-    )
+        if verify_fast_path(trainer):
+            logged.speed_up(trainer)
+    except Exception as error:
+        FAST_PATH.fail(error)

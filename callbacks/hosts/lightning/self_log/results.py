@@ -4,15 +4,20 @@ Lightning's public `callback_metrics` syncs for every progress bar key, and repe
 no public hook comes after the module's own. So this listens in on the trainer's private results.
 """
 
+from __future__ import annotations
+
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ...._utils.wrapping import wrap_method
 from .fast import FastLog
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Trainer
 
 _REDUCTIONS = {"sum": "sum", "min": "min", "max": "max"}
 
@@ -37,14 +42,14 @@ class Share(NamedTuple):
 
 
 class Logged:
-    """Gives each logged value once, never a stale one. Other internals give an `AttributeError`.
+    """Gives each logged value once, never a stale one.
 
     Args:
         after_batch, after_epoch: Called once every callback and the module have had that hook.
     """
 
     def __init__(
-        self, trainer: Any, after_batch: Callable[[], None], after_epoch: Callable[[], None]
+        self, trainer: Trainer, after_batch: Callable[[], None], after_epoch: Callable[[], None]
     ) -> None:
         self._world_size = trainer.world_size
         self._connector = trainer._logger_connector
@@ -68,11 +73,9 @@ class Logged:
             (self._connector, "on_batch_end", self._then(after_batch)),
             (self._connector, "on_epoch_end", self._then(after_epoch)),
         ]
-        for owner, name, _ in wanted:
-            getattr(owner, name)
         self._wrapped = [wrap_method(*each) for each in wanted]
 
-    def speed_up(self, trainer: Any) -> None:
+    def speed_up(self, trainer: Trainer) -> None:
         self._fast = FastLog(trainer, self._own, self.note)
 
     def close(self) -> None:
