@@ -13,11 +13,14 @@ import callbacks
 from callbacks.data import Pipeline
 from callbacks.data.lightning import RestorePipeline
 from tests.support.loops import Memory, run_script
+from tests.support.versions import is_older
 from tests.support.warm import run_warm
 
 INPUTS = torch.randn(26, 4, generator=torch.Generator().manual_seed(0))
 DATA = TensorDataset(INPUTS, INPUTS.sum(1, keepdim=True))
 QUIET = {"logger": False, "enable_model_summary": False, "enable_progress_bar": False}
+# Before, it loses count in a resumed epoch, and so evaluates at other steps than without a resume.
+COUNTS_RESUMED_BATCHES = not is_older("lightning", "2.5")
 
 
 def noisy(example, rng):
@@ -124,7 +127,7 @@ def test_lightning_resumes_exactly_from_every_kind_of_checkpoint(
     for path, step in saver.saved.items():
         rest = run(ckpt_path=path)
         assert rest["train/loss"] == after(step, whole["train/loss"]), path
-        if evaluates:
+        if evaluates and COUNTS_RESUMED_BATCHES:
             assert after(step, rest["eval/loss"]) == after(step, whole["eval/loss"]), path
 
 
@@ -149,7 +152,7 @@ def test_a_resume_at_an_epochs_end_keeps_the_epochs_and_a_random_evaluation(fit,
         return fit(*data, [*extra, *mends], **options, **more)
 
     whole, rest = run(SavesEverywhere({4})), run(ckpt_path="epoch-4.ckpt")
-    for key in ("train/loss", "eval/loss"):
+    for key in ("train/loss", "eval/loss")[: 2 if COUNTS_RESUMED_BATCHES or not options else 1]:
         assert rest[key] == after(4, whole[key])
 
 

@@ -24,6 +24,7 @@ import torch
 
 import callbacks
 from tests.differential.lightning_programs import Execution, generate
+from tests.support.versions import is_older
 
 NOT_VALUES = ("step", "epoch", "updates", "attempt", "in_batch")
 UNASKED = {"train/loss", "train/lr", "train/lr_1"}
@@ -184,7 +185,12 @@ def compare(seed, folder):
 
 
 def is_deserved(warning, reference):
-    """A resumed fit starts again, and logs a second value at its checkpoint's step."""
+    """A resumed fit starts again, and logs a second value at its checkpoint's step.
+
+    Before 2.5, Lightning may also evaluate there again, on some of the batches.
+    """
+    if is_older("lightning", "2.5") and f"has a value at step {reference.resumed_at} " in warning:
+        return warning.split("'")[1] + "_2" in expected_curves(reference)[0]
     at_start = [log for log in reference.program.logs if log.hook == "on_train_start"]
     keys = [key_of(log, None, False, reference.program) for log in at_start]
     repeat = f"was logged more than once at step {reference.resumed_at},"

@@ -15,6 +15,7 @@ from tests.support.reads import counting_reads
 from tests.support.regression import loader
 from tests.support.renaming import renamed
 from tests.support.tensorboard_files import read_hparams, read_scalars, run_folders
+from tests.support.versions import is_older
 from tests.support.wandb_files import wandb_run
 
 
@@ -332,9 +333,11 @@ def test_a_crashed_fit_resumes_inside_an_epoch_as_the_same_run():
     trainer, suite = new_trainer()
     trainer.fit(Given(), given(*[2] * 8), ckpt_path="saved/step=3.ckpt")
 
-    assert read_scalars()["train/loss"] == [(n, 1 if n <= 3 else 2) for n in range(1, 9)]
-    assert (wandb_run().exit_code, wandb_run().curves["train/loss"][-1]) == (0, (8, 2))
-    assert (suite[2].count, suite[3].count) == (8, 80)
+    last = 9 if is_older("lightning", "2.5") else 8  # It trains on the checkpoint's batch again.
+    assert trainer.global_step == last
+    assert read_scalars()["train/loss"] == [(n, 1 if n <= 3 else 2) for n in range(1, last + 1)]
+    assert (wandb_run().exit_code, wandb_run().curves["train/loss"][-1]) == (0, (last, 2))
+    assert (suite[2].count, suite[3].count) == (last, 10 * last)
     assert suite[4].names()[:3] == ["train_begin", "epoch_begin", "batch_begin"]
 
 
@@ -351,6 +354,14 @@ def test_a_checkpoint_saved_after_the_fit_carries_the_run():
     fit, earlier_checkpoint = map(read_scalars, run_folders())
     assert fit["train/loss"] == [(1, 1), (2, 2), (3, 3), (4, 4)]
     assert (fit["test/size"], earlier_checkpoint["test/size"]) == ([(4, 1)], [(2, 1)])
+
+
+def test_an_evaluation_of_a_checkpoint_with_only_weights_is_at_its_step():
+    trainer = trainer_with()
+    trainer.fit(Validates(), given(1, 2))
+    trainer.save_checkpoint("weights.ckpt", weights_only=True)
+    trainer_with(memory := Memory()).test(Validates(), given(5), "weights.ckpt", verbose=False)
+    assert memory.curves["test/size"] == [(2, 1)]
 
 
 def test_a_subclass_with_a_mixin_super_calls_and_names_that_lightning_uses():

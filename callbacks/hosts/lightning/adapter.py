@@ -119,22 +119,18 @@ class LightningHost(ListHost):
 
     def setup(self, stage: str) -> None:
         private.verify(self.trainer)
+        if stage != "fit":
+            # Callbacks hear of no checkpoint that has only weights, and in Lightning 2.2 of none.
+            wrapped = wrap_method(self.trainer.strategy, "load_checkpoint", self._load_weights)
+            self._at_the_end.callback(wrapped.remove)
         for relay in self._relays:
             self._at_the_end.enter_context(relay.connected(self))
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        trains, hooks = self.trainer.state.fn == "fit", self.hooks
-        if hooks.fit is not None:
-            return  # A tuner puts back what it has just saved.
-        if not trains and any(host.is_alive() for host in self.other_hosts()):
-            return  # The callbacks' state is that of the fit around this evaluation.
-        if CHECKPOINT_KEY in checkpoint:
-            hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
+        # In a running fit, a tuner puts back what it has just saved.
+        if self.trainer.state.fn == "fit" and not self.hooks.fit and CHECKPOINT_KEY in checkpoint:
+            self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
             self._is_restored = True
-        elif not trains:
-            hooks.start_at(checkpoint.get("global_step", 0), checkpoint.get("epoch", 0))
-        if not trains:
-            _restored[self.trainer.lightning_module] = hooks.start
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         hooks = self.hooks
@@ -272,6 +268,18 @@ class LightningHost(ListHost):
         """The run ends here and not at `on_train_end`, so the module's last hooks can use it."""
         with self._at_the_end:
             self.hooks.close()
+
+    def _load_weights(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """An evaluation is written at its checkpoint's step."""
+        checkpoint, hooks = load(*args, **kwargs), self.hooks
+        # Inside a fit, the callbacks' state is that fit's.
+        if hooks.fit is None and not any(host.is_alive() for host in self.other_hosts()):
+            if CHECKPOINT_KEY in checkpoint:
+                hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
+            else:
+                hooks.start_at(checkpoint.get("global_step", 0), checkpoint.get("epoch", 0))
+            _restored[self.trainer.lightning_module] = hooks.start
+        return checkpoint
 
     def _listen_before_the_others(self) -> None:
         """A callback before ours in the list may evaluate, or raise, before we have had a hook."""

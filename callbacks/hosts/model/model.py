@@ -232,7 +232,10 @@ class Model:
         everyone: list[Any] = [*others, *ours, *theirs]
         with _quiet_lightning():
             try:
-                yield lightning.Trainer(callbacks=everyone, **(defaults | options)), module
+                trainer = lightning.Trainer(callbacks=everyone, **(defaults | options))
+                yield trainer, module
+                if trainer.interrupted:  # Up to 2.3, Lightning returns from Ctrl-C as from a fit.
+                    raise KeyboardInterrupt
             except SystemExit as stop:
                 # Lightning turns Ctrl-C into an exit, which would also end a prompt's session.
                 if isinstance(stop.__context__, KeyboardInterrupt):
