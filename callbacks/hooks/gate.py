@@ -54,7 +54,9 @@ def gated(hook: Callable[..., Any], name: str, does_nothing: bool) -> Callable[.
 
 def _with_any_keywords(signature: inspect.Signature) -> inspect.Signature:
     """A gate also takes those of `CallbackList`, and a host may drop what a signature lacks."""
-    parameters = [one for one in signature.parameters.values() if one.kind is not one.VAR_KEYWORD]
+    parameters = list(signature.parameters.values())
+    if parameters and parameters[-1].kind is inspect.Parameter.VAR_KEYWORD:
+        return signature
     keywords = inspect.Parameter("keywords", inspect.Parameter.VAR_KEYWORD)
     return signature.replace(parameters=[*parameters, keywords])
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -18,6 +17,7 @@ from ...values.keys import BATCH_SIZE
 from ..call import Call
 from ..list_host import ListHost
 from . import private
+from .evaluation import EvaluationLoop
 from .hyperparameters import saved_hyperparameters
 from .outputs import StepOutputs
 from .relay import Relay, relays_of
@@ -78,10 +78,8 @@ class LightningHost(ListHost):
         # The arguments of the batch's end, while callbacks before ours in the list have that hook.
         self._batch_end: tuple[Any, ...] | None = None
         self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
-        self._has_had_last_batch = False  # Of the evaluation under way.
-        self._phase = "eval"
-        self._loader: int | None = None
-        self._is_restored = self._evaluating = self._unannounced = self._is_saving = False
+        self._evaluation: EvaluationLoop | None = None
+        self._is_restored = self._is_saving = False
 
     @classmethod
     def receive(cls, call: Call) -> None:
@@ -222,29 +220,24 @@ class LightningHost(ListHost):
     def on_validation_batch_start(
         self, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        if self._evaluating and (dataloader_idx != self._loader or self._unannounced):
-            self._end_set()
-            self._begin_set(dataloader_idx)
+        if self._evaluation is not None:
+            self._evaluation.begin_batch(dataloader_idx)
 
     def on_validation_batch_end(
         self, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int | None = None
     ) -> None:
-        if self._evaluating:
+        if self._evaluation is not None:
             logs, shown = self._logs_of(outputs, batch, training=False)
             self.hooks.on_eval_batch_end(batch_idx, logs, shown=shown)
 
     def on_validation_epoch_end(self) -> None:
-        self._has_had_last_batch = True
-        # What the module logs next is about all of its datasets, not about the last one.
-        if self._evaluating and self._loader is not None:
-            self._end_set()
-            self._begin_set(None, announce=False)
+        if self._evaluation is not None:
+            self._evaluation.end_batches()
 
     def on_validation_end(self) -> None:
-        if self._evaluating:
-            self._evaluating = False
-            logs, shown = self._results_of(None)
-            self.hooks.on_eval_end(logs, shown=shown)
+        evaluation, self._evaluation = self._evaluation, None
+        if evaluation is not None:
+            evaluation.end()
 
     on_test_batch_start = on_validation_batch_start
     on_test_batch_end = on_validation_batch_end
@@ -256,8 +249,8 @@ class LightningHost(ListHost):
             try:
                 # A pruner raises at an evaluation's end, which we may not have heard of yet.
                 # With several ranks, a result could wait for one that has not raised.
-                is_alone = self.trainer.world_size == 1
-                if is_pruning(exception) and self._has_had_last_batch and is_alone:
+                is_complete = self._evaluation and self._evaluation.has_had_last_batch
+                if is_pruning(exception) and is_complete and self.trainer.world_size == 1:
                     self.on_validation_epoch_end()
                     self.on_validation_end()
             finally:
@@ -289,7 +282,8 @@ class LightningHost(ListHost):
             hook(*args, **kwargs)
 
         def note_last_batch(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-            self._has_had_last_batch = True
+            if self._evaluation is not None:
+                self._evaluation.has_had_last_batch = True
             hook(*args, **kwargs)
 
         first = self.callbacks_of(self.trainer)[0]
@@ -324,12 +318,6 @@ class LightningHost(ListHost):
                 fit.warn_once("batch size", _NO_SIZE.format(type(batch).__name__))
         return logs, shown
 
-    def _results_of(self, loader: int | None) -> tuple[dict[str, Any], dict[str, Any]]:
-        logs, shown = self._self_log.of_evaluation(loader)
-        # As they are, these would pass for the host's own loss, and for a weight.
-        renamed = {name: f"{self._phase}/{name}" for name in ("loss", BATCH_SIZE)}
-        return {renamed.get(name, name): value for name, value in logs.items()}, shown
-
     def _start_evaluation(self, phase: str) -> None:
         if self.hooks.fit is None:
             if not any(self.hooks.start):
@@ -337,37 +325,8 @@ class LightningHost(ListHost):
             self._listen()
             self.hooks.open()
             self._deliver_held()
-        self._phase, self._evaluating, self._has_had_last_batch = phase, True, False
-        self._begin_set(None, announce=len(self._batch_counts()) == 1)
-
-    def _begin_set(self, loader: int | None, announce: bool = True) -> None:
-        counts = self._batch_counts()
-        steps = max(counts, default=math.inf) if loader is None else counts[loader]
-        logs: dict[str, Any] = {"phase": self._phase}
-        if math.isfinite(steps):
-            logs["steps"] = int(steps)
-        if (
-            metrics := getattr(self.trainer.lightning_module, "fit_callbacks_metrics", None)
-        ) is not None:
-            logs["metrics"] = list(metrics)
-        if loader is not None:
-            logs["name"] = self._dataset_name(loader)
-        self._loader, self._unannounced = loader, not announce
-        self.hooks.on_eval_begin(logs, announce=announce)
-
-    def _end_set(self) -> None:
-        logs, shown = ({}, {}) if self._loader is None else self._results_of(self._loader)
-        self.hooks.on_eval_end(logs, shown=shown, more_follows=True)
-
-    def _batch_counts(self) -> list[float]:
-        trainer = self.trainer
-        return list(trainer.num_test_batches if self._phase == "test" else trainer.num_val_batches)
-
-    def _dataset_name(self, loader: int) -> str:
-        trainer = self.trainer
-        loaders = trainer.test_dataloaders if self._phase == "test" else trainer.val_dataloaders
-        named = isinstance(loaders, Mapping) and len(loaders) == len(self._batch_counts())
-        return str(list(loaders)[loader] if named else loader)
+        self._evaluation = EvaluationLoop(self.trainer, self.hooks, self._self_log, phase)
+        self._evaluation.begin()
 
 
 def _unscale(scaler: Any, optimizer: Optimizer) -> None:

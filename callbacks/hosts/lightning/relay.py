@@ -23,10 +23,10 @@ from ...runs.run import Run
 from ...values.keys import Scope, curve_key
 from ...values.kinds import as_typed
 from ...values.native import Native, TensorBoardEvents, WandbObject
-from ...values.scalars.points import FIRST_EVALUATION
 from ..afterwards import reopened
+from .given_steps import GivenSteps
 from .logger_calls import LoggerCalls
-from .private import LOGGERS_STEP, RUNNING_HOOK
+from .private import RUNNING_HOOK
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
@@ -43,11 +43,6 @@ _SPAWNED = (
     "Values logged through LightningLogger after a fit in spawned processes are not written, "
     'because the run belongs to those processes. Use strategy="ddp", or log from a hook such as '
     "on_fit_end."
-)
-_MOVED = (
-    "{key!r} has two points at step {step}. Its first steps were equal to the trainer's "
-    "global_step, so they joined the step under way, which is one later. Its later steps are "
-    "others, and are written as they are given. Log it with no step, or count its steps from 1."
 )
 
 _Work = Callable[[Hooks], None]
@@ -67,8 +62,7 @@ class Relay:
         self._host: Any = None
         self._is_connected = False
         self._held: list[_Work] = []
-        self._own_steps: set[str] = set()  # The keys whose steps are not the trainer's.
-        self._moved: dict[str, range] = {}  # The steps that a key joined in place of those given.
+        self._steps = GivenSteps()
         self._calls: LoggerCalls | None = None
         self._config: Config = {}
         self._promised: Run | None = None  # The next run, whose id someone has asked for.
@@ -136,20 +130,18 @@ class Relay:
 
     def log(self, values: Mapping[str, Any], step: Any) -> None:
         given = {name: from_wandb(value) for name, value in flattened(values)}
-        scope, step = self._scope(), self._checked(step, given)
-        keys = {name: curve_key(name, scope) for name in given}
-        if step is not None and not self._is_now(step):
-            self._own_steps.update(keys.values())
+        scope, step = self._scope(), self._steps.checked(step, given)
+        trainer, in_batch = self._host and self._host.trainer, self._is_in_batch()
+        is_training = in_batch and trainer.training
         for name, value in given.items():
-            at = step if keys[name] in self._own_steps else None
-            if step is not None:
-                self._note_step(keys[name], step)
-            is_in_batch = at is None and as_typed(value) is None and self._is_in_batch()
+            key = curve_key(name, scope)
+            at = None if step is None else self._steps.own_step(key, step, trainer, is_training)
+            is_in_batch = in_batch and at is None and as_typed(value) is None
             value = value if self._is_ready() else _copy_of(value)
             if is_in_batch:
                 self._send(functools.partial(_add_to_batch, name, value))
             else:
-                self._send(functools.partial(_add_row, keys[name], value, at))
+                self._send(functools.partial(_add_row, key, value, at))
 
     def log_config(self, config: Config) -> None:
         # A setting that changes after a fit is the next fit's, as in a loop over folds.
@@ -230,19 +222,6 @@ class Relay:
         hook = self._hook()
         return self._host.in_batch or hook.endswith(("_step", "_batch_start", "_batch_end"))
 
-    def _is_now(self, step: int) -> bool:
-        trainer = self._host and self._host.trainer
-        return bool(trainer) and step in (trainer.global_step, LOGGERS_STEP.read(trainer))
-
-    def _note_step(self, key: str, step: int) -> None:
-        """A counter of the caller's own cannot be told from the trainer's while they are equal."""
-        moved = self._moved.get(key, range(0))
-        if key in self._own_steps:
-            if step in moved:
-                self._reporter.report(("moved", key), _MOVED.format(key=key, step=step))
-        elif self._is_in_batch() and self._host.trainer.training:
-            self._moved[key] = range(moved.start or step + 1, step + 2)
-
     def _scope(self) -> Scope:
         if not self._is_connected:
             return Scope()
@@ -253,18 +232,6 @@ class Relay:
             return Scope("eval", "sanity_check")
         return Scope("test" if trainer.testing else "eval" if trainer.validating else "train")
 
-    def _checked(self, step: Any, values: Mapping[str, Any]) -> int | None:
-        with contextlib.suppress(TypeError, ValueError, OverflowError):
-            if step is None or 0 <= (step := int(step)) < FIRST_EVALUATION:
-                return step  # type: ignore[no-any-return]
-        for name in values:
-            self._reporter.report(
-                ("step", name),
-                f"{name!r} is written at the current step, because step={step!r} is not valid. "
-                f"Pass a whole number from 0 to {FIRST_EVALUATION - 1:,}.",
-            )
-        return None
-
     def _deliver_at_exit(self, error: BaseException | None) -> None:
         if self._held and error is None:
             self.check_connected()
@@ -273,7 +240,7 @@ class Relay:
 
 
 def relays_of(trainer: Trainer) -> list[Relay]:
-    return [logger.relay for logger in trainer.loggers if _has_relay(logger)]
+    return [vars(logger)["relay"] for logger in trainer.loggers if _has_relay(logger)]
 
 
 def _has_relay(logger: Any) -> bool:

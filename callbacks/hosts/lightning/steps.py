@@ -55,9 +55,9 @@ class Updates:
         limits = []
         if trainer.max_steps >= 0 and trainer.lightning_module.automatic_optimization:
             limits.append(trainer.max_steps)
-        if (trainer.max_epochs or 0) > 0 and math.isfinite(trainer.num_training_batches):
+        if (epochs := trainer.max_epochs or 0) > 0 and math.isfinite(trainer.num_training_batches):
             per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
-            limits.append(per_epoch * trainer.max_epochs)
+            limits.append(per_epoch * epochs)
         return min(limits, default=None)
 
     def _note_step(self, *_: Any) -> None:

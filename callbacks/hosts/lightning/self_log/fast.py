@@ -91,7 +91,7 @@ class FastLog:
             wrap_method(module, "log", uncompiled(self._log)),
             wrap_method(module, "__getstate__", _without_wrappers),
         ]
-        for callback in self._trainer.callbacks:
+        for callback in self._trainer.callbacks:  # type: ignore[attr-defined]
             if vars(callback).get("log") == lightnings:
                 self._rebound.append((callback, callback.log))
                 callback.log = module.log

@@ -53,6 +53,8 @@ class Logged:
     ) -> None:
         self._world_size = trainer.world_size
         self._connector = trainer._logger_connector
+        self._training: Any
+        self._evaluation: Any
         if trainer.state.fn == "fit":
             loop = trainer.fit_loop.epoch_loop
             self._training, self._evaluation = loop._results, loop.val_loop._results
