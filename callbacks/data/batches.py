@@ -7,13 +7,13 @@ from typing import Any
 
 from .batching import stacked, unbatched, zeros_like
 from .mixture import Mixture
-from .plan import Plan
-from .profiling import Stopwatch, stage_names
+from .plan import BatchPlan
+from .profiling import StageTimer, stage_names
 from .reading import ReadOptions, read_batches
 from .seeds import Seed
 from .sources import index_in_source
 from .transforms import Chain, Step
-from .transport import Parcel
+from .transport import LoadedBatch
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Recipe:
     """All that a process needs to make any batch. Workers get this, and never the pipeline."""
 
     source: Any
-    plan: Plan
+    plan: BatchPlan
     steps: tuple[Step, ...]
     seed: Seed
     batched: bool
@@ -30,12 +30,12 @@ class Recipe:
 
     def make(
         self, pass_number: int, starts: range, profiled: bool
-    ) -> Generator[Parcel, None, None]:
+    ) -> Generator[LoadedBatch, None, None]:
         all_keys = (self.plan.batch(pass_number, start) for start in starts)
         reads = read_batches(self.source, all_keys, self.read_options)
         next_read, steps = reads.__next__, list(self.steps)
         join: Callable[[list[Any], list[int]], Any] = stacked if self.batched else _single
-        watch = Stopwatch(stage_names(steps)) if profiled else None
+        watch = StageTimer(stage_names(steps)) if profiled else None
         if watch is not None:
             next_read, join = watch.timed(0, next_read), watch.timed(-1, join)
             steps = [
@@ -50,7 +50,7 @@ class Recipe:
                 if self.pads_with_zeros:
                     made, indices = self._padded(made, indices, start)
                 batch = join(made, indices)
-                yield Parcel(batch, len(examples), None if watch is None else watch.take())
+                yield LoadedBatch(batch, len(examples), None if watch is None else watch.take())
 
     def indices(self, pass_number: int, start: int) -> list[Any]:
         """Of a batch's examples, in the source that the user gave."""

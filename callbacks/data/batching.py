@@ -116,7 +116,7 @@ def _stacked_fields(
     }
 
 
-def _stacked_tensors(tensors: Sequence[Any]) -> torch.Tensor:
+def _stacked_tensors(tensors: Sequence[torch.Tensor]) -> torch.Tensor:
     return torch.stack(list(tensors), out=shared_batch(tensors))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from .errors import is_whole
-from .plan import Plan
+from .plan import BatchPlan
 
 STATE_VERSION = 1
 
@@ -89,7 +89,7 @@ class Cursor:
             **identity._asdict(),
         }
 
-    def restore(self, state: Any, identity: Identity, plan: Plan) -> None:
+    def restore(self, state: Any, identity: Identity, plan: BatchPlan) -> None:
         _check_format(state, self.state(identity))
         _check_identity(state, identity)
         pass_number, position = int(state["pass"]), int(state["position"])

@@ -10,7 +10,7 @@ from .._utils.ranks import current_rank
 from .batches import Recipe
 from .cursor import Cursor
 from .profiling import Profile
-from .transport import Parcel
+from .transport import LoadedBatch
 from .workers import Workers
 
 
@@ -76,12 +76,12 @@ class PassIterator(Iterator[Any]):
         self._jumps = cursor.jumps
         plan = self._recipe.plan
         starts = plan.starts(cursor.position)
-        parcels = self._workers.fetch(self._recipe, cursor.pass_number, starts)
-        return _handed_out(parcels, starts, self._recipe, cursor, self._profile)
+        loaded_batches = self._workers.fetch(self._recipe, cursor.pass_number, starts)
+        return _handed_out(loaded_batches, starts, self._recipe, cursor, self._profile)
 
 
 def _handed_out(
-    parcels: Generator[Parcel, None, None],
+    loaded_batches: Generator[LoadedBatch, None, None],
     starts: range,
     recipe: Recipe,
     cursor: Cursor,
@@ -90,17 +90,17 @@ def _handed_out(
     """Holds no reference to the iterator, so dropping that ends the workers at once."""
     try:
         for start in starts:
-            parcel = next(parcels)
-            if profile is not None and parcel.seconds is not None:
-                profile.add(parcel.size, parcel.seconds)
+            loaded = next(loaded_batches)
+            if profile is not None and loaded.seconds is not None:
+                profile.add(loaded.size, loaded.seconds)
             if last := start + starts.step >= starts.stop:
-                parcels.close()  # A host that knows the length never asks again.
+                loaded_batches.close()  # A host that knows the length never asks again.
             cursor.advance(min(start + starts.step, recipe.plan.end), last)
             for listener in tuple(handed_out.listeners):
                 indices = functools.partial(recipe.indices, cursor.pass_number, start)
-                listener(handed_out.HandedOut(parcel.batch, indices))
-            yield parcel.batch
+                listener(handed_out.HandedOut(loaded.batch, indices))
+            yield loaded.batch
     finally:
-        parcels.close()
+        loaded_batches.close()
         if profile is not None and profile.examples and current_rank()[0] == 0:
             print(profile, file=sys.stderr)

@@ -1,4 +1,4 @@
-"""`Mix`."""
+"""Draws examples from several pipelines in given proportions."""
 
 import warnings
 from collections.abc import Iterable, Mapping

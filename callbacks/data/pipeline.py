@@ -16,7 +16,7 @@ from .cursor import Cursor, Identity
 from .errors import flag, optional_number, whole_number
 from .iterator import PassIterator
 from .order import Order
-from .plan import Plan
+from .plan import BatchPlan
 from .profiling import Profile, stage_names
 from .reading import ReadOptions, as_read_options
 from .seeds import Seed, SeedLike, ShardKey, as_seed, derive
@@ -331,7 +331,9 @@ class Pipeline:
         if examples.is_own or not self._shard_by_process:
             rank, world_size = 0, 1
         order, size = Order(length, seed, examples.needs_shuffle), share * world_size
-        plan = Plan(order, length, self._num_epochs, size, self._drop_remainder, rank, world_size)
+        plan = BatchPlan(
+            order, length, self._num_epochs, size, self._drop_remainder, rank, world_size
+        )
         batched = self._batch_size is not None
         pads = batched and self._remainder == "pad" and self._padded
         return Recipe(
@@ -365,8 +367,8 @@ class Pipeline:
 
 def _batch_at(recipe: Recipe, start: int) -> Any:
     recipe = dataclasses.replace(recipe, read_options=ReadOptions(0, 0))
-    (parcel,) = recipe.make(0, range(start, start + 1), profiled=False)
-    return parcel.batch
+    (loaded,) = recipe.make(0, range(start, start + 1), profiled=False)
+    return loaded.batch
 
 
 def _remainder(given: Any) -> str:

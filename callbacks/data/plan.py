@@ -17,7 +17,7 @@ class Keys(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Plan:
+class BatchPlan:
     """A pass is its epochs end to end, cut into global batches, each cut into a share a process.
 
     A *position* counts the examples of the pass, over all processes.
@@ -43,7 +43,7 @@ class Plan:
             smallest = max(smallest, self.rank + 1)
         return range(position, self.end - smallest + 1, self.batch_size)
 
-    def without_padding(self) -> "Plan":
+    def without_padding(self) -> "BatchPlan":
         if self.end < self.world_size:
             # A process with nothing would be waited for. Alike, all weigh the same.
             return replace(

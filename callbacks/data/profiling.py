@@ -13,7 +13,7 @@ def stage_names(steps: Sequence[Step]) -> list[str]:
     return ["source", *(step.name for step in steps), "batching"]
 
 
-class Stopwatch:
+class StageTimer:
     """Sums the time of each stage, in the process that makes the batches."""
 
     def __init__(self, stages: Sequence[str]) -> None:

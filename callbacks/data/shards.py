@@ -8,7 +8,7 @@ import torch.distributed
 
 from .._utils.modules import loaded
 from .order import Order
-from .plan import Plan
+from .plan import BatchPlan
 from .reading import read_keys
 from .seeds import Seed
 from .sources import EPOCH, Slice
@@ -18,7 +18,7 @@ from .transforms import Chain, Step
 class Shard(Sequence[Any]):
     """This process's examples of a plan of one epoch, read and transformed when asked for."""
 
-    def __init__(self, source: Any, plan: Plan, steps: tuple[Step, ...], seed: Seed) -> None:
+    def __init__(self, source: Any, plan: BatchPlan, steps: tuple[Step, ...], seed: Seed) -> None:
         self._source = source
         self._plan = plan
         self._steps = steps
@@ -32,7 +32,9 @@ class Shard(Sequence[Any]):
     def __getitem__(self, item: Any) -> Any:
         if isinstance(item, slice) and EPOCH.get() is not None:  # In an override, it stays lazy.
             part = Slice(self, item)
-            return Shard(part, Plan(Order(len(part), (), False), len(part), 1, 1, False), (), ())
+            return Shard(
+                part, BatchPlan(Order(len(part), (), False), len(part), 1, 1, False), (), ()
+            )
         if isinstance(item, slice):
             return [self[place] for place in range(len(self))[item]]
         place, length, plan = operator.index(item), len(self), self._plan

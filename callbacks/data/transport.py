@@ -24,23 +24,23 @@ SHARED_FROM_BYTES = 256 * 1024
 
 
 @dataclass
-class Parcel:
+class LoadedBatch:
     """A batch, and with profiling the seconds that each stage spent on it."""
 
     batch: Any
     size: int
     seconds: dict[str, float] | None
 
-    def pin_memory(self) -> "Parcel":
+    def pin_memory(self) -> "LoadedBatch":
         """`DataLoader` calls it in its pinning thread."""
-        return Parcel(map_leaves(_pinned, self.batch), self.size, self.seconds)
+        return LoadedBatch(map_leaves(_pinned, self.batch), self.size, self.seconds)
 
 
-def packed(parcel: Parcel) -> Parcel:
+def packed(loaded: LoadedBatch) -> LoadedBatch:
     """What a worker sends. Unpickling it gives back the tensors."""
-    batch = map_leaves(_packed, parcel.batch)
+    batch = map_leaves(_packed, loaded.batch)
     try:
-        return Parcel(_Pickled(batch), parcel.size, parcel.seconds)
+        return LoadedBatch(_Pickled(batch), loaded.size, loaded.seconds)
     except Exception as error:
         field, value, cause = _culprit("example", batch, error)
         if isinstance(value, torch.Tensor) and value.requires_grad:

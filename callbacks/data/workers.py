@@ -15,7 +15,7 @@ from .._utils.ranks import current_rank
 from .._utils.tensors.private import end_workers, verify_shared_storage
 from .batches import Recipe
 from .seeds import derive
-from .transport import Parcel, packed
+from .transport import LoadedBatch, packed
 
 MOST_BY_DEFAULT = 8
 CPU_QUOTA_FILE = Path("/sys/fs/cgroup/cpu.max")
@@ -30,7 +30,7 @@ class Workers:
 
     def fetch(
         self, recipe: Recipe, pass_number: int, starts: range
-    ) -> Generator[Parcel, None, None]:
+    ) -> Generator[LoadedBatch, None, None]:
         """The batches in order. Closing the generator ends the workers."""
         count = self.count
         if count is None:
@@ -38,15 +38,15 @@ class Workers:
             count = min(count, len(starts))
         pin = torch.cuda.is_available()
         if count == 0:
-            with contextlib.closing(recipe.make(pass_number, starts, self.profiled)) as parcels:
-                yield from map(Parcel.pin_memory, parcels) if pin else parcels
+            with contextlib.closing(recipe.make(pass_number, starts, self.profiled)) as batches:
+                yield from map(LoadedBatch.pin_memory, batches) if pin else batches
             return
         verify_shared_storage()
         # Without a generator, DataLoader draws from torch's global one, and a resumed fit's
         # dropout would differ.
         seed = derive(recipe.seed, "workers", pass_number, starts.start, recipe.plan.rank)[0]
         loader = DataLoader(
-            _Turns(self, recipe, pass_number, starts),
+            _WorkerDataset(self, recipe, pass_number, starts),
             batch_size=None,
             num_workers=count,
             collate_fn=_unchanged,
@@ -73,7 +73,7 @@ def fitting_count() -> int:
     return max(0, min(_usable_cores() // neighbours - 1, MOST_BY_DEFAULT))
 
 
-class _Turns(IterableDataset[Parcel]):
+class _WorkerDataset(IterableDataset[LoadedBatch]):
     """`DataLoader` asks its workers in turn, so of n workers each makes every nth batch."""
 
     def __init__(self, workers: Workers, recipe: Recipe, pass_number: int, starts: range) -> None:
@@ -82,7 +82,7 @@ class _Turns(IterableDataset[Parcel]):
         self._pass_number = pass_number
         self._starts = starts
 
-    def __iter__(self) -> Iterator[Parcel]:
+    def __iter__(self) -> Iterator[LoadedBatch]:
         worker = get_worker_info()
         assert worker is not None
         if self._workers.init_fn is not None:
@@ -92,8 +92,8 @@ class _Turns(IterableDataset[Parcel]):
         return map(packed, self._recipe.make(self._pass_number, starts, profiled))
 
 
-def _unchanged(parcel: Parcel) -> Parcel:
-    return parcel
+def _unchanged(loaded: object) -> object:
+    return loaded
 
 
 def _usable_cores() -> int:
