@@ -1,4 +1,4 @@
-"""`standard`."""
+"""Builds the usual list of loggers and monitors."""
 
 import os
 from collections.abc import Callable
@@ -13,6 +13,7 @@ from .backends.wandb.callback import WandbCallback
 from .hooks.callback import Callback
 from .hosts import torch_stack  # noqa: F401 (its import registers it)
 from .monitors.alerts import Alerts
+from .monitors.copies import as_standard
 from .monitors.failure_report import FailureReport
 from .monitors.run_info import RunInfo
 from .monitors.step_counter import StepCounter
@@ -23,11 +24,11 @@ from .monitors.time_budget import TimeBudget
 _NOT_PRINTED = ("system/*", "time/*", "run_info/*", "throughput/total_*", "throughput/seconds_left")
 
 
-class _Default(str):
+class _DefaultDir(str):
     """Tells a default from the same text that a user gives."""
 
 
-_DEFAULT_DIR = _Default("runs")
+_DEFAULT_DIR = _DefaultDir("runs")
 
 
 def standard(
@@ -41,7 +42,8 @@ def standard(
     """Returns W&B, TensorBoard, stdout and the datatables, with the cheap monitors.
 
     The monitors are `StepCounter`, `TimeBudget`, `SystemMonitor`, `Alerts`, `FailureReport` and
-    `RunInfo`. If you add an `Alerts` of your own, this one repeats none of its alerts.
+    `RunInfo`. One of these kinds that you add takes the place of the one here. The standard
+    `Alerts` keeps its `notify`, and the rules that yours does not check.
 
     Args:
         project: The W&B project.
@@ -62,17 +64,18 @@ def standard(
     excluded = [excluded] if isinstance(excluded, str) else list(excluded)
     # A line for each step is more than anyone can read, so stdout keeps its own pace.
     printed: Any = {**shared, "every": None, "exclude": [*excluded, *_NOT_PRINTED]}
-    alerts = Alerts(notify=notify)
-    alerts.gives_way = True
+    monitors: list[Callback] = [
+        StepCounter(),
+        TimeBudget(),
+        SystemMonitor(),
+        Alerts(notify=notify),
+        FailureReport(dir="runs" if is_url(dir) else dir),
+        RunInfo(),
+    ]
     return [
         wandb,
         TensorBoardCallback(dir, name, **shared),
         DatatableCallback(dir, name, **shared),
         StdoutCallback(**printed),
-        StepCounter(),
-        TimeBudget(),
-        SystemMonitor(),
-        alerts,
-        FailureReport(dir="runs" if is_url(dir) else dir),
-        RunInfo(),
+        *map(as_standard, monitors),
     ]

@@ -2,9 +2,13 @@
 
 import functools
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._utils.tensors.scalars import is_tensor
+
+if TYPE_CHECKING:
+    from torch.optim import Optimizer
+    from torch.utils.hooks import RemovableHandle
 
 
 class LearningRates:
@@ -16,7 +20,7 @@ class LearningRates:
     def __init__(self, optimizers: Sequence[Any]) -> None:
         self.optimizers = optimizers
         self._used: dict[int, list[Any]] = {}
-        self._handles = []
+        self._handles: list[RemovableHandle] = []
         self._differing: set[int] = set()
         for index, optimizer in enumerate(optimizers):
             while hasattr(optimizer, "optimizer"):  # Accelerate and Fabric wrap torch's.
@@ -45,8 +49,8 @@ class LearningRates:
         for handle in self._handles:
             handle.remove()
 
-    def _before_step(self, index: int, optimizer: Any, *_: Any) -> None:
-        rates = [group.get("lr") for group in optimizer.param_groups]
+    def _before_step(self, index: int, optimizer: "Optimizer", *_: object) -> None:
+        rates: list[Any] = [group.get("lr") for group in optimizer.param_groups]
         # A scheduler overwrites a tensor rate in place.
         self._used[index] = [
             r.clone() if type(r) is not float and is_tensor(r) else r for r in rates

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 from .._utils import clock
 from ..metrics.progress import Progress
@@ -18,6 +18,8 @@ PAUSES = (EVAL, SAVING)
 
 # What follows a hook. After any other, the loop fetches a batch, if it announces its batches.
 _AFTER = {"on_train_batch_begin": COMPUTE, "on_gradients": COMPUTE}
+
+_Result = TypeVar("_Result")
 
 
 class Timeline:
@@ -71,10 +73,10 @@ class Timeline:
         for listener in self.on_pause:
             listener(is_paused)
 
-    def timed(self, hook: Callable[..., None], progress: Progress) -> Callable[..., None]:
+    def timed(self, hook: Callable[..., _Result], progress: Progress) -> Callable[..., _Result]:
         name = hook.__name__
 
-        def timed_hook(*args: Any, **kwargs: Any) -> None:
+        def timed_hook(*args: Any, **kwargs: Any) -> _Result:
             earlier = self.switch(CALLBACKS)
             if name == "on_train_batch_begin":
                 self._announces_batches = True
@@ -82,7 +84,7 @@ class Timeline:
                 self._step_includes_save = True
             self._depth += 1
             try:
-                hook(*args, **kwargs)
+                return hook(*args, **kwargs)
             finally:
                 self._depth -= 1
                 if not self._depth:

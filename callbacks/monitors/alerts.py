@@ -1,4 +1,4 @@
-"""`Alerts`."""
+"""Checks every step against the alert rules, and tells the user when one fires."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -20,6 +20,7 @@ from ..values.scalars.rows import Rows
 from ..values.spelling import misspelt_patterns
 from . import alert_rules
 from .alert_rules import Finding
+from .copies import copies_in, is_news, is_standard
 from .divergence.monitor import settled_findings
 from .monitor import Monitor
 from .notifier import Notifier, Webhook
@@ -60,8 +61,6 @@ class Alerts(Monitor):
     """
 
     not_copied = ("_rules", "_notifier")
-    # Whether it leaves a rule to another `Alerts` in its list, as the one in `standard()` does.
-    gives_way = False
 
     def __init__(
         self,
@@ -175,11 +174,10 @@ class Alerts(Monitor):
         keys = {"spike": self._spike[0], "plateau": self._plateau[0]}.get(rule)
         return rule in self._rules_on and (keys is None or keys.passes(key))
 
-    def _is_anothers(self, rule: str, key: str) -> bool:
-        return any(
-            isinstance(one, Alerts) and not one.gives_way and Alerts._watches(one, rule, key)
-            for one in self.running_fit.runner.active
-        )
+    def _is_left_to_the_user(self, rule: str, key: str) -> bool:
+        """The one in `standard()` is replaced rule by rule, so that no rule is lost."""
+        own = (one for one in copies_in(self.running_fit, Alerts) if not is_standard(one))
+        return is_standard(self) and any(Alerts._watches(one, rule, key) for one in own)
 
     def _may_notify(self) -> bool:
         runner = self.running_fit.runner
@@ -228,7 +226,7 @@ class Alerts(Monitor):
     def _raise(self, findings: Iterable[Finding], where: str = "") -> None:
         now = clock.now()
         for rule, key, step, text in findings:
-            if self.gives_way and self._is_anothers(rule, key):
+            if self._is_left_to_the_user(rule, key):
                 continue
             stops = rule in self._stop_on and self.running_fit.progress.training
             if stops:
@@ -236,7 +234,11 @@ class Alerts(Monitor):
             if rule not in self._raised or abs(now - self._raised[rule]) >= self._cooldown:
                 self._raised[rule] = now
                 headline, gap, rest = text.partition("\n")
-                text = f"{headline}{where}.{' Training stops.' * stops}{gap}{rest}"
+                headline = f"{headline}{where}.{' Training stops.' * stops}"
+                place = self._moved[0] if rule == "stall" else None  # One step may stall twice.
+                if not is_news(self.running_fit, (headline, place)):  # Another has raised it.
+                    continue
+                text = f"{headline}{gap}{rest}"
                 if rule in ("non_finite", "spike"):
                     traced = (one for one in settled_findings(self.running_fit) if one.step <= step)
                     text += "".join(f"\n{one.cause}" for one in traced if one.step >= step - 1)

@@ -1,4 +1,4 @@
-"""`CheckpointSaver`."""
+"""Saves checkpoints on a timer and before a pre-emption, and keeps the best."""
 
 import contextlib
 import os
@@ -12,6 +12,7 @@ from .._utils import clock
 from .._utils.arguments import checked_flag, checked_folder, checked_steps, checked_text
 from .._utils.problems import describe
 from .._utils.tensors.private import uncompiled_module
+from ..compat.tensorflow.listeners import SaverListeners
 from ..compat.tensorflow.timer import timer_of
 from ..hooks.callback import Logs
 from ..hooks.timeline import SAVING
@@ -23,8 +24,6 @@ from .checkpoint_files import CheckpointFiles, newest_in
 from .monitor import NO_MODEL, Monitor
 from .own_saver import checked_saver, save_with
 from .time_limit import TimeLimit
-
-_LISTENER_METHODS = ("begin", "before_save", "after_save", "end")
 
 
 class CheckpointSaver(Monitor):
@@ -101,15 +100,7 @@ class CheckpointSaver(Monitor):
                 'such as "model.ckpt", and choose the folder with checkpoint_dir.'
             )
         self._basename = checkpoint_basename
-        self._listeners = list(
-            listeners if isinstance(listeners, Iterable) else filter(None, [listeners])
-        )
-        for listener in self._listeners:
-            if not any(hasattr(listener, method) for method in _LISTENER_METHODS):
-                raise TypeError(
-                    f"The listener {listener!r} has none of the methods "
-                    f"{', '.join(_LISTENER_METHODS)}. Give it at least one."
-                )
+        self._listeners = SaverListeners(listeners)
         if best not in ("min", "max"):
             raise ValueError(f'best={best!r} is not "min" or "max".')
         if best == "max" and keep_best is None:
@@ -174,7 +165,7 @@ class CheckpointSaver(Monitor):
             resumed = self._fit if step else None
             self._files = CheckpointFiles(self._folder, self._basename, resumed, step)
             self._fit = self._files.fit
-        self._tell("begin")
+        self._listeners.tell("begin")
         if step:  # It has just been loaded, and a host may not have restored all of it yet.
             self._timer.update_last_triggered_step(step)
         else:
@@ -214,7 +205,7 @@ class CheckpointSaver(Monitor):
                 f"found no finite {self._key!r} at any checkpoint's step, so there is no best "
                 "checkpoint. Check that keep_best= names a key that is logged at those steps."
             )
-        self._tell("end", self.loop.step)
+        self._listeners.tell("end", self.loop.step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"version": 1, "fit": self._fit}
@@ -232,7 +223,7 @@ class CheckpointSaver(Monitor):
         if step == 0 or self._timer.should_trigger_for_step(step) or self._goes_by_time:
             self._timer.update_last_triggered_step(step)
         self._saved = step
-        self._tell("before_save", step)
+        self._listeners.tell("before_save", step)
         try:
             with fit.timeline.doing(SAVING):
                 started = clock.now()
@@ -247,7 +238,7 @@ class CheckpointSaver(Monitor):
                 "on, and it tries again when the next checkpoint is due."
             )
             return
-        if any(self._tell("after_save", step)):
+        if any(self._listeners.tell("after_save", step)):
             self.loop.request_stop()
 
     def _write(self, step: int) -> None:
@@ -314,6 +305,3 @@ class CheckpointSaver(Monitor):
         for step in scores:
             if step < self.loop.step:
                 del self._scores[step]
-
-    def _tell(self, method: str, *args: int) -> list[Any]:
-        return [getattr(one, method)(*args) for one in self._listeners if hasattr(one, method)]

@@ -1,4 +1,4 @@
-"""`FailureReport`."""
+"""Writes a report on an exception, or at the first value that is not finite."""
 
 import os
 import time
@@ -18,6 +18,7 @@ from ..runs.trial import is_pruning
 from ..values.notices import RunFile
 from ..values.scalars.rows import Rows
 from .alert_rules import Finding, non_finite
+from .copies import leads
 from .divergence.monitor import findings_so_far, settled_findings
 from .monitor import Monitor
 
@@ -44,6 +45,10 @@ class FailureReport(Monitor):
         self._folder = Path(checked_folder("dir", dir))
         self._recent: deque[Rows] = deque()
 
+    @property
+    def observes_rows(self) -> bool:
+        return leads(self, FailureReport)
+
     def begin_observing(self) -> None:
         self._recent = deque()
         self._first_bad: Finding | None = None
@@ -63,7 +68,8 @@ class FailureReport(Monitor):
         is_asked_for = isinstance(error, KeyboardInterrupt | Preempted | RetriedFitError) or (
             isinstance(error, SystemExit) and not error.code
         )
-        if hasattr(self, "running_fit") and not (is_asked_for or is_pruning(error)):
+        writes = hasattr(self, "running_fit") and leads(self, FailureReport)
+        if writes and not (is_asked_for or is_pruning(error)):
             settled_findings(self.running_fit, error)
             self.running_fit.settle(timeout=5)  # The device may be what has failed.
             self._write(error)

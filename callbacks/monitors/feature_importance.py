@@ -1,4 +1,4 @@
-"""`FeatureImportance`."""
+"""Logs how much a model uses each of its features."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -7,9 +7,10 @@ import numpy as np
 
 from .._utils.arguments import checked_function, checked_steps
 from .._utils.tensors.scalars import is_on_device, is_tensor
+from ..compat.tensorflow.own_writer import Folder
 from ..hooks.callback import Logs
 from ..values.keys import series_of
-from .writing_monitor import Folder, WritingMonitor
+from .writing_monitor import WritingMonitor
 
 
 class FeatureImportance(WritingMonitor):

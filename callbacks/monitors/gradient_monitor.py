@@ -1,13 +1,16 @@
-"""`GradientMonitor`."""
+"""Logs the norms of an update's gradients, and how far the update moves the weights."""
+
+from __future__ import annotations
 
 import itertools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from .._utils.arguments import checked_flag, checked_steps
 from .._utils.tensors import private as internals
 from ..hooks.callback import Logs
+from .copies import not_yet_logged
 from .monitor import NO_MODEL
 from .parameters import (
     CHUNK,
@@ -23,13 +26,17 @@ from .parameters import (
     torch_parameters,
 )
 
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+
 _WEIGHTS_COPIED = 2**23
 
 
 class _Gradients(NamedTuple):
     names: list[str]
-    squares: Any
-    non_finite: Any
+    squares: Tensor
+    non_finite: Tensor
 
 
 class GradientMonitor(NormMonitor):
@@ -49,17 +56,17 @@ class GradientMonitor(NormMonitor):
             Of more than 8 million weights it copies an even sample of that many.
     """
 
-    _prefixes = ("grad/", "grad_norm/")
+    prefixes = ("grad/", "grad_norm/")
     not_copied = ("_before", "_gradients", "_layers")
 
     def __init__(self, every: int = 10, *, per_layer: bool = True, update_ratio: bool = True):
         self._every = checked_steps("every", every)
         self._per_layer = checked_flag("per_layer", per_layer)
         self._update_ratio = checked_flag("update_ratio", update_ratio)
-        self._before: dict[str, tuple[Any, Any]] = {}  # Each parameter, and its copy.
+        self._before: dict[str, tuple[Tensor, Tensor]] = {}  # Each parameter, and its copy.
         self._gradients: list[_Gradients] = []  # One for each optimizer of the update.
         self._is_sharded, self._stride = False, 1
-        self._layers: tuple[list[str], list[str], Any] | None = None
+        self._layers: tuple[list[str], list[str], Tensor] | None = None
         self._measured: int | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
@@ -77,7 +84,7 @@ class GradientMonitor(NormMonitor):
             return self.warn_once(PARTITIONED)
         if not (named := self._parameters_of_the_update()):
             return
-        given = [parameter.grad for parameter in named.values()]
+        given = [grad for parameter in named.values() if (grad := parameter.grad) is not None]
         shares = shares_of(given, loop.model, loop.world_size)
         grads = list(map(local_part, given))
         found = _Gradients(list(named), squares_of(grads, shares), _non_finite(grads, shares))
@@ -104,7 +111,7 @@ class GradientMonitor(NormMonitor):
                     "on_gradients() between loss.backward() and optimizer.step()."
                 )
 
-    def _parameters_of_the_update(self) -> dict[str, Any]:
+    def _parameters_of_the_update(self) -> dict[str, Tensor]:
         """With several optimizers, the others' gradients may be stale, or a by-product."""
         named = {n: p for n, p in torch_parameters(self.loop.model).items() if p.grad is not None}
         groups = getattr(self.running_fit.next_optimizer, "param_groups", ())
@@ -120,30 +127,31 @@ class GradientMonitor(NormMonitor):
             latest = {n: s for g in gradients for n, s in zip(g.names, g.squares, strict=True)}
             parameters = list(latest)
             squares = torch.stack([square.to(squares.device) for square in latest.values()])
-            count = sum(one.non_finite.to(squares.device) for one in gradients)
+            count = sum((one.non_finite.to(squares.device) for one in gradients[1:]), count)
         names, sums = ["grad/norm"], squares.sum()[None]
         if self._per_layer:
             layers, indices = self._layers_of(parameters, squares.device)
             by_layer = squares.new_zeros(len(layers)).index_add_(0, indices, squares)
             names, sums = [*names, *layers], torch.cat([sums, by_layer])
         log_roots(self.running_fit, names, sums, self._is_sharded)
-        self.running_fit.log({"grad/non_finite": count}, "sum" if self._is_sharded else "max")
+        counts = not_yet_logged(self.running_fit, {"grad/non_finite": count})
+        self.running_fit.log(counts, "sum" if self._is_sharded else "max")
 
-    def _log_update_ratio(self, parameters: Sequence[Any], copies: Sequence[Any]) -> None:
+    def _log_update_ratio(self, parameters: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
         shares = shares_of(parameters, self.loop.model, self.loop.world_size)
         weights = squares_of(copies, shares).sum()[None] * self._stride
         internals.subtract_in_place(copies, list(map(self._sample, parameters)))
         change = squares_of(copies, shares).sum()[None] * self._stride
         log_roots(self.running_fit, ["grad/update_ratio"], change, shares is not None, weights)
 
-    def _sample(self, parameter: Any) -> Any:
+    def _sample(self, parameter: Tensor) -> Tensor:
         part = local_part(parameter)
         if self._stride == 1:
             return part
         sample = part.reshape(-1)[:: self._stride]
         return sample if part.is_contiguous() else sample.clone()  # Or it keeps a whole copy alive.
 
-    def _layers_of(self, names: list[str], device: Any) -> tuple[list[str], Any]:
+    def _layers_of(self, names: list[str], device: torch.device) -> tuple[list[str], Tensor]:
         if self._layers is None or self._layers[0] != names:
             import torch
 
@@ -163,12 +171,12 @@ def _stride_for(weights: int) -> int:
     return next(stride for stride in itertools.count(least) if math.gcd(stride, 30) == 1)
 
 
-def _non_finite(grads: Sequence[Any], shares: Sequence[float] | None) -> Any:
+def _non_finite(grads: Sequence[Tensor], shares: Sequence[float] | None) -> Tensor:
     """Joins small tensors, so that the number of operations goes by their size."""
     import torch
 
-    buckets: dict[Any, list[list[Any]]] = {}
-    sizes: dict[Any, int] = {}
+    buckets: dict[tuple[torch.device, torch.dtype, float], list[list[Tensor]]] = {}
+    sizes: dict[tuple[torch.device, torch.dtype, float], int] = {}
     whole = zip(grads, shares or [1] * len(grads), strict=True)
     for grad, share in ((chunk, share) for one, share in whole for chunk in chunks_of(one)):
         kind = (grad.device, grad.dtype, share)

@@ -1,4 +1,4 @@
-"""`Monitor`."""
+"""The base class of the callbacks that see every step's numbers in the background."""
 
 import re
 from collections.abc import Mapping
@@ -11,6 +11,7 @@ from ..hooks.fit import Fit
 from ..hooks.loop import check_log_arguments
 from ..metrics.aggregation.observer import Observer
 from ..values.keys import ON_EPISODE_CLOCK
+from .copies import is_news
 
 NO_MODEL = "has no model. Pass model= to CallbackList, or to Fabric's on_train_begin."
 
@@ -66,9 +67,10 @@ class Monitor(Callback, Observer):
         """`problem` follows the class's name. Once a fit, whatever numbers it holds."""
         message = f"{type(self).__name__} {problem}"
         if (fit := fit_of(self)) is None:
-            warn(message)
-        else:
-            fit.warn_once((id(self), re.sub(r"[\d.,+-]+", "", problem)), message)
+            return warn(message)
+        topic = (id(self), re.sub(r"[\d.,+-]+", "", problem))
+        if is_news(fit, topic) and is_news(fit, message):  # A copy of it may have said the same.
+            fit.warn_once(topic, message)
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | dict.fromkeys(self.not_copied)

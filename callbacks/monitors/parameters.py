@@ -1,9 +1,11 @@
 """A model's trainable parameters, and sums of squares that are right when they are sharded."""
 
+from __future__ import annotations
+
 import math
 import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +16,12 @@ from .._utils.tensors.scalars import is_tensor
 from ..hooks.fit import Fit
 from ..values.keys import PRIVATE
 from ..values.scalars.rows import Rows
-from .monitor import Monitor
+from .copies import copies_in, not_yet_logged
+from .writing_monitor import WritingMonitor
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
 
 _SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
 # What is computed on a tensor's every value is done for this many at a time.
@@ -37,7 +44,7 @@ def named_parameters(model: Any) -> dict[str, Any]:
     }
 
 
-def torch_parameters(model: Any) -> dict[str, Any]:
+def torch_parameters(model: object) -> dict[str, Tensor]:
     return {name: p for name, p in named_parameters(model).items() if is_tensor(p)}
 
 
@@ -50,36 +57,36 @@ def flat_shard_count(model: Any) -> int:
     return 1
 
 
-def local_part(tensor: Any) -> Any:
+def local_part(tensor: Tensor) -> Tensor:
     tensor = tensor.detach()
-    tensor = tensor.to_local() if hasattr(tensor, "placements") else tensor
+    tensor = tensor.to_local() if hasattr(tensor, "to_local") else tensor
     return tensor.coalesce().values() if tensor.is_sparse else tensor
 
 
-def shares_of(tensors: Sequence[Any], model: Any, world_size: int) -> list[float] | None:
+def shares_of(tensors: Sequence[Tensor], model: object, world_size: int) -> list[float] | None:
     """What each tensor's sum counts for in a sum over all ranks. None if none is sharded."""
     flat = flat_shard_count(model)
     shards = [
         math.prod(t.device_mesh.size(d) for d, p in enumerate(t.placements) if not p.is_replicate())
-        if hasattr(t, "placements")
+        if hasattr(t, "placements") and hasattr(t, "device_mesh")
         else flat
         for t in tensors
     ]
     return [count / world_size for count in shards] if max(shards) > 1 else None
 
 
-def meeting_device(tensors: Sequence[Any]) -> Any:
+def meeting_device(tensors: Sequence[Tensor]) -> torch.device:
     """Where results of several devices are joined. A move to the CPU would have to wait."""
     return next((tensor for tensor in tensors if not tensor.is_cpu), tensors[0]).device
 
 
-def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
+def squares_of(tensors: Sequence[Tensor], shares: Sequence[float] | None) -> Tensor:
     """Each tensor's sum of squares, as one vector. It takes a few fused operations."""
     import torch
 
     device = meeting_device(tensors)
     exact = widest_float(device)
-    alike: dict[Any, list[int]] = {}
+    alike: dict[tuple[torch.device, torch.dtype], list[int]] = {}
     for index, tensor in enumerate(tensors):
         alike.setdefault((tensor.device, tensor.dtype), []).append(index)
     norms: list[Any] = [None] * len(tensors)
@@ -97,35 +104,37 @@ def squares_of(tensors: Sequence[Any], shares: Sequence[float] | None) -> Any:
     return torch.stack(norms).to(exact).square()
 
 
-def _norms_of_chunks(tensor: Any) -> Any:
+def _norms_of_chunks(tensor: Tensor) -> Tensor:
     import torch
 
     return torch.stack(internals.norms(chunks_of(tensor), dtype=torch.float32))
 
 
-def chunks_of(tensor: Any) -> list[Any]:
+def chunks_of(tensor: Tensor) -> list[Tensor]:
     return list(tensor.reshape(-1).split(CHUNK)) if tensor.numel() > CHUNK else [tensor]
 
 
-def is_partitioned(model: Any) -> bool:
+def is_partitioned(model: object) -> bool:
     """Under DeepSpeed's ZeRO 3, parameters are empty outside their own layer's pass."""
     return any(hasattr(parameter, "ds_id") for parameter in torch_parameters(model).values())
 
 
 def log_roots(
-    fit: Fit, names: Sequence[str], squares: Any, is_sharded: bool, over: Any = None
-) -> dict[str, Any]:
+    fit: Fit, names: Sequence[str], squares: Tensor, is_sharded: bool, over: Tensor | None = None
+) -> dict[str, Tensor]:
     """Logs the root of each of `squares`, or of `squares / over`, and returns those that it has.
 
     Shards are summed first, so their roots come later, from `NormMonitor`.
     """
     if not is_sharded:
         roots = (squares if over is None else _ratio(squares, over)).sqrt()
-        fit.log(named := dict(zip(names, roots.unbind(), strict=True)), "mean", 1.0)
+        named = dict(zip(names, roots.unbind(), strict=True))
+        fit.log(not_yet_logged(fit, named), "mean", 1.0)
         return named
     for prefix, sums in ((_SQUARES, squares), (_OVER, over)):
         if sums is not None:
-            fit.log({prefix + name: one for name, one in zip(names, sums, strict=True)}, "sum")
+            named = {prefix + name: one for name, one in zip(names, sums, strict=True)}
+            fit.log(not_yet_logged(fit, named), "sum")
     return {}
 
 
@@ -135,22 +144,22 @@ def _ratio(squares: Any, over: Any) -> Any:
     return where(over == 0, squares > 0, squares / over)
 
 
-class NormMonitor(Monitor):
+class NormMonitor(WritingMonitor):
     """Takes the roots for `log_roots` on rank 0, once the ranks' sums are merged."""
 
     works_when = "written"
-    _prefixes: tuple[str, ...]
+    prefixes: tuple[str, ...]
 
     @property
     def observes_rows(self) -> bool:
         return self.running_fit.progress.training and self.loop.world_size > 1
 
     def observe_rows(self, rows: Rows) -> None:
-        sums = rows.private
+        copies = copies_in(self.running_fit, NormMonitor)
+        first = next(one for one in copies if one.prefixes == self.prefixes)
+        sums, write = rows.private, self.log_at if first is self else self.write_own
         for key in sums.keys:
-            if (name := key.removeprefix(_SQUARES)).startswith(self._prefixes):
+            if (name := key.removeprefix(_SQUARES)).startswith(self.prefixes):
                 (steps, squares), over = sums.curve(key), sums.curve(_OVER + name).values
                 with np.errstate(all="ignore"):
-                    self.log_at(
-                        steps, {name: np.sqrt(_ratio(squares, over) if len(over) else squares)}
-                    )
+                    write(steps, {name: np.sqrt(_ratio(squares, over) if len(over) else squares)})

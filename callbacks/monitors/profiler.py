@@ -1,11 +1,11 @@
-"""`Profiler`."""
+"""Traces single steps with torch's profiler."""
 
 import itertools
 import json
 import os
 import threading
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from .._utils.arguments import checked_flag, checked_folder
 from .._utils.problems import describe
@@ -14,8 +14,12 @@ from .._utils.threads import start_thread
 from ..compat.tensorflow.timer import timer_of
 from ..hooks.callback import Logs
 from ..values.table import Table
+from .copies import copies_in
 from .monitor import Monitor
 from .parameters import named_parameters, torch_parameters
+
+if TYPE_CHECKING:
+    import torch
 
 _TOP_OPERATORS = 20
 _COLUMNS = ["operator", "calls", "self CPU ms", "self device ms"]
@@ -54,10 +58,15 @@ class Profiler(Monitor):
         checked_flag("show_dataflow", show_dataflow)
         checked_flag("show_memory", show_memory)
         self._show_dataflow, self._show_memory = show_dataflow, show_memory
-        self._profile: Any = None
+        self._profile: torch.profiler.profile | None = None
         self._saving: threading.Thread | None = None
         self._first_step = 0
         self._is_on = True
+
+    @property
+    def is_tracing(self) -> bool:
+        """Another `Profiler` then takes its trace at a later step."""
+        return self._profile is not None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         self._timer.reset()
@@ -100,7 +109,8 @@ class Profiler(Monitor):
             self._is_on = False
             return
         if is_taken:
-            self.warn_once("skips its traces while another profiler runs.")
+            if not any(one.is_tracing for one in copies_in(self.running_fit, Profiler)):
+                self.warn_once("skips its traces while another profiler runs.")
             return
         self._wait_for_the_last_trace()
         activities = [torch.profiler.ProfilerActivity.CPU]
@@ -113,7 +123,7 @@ class Profiler(Monitor):
         )
         self._profile.start()
 
-    def _stop(self) -> Any:
+    def _stop(self) -> "torch.profiler.profile | None":
         profile, self._profile = self._profile, None
         if profile is not None:
             profile.stop()
@@ -124,7 +134,7 @@ class Profiler(Monitor):
             self._saving.join()
             self._saving = None
 
-    def _save(self, profile: Any, step: int) -> None:
+    def _save(self, profile: "torch.profiler.profile", step: int) -> None:
         rank = self.loop.rank
         stem = f"timeline-{step}{f'-rank{rank}' if rank else ''}"
         paths = (self._folder / f"{stem}{f'-v{n}' if n else ''}.json" for n in itertools.count())

@@ -1,4 +1,4 @@
-"""`RunInfo`."""
+"""Records the command, the versions, the hardware and the model's shapes."""
 
 import contextlib
 import importlib.metadata
@@ -11,7 +11,7 @@ import subprocess
 import sys
 import threading
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._utils.modules import loaded
 from .._utils.problems import describe
@@ -22,7 +22,11 @@ from ..hooks.callback import Logs
 from ..values.notices import RunFile
 from ..values.table import Table
 from ..writers.structure import leaves
+from .copies import leads
 from .monitor import Monitor
+
+if TYPE_CHECKING:
+    from torch.utils.hooks import RemovableHandle
 
 _PACKAGES = (
     *("fit-callbacks", "torch", "numpy", "lightning", "pytorch-lightning", "keras", "jax"),
@@ -48,26 +52,20 @@ class RunInfo(Monitor):
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None
-        self._handle: Any = None
+        self._handle: RemovableHandle | None = None
         self._lacks_batch = self._lacks_parameters = False
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         loop = self.loop
-        self._lacks_batch = self._lacks_parameters = loop.rank == 0
-        if loop.rank == 0:
-            self._thread = start_thread("run-info", self._post_facts, loop.step)
-            is_compiled = (
-                uncompiled_module(loop.model) is not loop.model
-            )  # It would compile a hook.
-            is_users_loop = not self.running_fit.host.always_ends
-            if (
-                is_users_loop
-                and not is_compiled
-                and hasattr(loop.model, "register_forward_pre_hook")
-            ):
-                self._handle = loop.model.register_forward_pre_hook(
-                    _InputsHook(self._look_at_batch)
-                )
+        writes = loop.rank == 0 and leads(self, RunInfo)
+        self._lacks_batch = self._lacks_parameters = writes
+        if not writes:
+            return
+        self._thread = start_thread("run-info", self._post_facts, loop.step)
+        is_compiled = uncompiled_module(loop.model) is not loop.model  # It would compile a hook.
+        is_users_loop = not self.running_fit.host.always_ends
+        if is_users_loop and not is_compiled and hasattr(loop.model, "register_forward_pre_hook"):
+            self._handle = loop.model.register_forward_pre_hook(_InputsHook(self._look_at_batch))
 
     def on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
         self._look_at_batch()
@@ -132,7 +130,7 @@ class _InputsHook:
     def __init__(self, look: Callable[[Any], None] | None = None) -> None:
         self._look = look
 
-    def __call__(self, module: Any, inputs: Any) -> None:
+    def __call__(self, module: object, inputs: tuple[object, ...]) -> None:
         if self._look is not None and inputs:
             self._look(inputs)
 

@@ -1,17 +1,22 @@
-"""`StepCounter`."""
+"""Counts and times the steps, for the job's throughput."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._utils.arguments import checked_amount
+from ..compat.tensorflow.own_writer import Folder
 from ..compat.tensorflow.timer import trigger_of
 from ..hooks.callback import Logs
 from ..values.keys import BATCH_SIZE
 from ..values.scalars.rows import Rows
 from . import throughput
+from .copies import copies_in, leads
 from .parameters import torch_parameters
 from .stopwatch import Stopwatch
-from .writing_monitor import Folder, WritingMonitor
+from .writing_monitor import WritingMonitor
+
+if TYPE_CHECKING:
+    from torch.utils.hooks import RemovableHandle
 
 
 class StepCounter(WritingMonitor):
@@ -41,6 +46,7 @@ class StepCounter(WritingMonitor):
     not_copied = ("_stopwatch", "_handle", "_rates", "own_run")
 
     _steps_were_given: bool
+    _leads = True
 
     def __new__(cls, *args: Any, **kwargs: Any) -> "StepCounter":
         # Tells `every_n_secs` alone from both arguments. Config tools choke on a sentinel default.
@@ -64,10 +70,10 @@ class StepCounter(WritingMonitor):
             every_n_steps = None
         self._every = {"every_n_secs": every_n_secs, "every_n_steps": every_n_steps}
         trigger_of(**self._every)
-        self._sizes = throughput.Sizes(
+        self.sizes = throughput.Sizes(
             tokens_per_sample, flops_per_sample, flops_per_token, peak_flops
         )
-        for name, value in self._sizes._asdict().items():
+        for name, value in self.sizes._asdict().items():
             if value is not None:
                 checked_amount(name, value)
         if (flops_per_sample is not None) + (flops_per_token is not None) != (
@@ -78,9 +84,9 @@ class StepCounter(WritingMonitor):
                 "flops_per_token."
             )
         self.write_also_to("output_dir", output_dir, summary_writer)
-        self._totals: dict[str, float] = {}
+        self.totals: dict[str, float] = {}
         self._stopwatch: Stopwatch | None = None
-        self._handle: Any = None
+        self._handle: RemovableHandle | None = None
         self._rates: throughput.Rates | None = None
 
     @property
@@ -89,12 +95,17 @@ class StepCounter(WritingMonitor):
 
     def begin_observing(self) -> None:
         super().begin_observing()
-        progress, self._rates = self.running_fit.progress, None
-        if progress.training:
-            self._totals = dict(self._totals) if progress.step else {}
-            trigger, world_size = trigger_of(**self._every), self.loop.world_size
+        fit, self._rates = self.running_fit, None
+        self._leads = leads(self, StepCounter)
+        if fit.progress.training:
+            # Totals and sizes are facts about the job, whichever copy was given them.
+            copies = [self, *copies_in(fit, StepCounter)]
+            totals = next(filter(None, (one.totals for one in copies)), {})
+            sizes = throughput.Sizes.first_given([one.sizes for one in copies])
+            self.totals = dict(totals) if fit.progress.step else {}
+            write = self.log_at if self._leads else self.write_own
             self._rates = throughput.Rates(
-                trigger, self._sizes, self._totals, progress, world_size, self.log_at
+                trigger_of(**self._every), sizes, self.totals, fit.progress, fit.world_size, write
             )
 
     def observe_rows(self, rows: Rows) -> None:
@@ -107,6 +118,8 @@ class StepCounter(WritingMonitor):
             rates.log_rates()
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
+        if not self._leads:  # It reads the counts and the times that the leading one logs.
+            return
         fit = self.running_fit
         first = next(iter(torch_parameters(self.loop.model).values()), None)
         device = first.device if first is not None and first.is_cuda else None
@@ -119,6 +132,8 @@ class StepCounter(WritingMonitor):
             self._handle = first.register_post_accumulate_grad_hook(lambda _: stopwatch.split())
 
     def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
+        if not self._leads:
+            return
         logs = logs or {}
         counts = {throughput.SAMPLES: logs.get(BATCH_SIZE), throughput.TOKENS: logs.get("tokens")}
         self.running_fit.log({k: v for k, v in counts.items() if v is not None}, "sum")
@@ -141,10 +156,10 @@ class StepCounter(WritingMonitor):
         self.on_train_end()
 
     def state_dict(self) -> dict[str, Any]:
-        return {"version": 1, "totals": dict(self._totals)}
+        return {"version": 1, "totals": dict(self.totals)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        self._totals = dict(state_dict["totals"])
+        self.totals = dict(state_dict["totals"])
 
 
 def _with_rank(lap: Callable[[], tuple[float, float]], rank: int) -> Callable[[], list[float]]:

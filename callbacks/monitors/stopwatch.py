@@ -1,16 +1,21 @@
 """Times a step's work without waiting for it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._utils import clock
 from .._utils.tensors import cuda
+
+if TYPE_CHECKING:
+    import torch
 
 
 class Stopwatch:
     """On a CUDA device its marks are events, so it measures finished work and not launches."""
 
-    def __init__(self, device: Any) -> None:
+    def __init__(self, device: torch.device | None) -> None:
         self._device = device
         self._spans: list[tuple[Any, Any]] = []
         self._start = self._mark()

@@ -1,16 +1,15 @@
-"""`SummarySaver` and `EpisodeSummarySaver`."""
+"""Logs what a user's function returns, every so many steps or episodes."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from .._utils.arguments import checked_function
+from ..compat.tensorflow.own_writer import Folder
+from ..compat.tensorflow.summary_ops import SummaryFunction, SummaryOps
 from ..compat.tensorflow.timer import fire_if_due, timer_of
 from ..hooks.callback import Logs
 from ..writers.summary.protos import is_summary, values_in
-from .writing_monitor import Folder, WritingMonitor
+from .writing_monitor import WritingMonitor
 
-# It returns a dict of values, a TensorBoard `Summary`, the bytes of one, or None.
-SummaryFunction = Callable[[], Any]
 _STEPS_BY_DEFAULT = 100
 
 
@@ -28,13 +27,7 @@ class _Saver(WritingMonitor):
         scaffold: Any = None,
         summary_op: SummaryFunction | Sequence[SummaryFunction] | None = None,
     ) -> None:
-        if sum(given is not None for given in (summary_fn, summary_op, scaffold)) != 1:
-            raise ValueError("Set exactly one of summary_fn, summary_op and scaffold.")
-        if scaffold is not None and not hasattr(scaffold, "summary_op"):
-            raise TypeError(f"scaffold={scaffold!r} has no summary_op. Give it one.")
-        self._scaffold, self._functions = scaffold, _functions("summary_op", summary_op)
-        if summary_fn is not None:
-            self._functions = [checked_function("summary_fn", summary_fn)]
+        self._ops = SummaryOps(summary_fn, summary_op, scaffold)
         if save_steps is None and save_secs is None:
             save_steps = _STEPS_BY_DEFAULT
         self._timer = timer_of(save_secs=save_secs, save_steps=save_steps)
@@ -43,11 +36,8 @@ class _Saver(WritingMonitor):
 
     def _summary(self) -> dict[str, Any]:
         values: dict[str, Any] = {}
-        functions = self._functions
-        if self._scaffold is not None:  # It may be filled in after the hook is made.
-            functions = _functions("scaffold.summary_op", self._scaffold.summary_op)
-            if not functions:
-                self.warn_once("saves nothing, since its scaffold's summary_op is empty.")
+        if not (functions := self._ops.functions()) and self._ops.scaffold is not None:
+            self.warn_once("saves nothing, since its scaffold's summary_op is empty.")
         for function in functions:
             result = function()
             for part in result if isinstance(result, list) else [result]:
@@ -76,11 +66,6 @@ class _Saver(WritingMonitor):
         self._timer.reset()
         if state_dict["last"] is not None:
             self._timer.update_last_triggered_step(state_dict["last"])
-
-
-def _functions(argument: str, given: Any) -> list[SummaryFunction]:
-    listed = given if isinstance(given, list | tuple) else [] if given is None else [given]
-    return [checked_function(argument, one) for one in listed]
 
 
 class SummarySaver(_Saver):

@@ -1,4 +1,4 @@
-"""`SystemMonitor`."""
+"""Samples the use of CPU, memory and GPUs, on a thread of its own."""
 
 import contextlib
 import threading
@@ -10,6 +10,7 @@ from .._utils.threads import start_thread
 from ..hooks.callback import Logs
 from ..hooks.fit import Fit
 from ..metrics.triggers import TimeTrigger, Trigger
+from .copies import leads
 from .monitor import Monitor
 
 _GIB = 2**30
@@ -43,7 +44,7 @@ class SystemMonitor(Monitor):
         self._thread: threading.Thread | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        if self.loop.rank == 0:
+        if self.loop.rank == 0 and leads(self, SystemMonitor):
             self._ended = threading.Event()
             # A step has one sample, and an earlier attempt may have taken that of the first.
             sampled = self.loop.step if self.loop.step or self.running_fit.is_retry else None

@@ -1,7 +1,7 @@
 """The arithmetic behind `StepCounter`, on the job's merged counts."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,13 @@ class Sizes(NamedTuple):
     flops_per_sample: float | None
     flops_per_token: float | None
     peak_flops: float | None
+
+    @staticmethod
+    def first_given(several: Sequence["Sizes"]) -> "Sizes":
+        """The figures about FLOPs belong together, so they come from one of them."""
+        tokens = next(filter(None, (sizes.tokens_per_sample for sizes in several)), None)
+        with_flops = next((sizes for sizes in several if sizes.peak_flops), several[0])
+        return with_flops._replace(tokens_per_sample=tokens)
 
 
 def tagged(seconds: float, rank: int) -> float:

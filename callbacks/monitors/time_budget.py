@@ -1,8 +1,9 @@
-"""`TimeBudget`."""
+"""Logs the share of the training thread's time that each activity takes."""
 
 from .._utils.arguments import checked_steps
 from ..hooks.callback import Logs
 from ..hooks.timeline import ACTIVITIES, CALLBACKS, COMPUTE, DATA, EVAL, SAVING
+from .copies import leads
 from .monitor import Monitor
 
 _WORDS = {
@@ -37,18 +38,20 @@ class TimeBudget(Monitor):
     def __init__(self, every: int = 100) -> None:
         self._every = checked_steps("every", every)
         self._logged = dict.fromkeys(ACTIVITIES, 0.0)
-        self._logged_step = 0
+        self._logged_step, self._leads = 0, True
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        self._logged_step = self.loop.step
+        self._logged_step, self._leads = self.loop.step, leads(self, TimeBudget)
         self.running_fit.timeline.start()
         self._logged = dict(self.running_fit.timeline.seconds)
 
     def on_update(self) -> None:
-        if self.running_fit.has_reached_multiple(self._every):
+        if self._leads and self.running_fit.has_reached_multiple(self._every):
             self._log()
 
     def on_train_end(self, logs: Logs | None = None) -> None:
+        if not self._leads:
+            return
         fit = self.running_fit
         if self.loop.step != self._logged_step:
             self._log()

@@ -1,12 +1,14 @@
-"""`WeightSummary`."""
+"""Logs the norms and histograms of a model's weights."""
 
 from typing import Any
 
 from .._utils.arguments import checked_steps
 from .._utils.tensors.private import verify_wrappers
 from .._utils.tensors.scalars import is_tensor
+from ..compat.tensorflow.own_writer import Folder
 from ..hooks.callback import Logs
 from ..values.histogram import Histogram
+from .copies import not_yet_logged
 from .monitor import NO_MODEL
 from .parameters import (
     PARTITIONED,
@@ -19,10 +21,9 @@ from .parameters import (
     shares_of,
     squares_of,
 )
-from .writing_monitor import Folder, WritingMonitor
 
 
-class WeightSummary(WritingMonitor, NormMonitor):
+class WeightSummary(NormMonitor):
     """Logs the trainable parameters after an update.
 
     | Key | Meaning |
@@ -38,7 +39,7 @@ class WeightSummary(WritingMonitor, NormMonitor):
         working_dir: It also writes there, by itself.
     """
 
-    _prefixes = ("weight_norm/",)
+    prefixes = ("weight_norm/",)
 
     def __init__(
         self, every: int = 500, *, bins: int | None = 64, working_dir: Folder = None
@@ -97,5 +98,5 @@ class WeightSummary(WritingMonitor, NormMonitor):
         self._log(histograms)
 
     def _log(self, values: dict[str, Any]) -> None:
-        self.loop.log(values)
+        self.loop.log(not_yet_logged(self.running_fit, values))
         self.write_own(self.loop.step, values)

@@ -1,13 +1,20 @@
 """All that is particular to CUDA: marking a snapshot, and copying blocks without a wait."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import sys
 import threading
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from ..modules import loaded
+
+if TYPE_CHECKING:
+    import torch
+    from torch import Tensor
+    from torch.cuda import Event, Stream
 
 DURING_CAPTURE = (
     "a CUDA graph is being captured, so it has no value yet. "
@@ -20,18 +27,18 @@ _background = threading.local()
 class Marked(NamedTuple):
     """A snapshot, the stream that makes it, and the event that says it is made."""
 
-    tensor: Any
-    stream: Any
-    made: Any
+    tensor: Tensor
+    stream: Stream
+    made: Event
 
 
 class Copy(NamedTuple):
     """A block on its way to pinned memory."""
 
-    pinned: Any
-    done: Any
+    pinned: Tensor
+    done: Event
 
-    def wait(self) -> Any:
+    def wait(self) -> Tensor:
         _spare_captures()
         self.done.synchronize()
         return self.pinned
@@ -49,7 +56,7 @@ def capturing() -> bool:
     return bool(torch.cuda.is_current_stream_capturing())
 
 
-def mark(tensor: Any) -> Marked:
+def mark(tensor: Tensor) -> Marked:
     import torch
 
     stream = torch.cuda.current_stream(tensor.device)
@@ -62,7 +69,7 @@ def is_current(snapshot: Marked) -> bool:
     return bool(snapshot.stream == torch.cuda.current_stream(snapshot.tensor.device))
 
 
-def timed_event(device: Any) -> Any:
+def timed_event(device: torch.device) -> Event:
     import torch
 
     event = torch.cuda.Event(enable_timing=True, blocking=True)
@@ -70,7 +77,7 @@ def timed_event(device: Any) -> Any:
     return event
 
 
-def seconds_between(start: Any, end: Any) -> float:
+def seconds_between(start: Event, end: Event) -> float:
     """Waits for `end`, so it is for the background side."""
     _spare_captures()
     start.synchronize()
@@ -95,7 +102,7 @@ def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
     return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
 
 
-def copy_to_host(tensor: Any) -> Copy:
+def copy_to_host(tensor: Tensor) -> Copy:
     """Queues the copy on the current stream, so that it sees the values as they are now."""
     import torch
 
@@ -107,7 +114,7 @@ def copy_to_host(tensor: Any) -> Copy:
     return Copy(pinned, done)
 
 
-def _use_own_stream(device: Any) -> None:
+def _use_own_stream(device: torch.device) -> None:
     """On the default stream, a background thread's work would delay training or break a capture."""
     import torch
 

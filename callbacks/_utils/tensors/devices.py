@@ -1,17 +1,22 @@
 """What some devices cannot do."""
 
+from __future__ import annotations
+
 import sys
-from typing import Any
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    import torch
 
 # Their calls are not safe from a second thread, so the training thread reads them, and waits.
 ONE_THREAD_ONLY = ("mps",)
 _WITH_FLOAT64 = ("cpu", "cuda")
 
 
-def widest_float(device: Any) -> Any:
-    torch = sys.modules["torch"]
+def widest_float(device: torch.device) -> torch.dtype:
+    module = sys.modules["torch"]
     if device.type == "xpu":
-        has_float64 = getattr(torch.xpu.get_device_properties(device), "has_fp64", False)
+        has_float64 = getattr(module.xpu.get_device_properties(device), "has_fp64", False)
     else:
         has_float64 = device.type in _WITH_FLOAT64
-    return torch.float64 if has_float64 else torch.float32
+    return cast("torch.dtype", module.float64 if has_float64 else module.float32)

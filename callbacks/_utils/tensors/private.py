@@ -11,14 +11,14 @@ import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from types import CodeType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from ..libraries import Library, Private
 from ..modules import loaded
 
 if TYPE_CHECKING:
     from torch import Tensor, UntypedStorage, dtype
-    from torch.distributed import Store
+    from torch._C._distributed_c10d import Store
     from torch.nn import Module
     from torch.optim import Optimizer
 
@@ -157,13 +157,11 @@ def subtract_in_place(tensors: Sequence[Tensor], others: Sequence[Tensor]) -> No
 
 
 def flattened(tensors: Sequence[Tensor]) -> Tensor:
-    joined: Tensor
     try:
-        joined = _torch()._utils._flatten_dense_tensors(tensors)
+        return cast("Tensor", _torch()._utils._flatten_dense_tensors(tensors))
     except _GONE_OR_CHANGED as error:
         _report(FUSED_OPERATIONS, _torch(), error)
-        joined = _torch().cat([tensor.reshape(-1) for tensor in tensors])
-    return joined
+        return cast("Tensor", _torch().cat([tensor.reshape(-1) for tensor in tensors]))
 
 
 def is_profiling() -> bool | None:
@@ -178,18 +176,16 @@ def default_store() -> Store:
 
 
 def verify_shared_storage() -> None:
-    """Call it before the workers start, since a warning of theirs would not reach the user's."""
+    """Call it before the workers start, or each of them would warn."""
     SHARED_STORAGE.verify(_torch())
 
 
 def shared_storage(size: int) -> UntypedStorage:
     kind = _torch().UntypedStorage
-    storage: UntypedStorage
     try:
-        storage = kind._new_shared(size)
+        return cast("UntypedStorage", kind._new_shared(size))
     except _GONE_OR_CHANGED:
-        storage = kind(size, device="cpu").share_memory_()
-    return storage
+        return cast("UntypedStorage", kind(size, device="cpu").share_memory_())
 
 
 def end_workers(loader_iterator: Iterator[object]) -> None:
@@ -213,7 +209,7 @@ def bare_layer_name(name: str) -> str:
 
 def uncompiled_module(model: _Model) -> _Model:
     if _is_compiled_wrapper(model) and not COMPILED_WRAPPER.verify(model):
-        return next(model.children(), model)  # type: ignore[attr-defined,no-any-return]
+        return next(model.children(), model)  # type: ignore[attr-defined]
     return getattr(model, "_orig_mod", model)
 
 

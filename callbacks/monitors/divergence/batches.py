@@ -100,12 +100,12 @@ def origin_of(batch: Any, candidates: Sequence[HandedOut]) -> HandedOut | None:
     return candidates[scores.index(best)] if best and scores.count(best) == 1 else None
 
 
-def _dense(batch: Any) -> Iterator[Any]:
+def _dense(batch: Any) -> Iterator[torch.Tensor]:
     tensors = (one for one in arrays_in(batch) if isinstance(one, torch.Tensor))
     return (one for one in tensors if one.layout is torch.strided and not one.is_nested)
 
 
-def _are_alike(one: Any, other: Any) -> bool:
+def _are_alike(one: torch.Tensor, other: torch.Tensor) -> bool:
     if one.numel() != other.numel():
         return False
     one, other = one.flatten(), other.flatten().to(one.dtype)

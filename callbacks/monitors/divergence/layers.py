@@ -4,9 +4,11 @@ import contextlib
 import functools
 import re
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import torch
+from torch import Tensor
+from torch.nn import Module
 from torch.utils.hooks import RemovableHandle, unserializable_hook
 
 from ..._utils.tensors import cuda
@@ -51,14 +53,14 @@ class LayerProbes:
         statistics: While it is a dict, it gets each layer's scale and share of dead units.
     """
 
-    def __init__(self, model: torch.nn.Module, on_inputs: Callable[[Any], None]) -> None:
-        self.statistics: dict[str, Any] | None = None
+    def __init__(self, model: Module, on_inputs: Callable[[object], None]) -> None:
+        self.statistics: dict[str, Tensor] | None = None
         self.has_compiled_parts = self.has_seen_a_leaf = False
         self._model, self._on_inputs = model, on_inputs
         self._handles: list[RemovableHandle] = []
         self._has_channels_first = False
         self.probes: list[Probe] = []
-        self.extremes: list[Any] = []
+        self.extremes: list[Tensor] = []
         self._gradient_handles: list[RemovableHandle] = []
 
     def attach(self) -> None:
@@ -80,15 +82,15 @@ class LayerProbes:
         while self._handles:
             self._handles.pop().remove()
 
-    def take(self) -> tuple[list[Probe], list[Any]]:
+    def take(self) -> tuple[list[Probe], list[Tensor]]:
         taken, self.probes, self.extremes = (self.probes, self.extremes), [], []
         while self._gradient_handles:
             self._gradient_handles.pop().remove()
         return taken
 
     def _visible_modules(
-        self, name: str, module: torch.nn.Module, seen: set[int]
-    ) -> Iterator[tuple[str, torch.nn.Module]]:
+        self, name: str, module: Module, seen: set[int]
+    ) -> Iterator[tuple[str, Module]]:
         if is_compiled(module) or isinstance(module, torch.jit.ScriptModule):
             self.has_compiled_parts = True
         elif id(module) not in seen:
@@ -97,12 +99,14 @@ class LayerProbes:
             for own, child in _children(module):
                 yield from self._visible_modules(f"{name}.{own}" if name else own, child, seen)
 
-    def _before_the_model(self, model: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def _before_the_model(
+        self, model: Module, args: tuple[object, ...], kwargs: dict[str, object]
+    ) -> None:
         if torch.is_grad_enabled() and not cuda.capturing():
             self._on_inputs([*args, kwargs] if args and kwargs else kwargs or list(args))
 
     def _after_a_module(
-        self, layer: _Layer, module: Any, args: Any, kwargs: Any, output: Any
+        self, layer: _Layer, module: Module, args: object, kwargs: object, output: object
     ) -> None:
         """A checkpointed module must meet the same operations both times that it runs."""
         if (tensor := _first_floats(output)) is None or len(self.probes) >= _MOST_PROBES:
@@ -123,17 +127,19 @@ class LayerProbes:
         if self.statistics is not None and layer.is_leaf:
             self._add_statistics(self.statistics, layer.name, module, tensor.detach().float())
 
-    def _watch_gradient(self, probe: Probe, tensor: Any) -> None:
+    def _watch_gradient(self, probe: Probe, tensor: Tensor) -> None:
         """A leaf may outlive the batch, so the hook goes with the batch."""
         handle = tensor.register_hook(_Hook(functools.partial(self._note, probe)))
         self._gradient_handles.append(handle)
 
-    def _note(self, probe: Probe, tensor: Any) -> None:
+    def _note(self, probe: Probe, tensor: Tensor) -> None:
         if _is_plain(tensor):
             self.extremes += torch.aminmax(tensor.detach())
             self.probes.append(probe)
 
-    def _add_statistics(self, found: dict[str, Any], layer: str, module: Any, output: Any) -> None:
+    def _add_statistics(
+        self, found: dict[str, Tensor], layer: str, module: Module, output: Tensor
+    ) -> None:
         if _CHANNELS_FIRST.search(type(module).__name__):
             self._has_channels_first = True
         elif next(module.parameters(), None) is not None:  # An activation keeps the layout.
@@ -154,22 +160,22 @@ class _Hook:
     def __init__(self, look: Callable[..., None] | None = None) -> None:
         self._look = look
 
-    def __call__(self, *arguments: Any) -> None:
+    def __call__(self, *arguments: object) -> None:
         if not torch.compiler.is_compiling() and self._look is not None:
             with contextlib.suppress(RuntimeError, TypeError):  # As under `vmap`.
                 self._look(*arguments)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return _Hook, ()
 
 
-def _children(module: Any) -> list[tuple[str, Any]]:
+def _children(module: Module) -> list[tuple[str, Module]]:
     if hasattr(module, "trainable_weights"):  # Keras does not show its layers to torch.
         return [(layer.name, layer) for layer in getattr(module, "layers", ())]
     return [pair for pair in module.named_children() if not isinstance(pair[1], _OF_WEIGHTS)]
 
 
-def _is_plain(tensor: Any) -> bool:
+def _is_plain(tensor: Tensor) -> bool:
     return (
         type(tensor) is torch.Tensor
         and tensor.is_floating_point()
@@ -179,10 +185,10 @@ def _is_plain(tensor: Any) -> bool:
     )
 
 
-def _first_floats(output: Any) -> Any:
+def _first_floats(output: object) -> Tensor | None:
     if isinstance(output, torch.Tensor):
         return output if _is_plain(output) else None
-    parts = output.values() if isinstance(output, Mapping) else output
     if not isinstance(output, Mapping | tuple | list):
         return None
+    parts = output.values() if isinstance(output, Mapping) else output
     return next((found for found in map(_first_floats, parts) if found is not None), None)

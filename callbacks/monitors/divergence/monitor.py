@@ -1,4 +1,4 @@
-"""`DivergenceMonitor`."""
+"""Drives the search for a divergence from a fit's hooks, and reports what it finds."""
 
 import contextlib
 import math
@@ -14,6 +14,7 @@ from ..._utils.storage import as_folder, replacing
 from ...hooks.callback import Logs
 from ...hooks.fit import Fit
 from ...values.notices import Alert
+from ..copies import copies_in, is_news
 from ..monitor import NO_MODEL, Monitor
 from .finding import Divergence
 
@@ -208,8 +209,9 @@ class DivergenceMonitor(Monitor):
             verdict.kind, step, fit.rank, verdict.layer, path, indices, history, cause
         )
         self.findings.append(finding)
-        warn(f"Alert: {finding}")
-        self.log_at(step, {"alerts/divergence": Alert(str(finding))})
+        if is_news(fit, (DivergenceMonitor, verdict.kind, step)):
+            warn(f"Alert: {finding}")
+            self.log_at(step, {"alerts/divergence": Alert(str(finding))})
 
     def _save(self, kept: "KeptBatch | None", step: int) -> tuple[Path | None, Any, str]:
         """The batch's file, its examples' indices, and a remark."""
@@ -241,7 +243,8 @@ class DivergenceMonitor(Monitor):
 
 
 def findings_so_far(fit: Fit) -> list[Divergence]:
-    return [finding for monitor in _monitors_in(fit) for finding in monitor.findings]
+    found = (finding for monitor in _monitors_in(fit) for finding in monitor.findings)
+    return list({(finding.kind, finding.step): finding for finding in found}.values())
 
 
 def settled_findings(fit: Fit, error: BaseException | None = None) -> list[Divergence]:
@@ -254,5 +257,4 @@ def settled_findings(fit: Fit, error: BaseException | None = None) -> list[Diver
 
 
 def _monitors_in(fit: Fit) -> list[DivergenceMonitor]:
-    members = fit.runner.active if fit.progress.training else ()
-    return [one for one in members if isinstance(one, DivergenceMonitor)]
+    return copies_in(fit, DivergenceMonitor) if fit.progress.training else []

@@ -17,12 +17,12 @@ from .layers import Probe
 class Numbers:
     """Tensors of one value, on their way from their devices."""
 
-    def __init__(self, tensors: Sequence[Any]) -> None:
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
         self._count = len(tensors)
-        self._parts: list[tuple[Any, Snapshot]] = []
+        self._parts: list[tuple[slice | list[int], Snapshot]] = []
         devices = {tensor.get_device() for tensor in tensors}
         for device in devices:
-            places: Any = slice(None)
+            places: slice | list[int] = slice(None)
             own = tensors
             if len(devices) > 1:
                 places = [at for at, tensor in enumerate(tensors) if tensor.get_device() == device]

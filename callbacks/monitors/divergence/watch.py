@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
+from torch import Tensor
+from torch.utils.hooks import RemovableHandle
 
 from ..._utils import handed_out
 from ..._utils.tensors import private as internals
@@ -42,15 +44,15 @@ class Watch:
         self.judge, self.layers, self.is_over = judge, None, False
         self._fit, self._max_bytes = fit, max_bytes
         self._on_verdict, self._on_problem = on_verdict, on_problem
-        self._parameters: dict[str, Any] = {}
+        self._parameters: dict[str, Tensor] = {}
         self._batches: list[KeptBatch] = []
-        self._ended: Any = None
+        self._ended: object = None
         self._skips: dict[str, Figure] = {}
-        self._gradients: dict[str, Any] = {}
+        self._gradients: dict[str, Tensor] = {}
         self._hears_of_gradients = False
         self._sees_skips = True
         self._used_rate: Figure | None = None
-        self._handles: list[Any] = []
+        self._handles: list[RemovableHandle] = []
         self._handed_out: deque[handed_out.HandedOut] = deque(maxlen=256)
         self._bytes_sent = self._bytes_judged = 0
         self._last_step = fit.progress.step
@@ -77,7 +79,7 @@ class Watch:
         if self.layers is not None:
             self.layers.detach()
 
-    def begin_batch(self, batch: Any) -> None:
+    def begin_batch(self, batch: object) -> None:
         # Some loops still show the last batch here. Theirs is kept once the model is called.
         ended, self._ended = self._ended, None
         if batch is None and (shown := self._fit.host.current_batch()) is not ended:
@@ -133,7 +135,7 @@ class Watch:
         self._records.put(None)
         self._thread.join(seconds)
 
-    def _named(self) -> dict[str, Any]:
+    def _named(self) -> dict[str, Tensor]:
         """Not at the fit's start, since a lazy module is built by its first batch."""
         if not self._parameters or self._last_step % 100 == 0:  # Some are unfrozen later.
             self._parameters = torch_parameters(self._fit.host.model)
@@ -154,7 +156,7 @@ class Watch:
         norms = _norms(list(self._named().values()))
         return Figure(torch.stack(norms).isfinite().all() if norms else 0)
 
-    def _before_a_step(self, optimizer: Any, *arguments: Any) -> None:
+    def _before_a_step(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
         try:
             # A scheduler may change it before the batch ends.
             self._used_rate = self._used_rate or self._rate()
@@ -174,12 +176,12 @@ class Watch:
         grads = {name: grad for name, p in self._named().items() if (grad := p.grad) is not None}
         self._gradients.update(zip(grads, _norms(list(grads.values())), strict=True))
 
-    def _keep_inputs(self, inputs: Any) -> None:
+    def _keep_inputs(self, inputs: object) -> None:
         if not (self._batches and self._batches[-1].is_whole):
             batch = self._fit.host.current_batch()
             self._keep(inputs if batch is None else batch, is_whole=batch is not None)
 
-    def _keep(self, batch: Any, is_whole: bool) -> None:
+    def _keep(self, batch: object, is_whole: bool) -> None:
         size = batches.bytes_in(batch)
         waiting = self._bytes_sent - self._bytes_judged + self.judge.bytes_held
         fits = waiting + size + sum(one.size for one in self._batches) <= self._max_bytes
@@ -209,7 +211,7 @@ class Watch:
             record = verdict = None
 
 
-def _norms(tensors: list[Any]) -> list[Any]:
+def _norms(tensors: list[Tensor]) -> list[Tensor]:
     plain = (torch.Tensor, torch.nn.Parameter)
     parts = [t if type(t) in plain and not t.is_sparse else local_part(t) for t in tensors]
     # A norm in 16 bits would overflow.

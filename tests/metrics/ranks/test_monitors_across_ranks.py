@@ -88,6 +88,8 @@ from torch.distributed.fsdp import fully_shard
 if WORLD > 1:  # Two replicas, each of two shards.
     fully_shard(net, mesh=init_device_mesh("cpu", (2, 2), mesh_dim_names=("copy", "shard")))
 suite = [callbacks.GradientMonitor(1), callbacks.WeightSummary(2, bins=4)]
+if WORLD > 1:  # Copies must not add their sums to those of the first.
+    suite += [callbacks.GradientMonitor(2), callbacks.WeightSummary(2, bins=4)]
 suite += [callbacks.CheckpointSaver(f"saved-{{WORLD}}", save_steps=9)]
 train([*suite, callbacks.DatatableCallback(f"runs-{{WORLD}}")], net, 4)
 """
