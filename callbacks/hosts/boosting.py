@@ -8,9 +8,9 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from types import FrameType
 from typing import Any, TypeVar
 
-from .._utils.frames import is_running
 from .._utils.problems import warn
 from ..hooks.turns import wait_for_turn
+from .frames import is_running
 from .host import Host
 
 # The set, the metric, its value, and in cross-validation its deviation over the folds.

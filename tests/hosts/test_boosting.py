@@ -156,7 +156,8 @@ def test_a_score_that_another_callback_adds_to_the_record_is_its_rounds(library,
 
     def add(env):
         results = env.evaluation_result_list
-        results.append(type(results[0])("valid", "gini", env.iteration / 2, True))
+        score, kind = ("valid", "gini", env.iteration / 2, True), type(results[0])
+        results.append(score if kind is tuple else kind(*score))
 
     adds = Adds() if library.label == "XGBoost" else add
     _, record = library.train([memory := MemoryCallback(strict=True)], 3, **{place: [adds]})
@@ -261,7 +262,7 @@ def cross_validate(name, suite, stops_early):
             params, xgboost.DMatrix(*TRAIN, nthread=1), 20, nfold=2, callbacks=ours, **options
         )
         return found["test-rmse-mean"], found["test-rmse-std"], "eval/test/rmse"
-    params = params | {"early_stopping_round": 2 * stops_early}
+    params = params | ({"early_stopping_round": 2} if stops_early else {})
     data = lightgbm.Dataset(*TRAIN)
     found = lightgbm.cv(params, data, 20, nfold=2, stratified=False, callbacks=suite)
     return found["valid l2-mean"], found["valid l2-stdv"], "eval/valid/l2"

@@ -6,6 +6,7 @@ from sklearn.datasets import load_diabetes
 from stable_baselines3 import DQN, PPO
 
 import callbacks
+from tests.support.versions import is_older
 
 X, Y = load_diabetes(return_X_y=True)
 TRAIN, VALID = (X[:300], Y[:300]), (X[300:], Y[300:])
@@ -96,6 +97,8 @@ class LightGBM:
 
     def estimator(self, suite, **params):
         model = lightgbm.LGBMRegressor(n_estimators=4, n_jobs=1, verbosity=-1, **params)
+        if is_older("lightgbm", "4.7"):
+            return model, {"eval_set": [VALID], "callbacks": suite}
         return model, {"eval_X": VALID[0], "eval_y": VALID[1], "callbacks": suite}
 
 

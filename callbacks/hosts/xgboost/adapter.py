@@ -1,39 +1,42 @@
 """`XGBoostCallback`, and the host that it makes for each call of `train` or `cv`."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import xgboost
+from xgboost.callback import CallbackContainer
 
-from ..._utils.frames import nearest_call
 from ..._utils.wrapping import wrap_method
 from ...hooks.callback import Callback
 from ...hooks.runner import as_callbacks
 from ..boosting import BoostingHost, Score
-from .private import xgboost_arguments, xgboost_container
+from .description import find_loop, hyperparameters
+from .private import XGBOOST
+
+# By set and metric: the score of each round, in `cv` with its deviation.
+_History = Mapping[str, Mapping[str, Sequence[float | tuple[float, float]]]]
 
 
 class XGBoostHost(BoostingHost):
     label = "XGBoost"
 
-    def before_training(self, model: Any) -> None:
+    def before_training(self, model: Any, container: CallbackContainer | None) -> None:
         folds = getattr(model, "cvfolds", None)
         self.model = model if folds is None else [fold.bst for fold in folds]
-        self._history: Any = {}
+        self._history: _History = {}
         self._read: dict[tuple[str, str], int] = {}
         self._in_round = False
-        self.config = arguments = xgboost_arguments(self.call)
-        self.begin(self.boosters[0].num_boosted_rounds(), arguments.get("num_boost_round"))
-        container = xgboost_container(xgboost.callback.CallbackContainer)
+        self.config = config = hyperparameters(self.model, container, self.call)
+        self.begin(self.boosters[0].num_boosted_rounds(), config.get("num_boost_round"))
         if container is not None and (fit := self.hooks.fit) is not None:
             # So we hear at once when another callback raises, as a sweep's pruning does.
             fit.call_at_close(wrap_method(container, "after_iteration", self._after_all).remove)
             for name in ("before_iteration", "after_iteration", "after_training"):
                 fit.call_at_close(wrap_method(container, name, self.guarded).remove)
 
-    def before_iteration(self, history: Any) -> bool:
+    def before_iteration(self, history: _History) -> bool:
         """The stop is here, since `cv` takes one after a round for its own early stopping."""
         if self.hooks.loop.stop_requested:
             return True
@@ -123,18 +126,19 @@ class XGBoostCallback(xgboost.callback.TrainingCallback):  # type: ignore[misc]
         self._hosts: dict[int, XGBoostHost | None] = {}  # By thread, so that two fits never mix.
 
     def before_training(self, model: Any) -> Any:
-        call = nearest_call("train", "cv", of="xgboost.")
+        XGBOOST.check_version()
+        container, call = find_loop()
         host = XGBoostHost.claiming(self.callbacks, call, lambda: XGBoostHost(self.callbacks))
         self._hosts[threading.get_ident()] = host
         if host is not None:
-            host.before_training(model)
+            host.before_training(model, container)
         return model
 
-    def before_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+    def before_iteration(self, model: Any, epoch: int, evals_log: _History) -> bool:
         host = self._hosts.get(threading.get_ident())
         return host is not None and host.before_iteration(evals_log)
 
-    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+    def after_iteration(self, model: Any, epoch: int, evals_log: _History) -> bool:
         if (host := self._hosts.get(threading.get_ident())) is not None:
             host.after_iteration()
         return False
