@@ -341,6 +341,42 @@ def test_an_evaluations_episodes_count_as_evaluating():
     assert "on_step" not in vars(evaluates)
 
 
+def test_what_an_outer_lists_callback_dumps_as_training_starts_arrives():
+    def dump(callback):
+        callback.logger.record("own/first", 2)
+        callback.logger.dump()
+
+    ppo().learn(16, [Calls(start=dump), theirs.CallbackList([memory := MemoryCallback()])])
+    assert memory.curves["own/first"] == [(0, 2)]
+
+
+def test_a_list_that_is_set_up_only_as_training_starts_is_served():
+    class Late(theirs.CallbackList):
+        def _init_callback(self):
+            pass
+
+        def _on_training_start(self):
+            super()._init_callback()
+            super()._on_training_start()
+
+    ppo().learn(16, [Late([memory := MemoryCallback()])])
+    assert ([step for step, _ in memory.curves["train/loss"]], memory.error) == ([16], None)
+
+
+def test_a_list_whose_first_learn_died_while_setting_up_gives_one_run():
+    class FailsOnce(Calls):
+        def _init_callback(self):
+            if errors:
+                raise errors.pop()
+
+    errors = [ZeroDivisionError]
+    listed = theirs.CallbackList([callbacks.DatatableCallback(), FailsOnce()])
+    with pytest.raises(ZeroDivisionError):
+        ppo().learn(16, listed)
+    ppo().learn(16, listed)
+    assert [run.status for run in callbacks.read_runs("runs")] == ["finished"]
+
+
 def test_a_callback_outside_the_list_is_told_where_it_belongs(warned):
     with pytest.raises(TypeError, match=r"only in a list"):
         ppo().learn(16, MemoryCallback())

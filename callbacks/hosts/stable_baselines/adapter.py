@@ -1,22 +1,25 @@
 """Translates the hooks of Stable-Baselines3's `learn` into ours."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
-from stable_baselines3.common.callbacks import CallbackList
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback, CallbackList
 
-from ..._utils.frames import is_running, nearest_call, variables_of
 from ..._utils.problems import warn
-from ..._utils.wrapping import wrap_method
+from ..._utils.wrapping import WrappedMethod, wrap_method
 from ...hooks.callback import Callback
 from ...hooks.timeline import COMPUTE, DATA
 from ...values.keys import BATCH_SIZE
 from ..call import Call
+from ..frames import callers, is_running, receiver_of
 from ..list_host import ListHost
 from . import description
 from .episodes import Episodes
 from .evaluation_time import time_evaluations
+from .private import STABLE_BASELINES, TOTAL_TIMESTEPS
 from .records import Records
 
 _FREQUENT = ("update_locals", "on_step", "on_rollout_start", "on_rollout_end")
@@ -36,16 +39,16 @@ class StableBaselinesHost(ListHost):
     ignores = ("on_training_end",)
     attributes: ClassVar[Mapping[str, Any]] = {"parent": None}
 
-    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+    def __init__(self, dispatcher: CallbackList, callbacks: Sequence[Callback]) -> None:
         super().__init__(dispatcher, callbacks)
-        self._call = nearest_call("learn")
+        self._call = next((frame for frame in callers() if frame.f_code.co_name == "learn"), None)
         self._stopped = False
 
     @classmethod
     def receive(cls, call: Call) -> bool:
         """A false answer to `on_step` stops training."""
-        callback, name, args, kwargs, caller = call
-        kind, dispatcher = type(callback).__name__, variables_of(caller).get("self")
+        callback, name, args, kwargs, _ = call
+        kind, dispatcher = type(callback).__name__, call.dispatcher
         if name == "__call__":
             raise TypeError(f"Stable-Baselines3 takes {kind} only in a list: callback=[...].")
         if not isinstance(dispatcher, CallbackList):
@@ -79,29 +82,40 @@ class StableBaselinesHost(ListHost):
         self.save_state_beside(path)
         return True
 
-    def init_callback(self, algorithm: Any) -> None:
-        """The fit begins here, so that it gets what any callback records as training starts."""
+    def init_callback(self, algorithm: BaseAlgorithm) -> None:
+        """Around the outermost list, we begin before any callback, and end after all."""
+        STABLE_BASELINES.check_version()
         self._algorithm, self.model = algorithm, algorithm.policy
         self._step, self._batches = algorithm.num_timesteps, 0
-        self.config = description.hyperparameters(algorithm)
-        self.total_steps = description.last_step(algorithm)
-        self.run_name = description.run_name(algorithm, self._call)
         self._episodes, self._records = Episodes(algorithm), Records(self)
         self.hooks.start_at(self._step)
-        self.hooks.on_train_begin()
-        if (fit := self.hooks.fit) is not None:
-            fit.call_at_close(self._records.stop_listening)
-            self._records.listen_to(algorithm.logger)
-            self.add_shortcuts({name: getattr(self, name) for name in _FREQUENT}, _go_on)
+        inside = itertools.takewhile(lambda frame: frame is not self._call, callers())
+        lists = [one for one in map(receiver_of, inside) if issubclass(type(one), BaseCallback)]
+        self._outermost: BaseCallback = lists[-1]
+        self._start: WrappedMethod | None = wrap_method(
+            self._outermost, "on_training_start", self._begin_before
+        )
 
-    def on_training_start(self, variables: Mapping[str, Any], _: Any) -> None:
-        """Around the outermost list, we hear of any callback's exception, and end after all."""
-        outermost = variables.get("callback", self.dispatcher)
-        if (fit := self.hooks.fit) is not None:
-            fit.call_at_close(wrap_method(outermost, "on_step", self.guarded).remove)
-            fit.call_at_close(wrap_method(outermost, "on_training_end", self._end_after).remove)
-            for wrapped in time_evaluations(outermost, fit.timeline) if fit.timeline.is_on else ():
-                fit.call_at_close(wrapped.remove)
+    def on_training_start(self, variables: Mapping[str, Any], _: object = None) -> None:
+        if self._start is None:
+            return
+        self._start.remove()
+        self._start = None
+        algorithm, outermost = self._algorithm, self._outermost
+        total = TOTAL_TIMESTEPS.read(variables)
+        self.config = description.hyperparameters(algorithm, total)
+        self.total_steps = None if total is None else description.last_step(algorithm, int(total))
+        self.run_name = description.run_name(algorithm, variables)
+        self.hooks.on_train_begin()
+        if (fit := self.hooks.fit) is None:
+            return
+        fit.call_at_close(self._records.stop_listening)
+        self._records.listen_to(algorithm.logger)
+        self.add_shortcuts({name: getattr(self, name) for name in _FREQUENT}, _go_on)
+        fit.call_at_close(wrap_method(outermost, "on_step", self.guarded).remove)
+        fit.call_at_close(wrap_method(outermost, "on_training_end", self._end_after).remove)
+        for wrapped in time_evaluations(outermost, fit.timeline) if fit.timeline.is_on else ():
+            fit.call_at_close(wrapped.remove)
 
     def update_locals(self, variables: Mapping[str, Any]) -> None:
         """It comes before any callback's `on_step`, so the order of the list does not matter."""
@@ -118,6 +132,13 @@ class StableBaselinesHost(ListHost):
     def on_rollout_end(self) -> None:
         self.update_locals({})
         self._turn_to(COMPUTE)
+
+    def _begin_before(
+        self, start: Callable[..., None], locals_: dict[str, Any], globals_: dict[str, Any]
+    ) -> None:
+        if self.is_alive():  # Or its `learn` has died while setting up, and this is a later one.
+            self.guarded(self.on_training_start, locals_)
+        start(locals_, globals_)
 
     def _count_step(self, variables: Mapping[str, Any]) -> None:
         self._records.end_step()

@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 from gymnasium.wrappers import RecordEpisodeStatistics
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.monitor import Monitor
-from stable_baselines3.common.vec_env import VecMonitor, is_vecenv_wrapped
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor, is_vecenv_wrapped
 
 from ..._utils.problems import warn
+from .private import STEP_RESULTS
 
 # On the algorithm, so that its own `save` and `load` carry the count.
 _COUNT = "fit_callbacks_episodes"
@@ -18,7 +20,7 @@ _COUNT = "fit_callbacks_episodes"
 class _Sums:
     """Of the episodes under way in environments that have no `Monitor`."""
 
-    def __init__(self, algorithm: Any) -> None:
+    def __init__(self, algorithm: BaseAlgorithm) -> None:
         self.step = algorithm.num_timesteps
         self.returns = np.zeros(algorithm.n_envs)
         self.lengths = np.zeros(algorithm.n_envs, int)
@@ -26,13 +28,13 @@ class _Sums:
 
 
 # By environment, since an episode may go on into the next `learn`.
-_sums: weakref.WeakKeyDictionary[Any, _Sums] = weakref.WeakKeyDictionary()
+_sums: weakref.WeakKeyDictionary[VecEnv, _Sums] = weakref.WeakKeyDictionary()
 
 
 class Episodes:
     """A `Monitor` decides where there is one, since it sees rewards and ends before any wrapper."""
 
-    def __init__(self, algorithm: Any) -> None:
+    def __init__(self, algorithm: BaseAlgorithm) -> None:
         self._algorithm, env = algorithm, algorithm.env
         self._count = getattr(algorithm, _COUNT, 0) if algorithm.num_timesteps else 0
         setattr(algorithm, _COUNT, self._count)
@@ -45,10 +47,15 @@ class Episodes:
 
     def ended_in(self, variables: Mapping[str, Any]) -> list[tuple[int, dict[str, Any]]]:
         """Each with its number. `variables` are those of the function that collects a rollout."""
-        infos = variables.get("infos", ())
+        try:
+            infos, rewards, dones = variables["infos"], variables["rewards"], variables["dones"]
+        except KeyError:
+            if variables:  # Some algorithms show none at all.
+                STEP_RESULTS.verify(variables)
+            return []
         ended = [info["episode"] for info in infos if "episode" in info and _is_reported(info)]
         if self._unmonitored and len(infos):
-            ended += self._add_step(variables["rewards"], variables["dones"], infos)
+            ended += self._add_step(rewards, dones, infos)
         if not ended:
             return []
         first, self._count = self._count + 1, self._count + len(ended)
@@ -82,7 +89,7 @@ def _is_reported(info: Mapping[str, Any]) -> bool:
     return isinstance(episode, Mapping) and "r" in episode and "l" in episode
 
 
-def _unmonitored(env: Any) -> list[int]:
+def _unmonitored(env: VecEnv) -> list[int]:
     if is_vecenv_wrapped(env, VecMonitor):
         return []
     try:

@@ -2,7 +2,6 @@
 
 import functools
 from collections.abc import Callable, Iterator
-from typing import Any
 
 from stable_baselines3.common.callbacks import CallbackList, EvalCallback
 
@@ -10,7 +9,7 @@ from ..._utils.wrapping import WrappedMethod, wrap_method
 from ...hooks.timeline import EVAL, Timeline
 
 
-def time_evaluations(callback: Any, timeline: Timeline) -> Iterator[WrappedMethod]:
+def time_evaluations(callback: object, timeline: Timeline) -> Iterator[WrappedMethod]:
     """Those of `callback`, or of any in its lists."""
     if isinstance(callback, EvalCallback):
         yield wrap_method(callback, "on_step", functools.partial(_step, callback, timeline))

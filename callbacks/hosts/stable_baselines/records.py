@@ -27,7 +27,7 @@ _NUMBERS = (int, float, np.number)
 # These count episodes on their x axis, and a record counts steps.
 _OF_EPISODES = frozenset(("episode/return", "episode/length", "episode/step"))
 # What each logger still held when its last fit ended, all of which has been written.
-_written: weakref.WeakKeyDictionary[Any, dict[str, Any]] = weakref.WeakKeyDictionary()
+_written: weakref.WeakKeyDictionary[theirs.Logger, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 class Records:
@@ -40,7 +40,7 @@ class Records:
         self._values: dict[str, Any] = {}
         self._results: dict[str, Any] = {}
 
-    def listen_to(self, logger: Any) -> None:
+    def listen_to(self, logger: theirs.Logger) -> None:
         """In place of the one so far, since a callback may call `set_logger`."""
         if logger is self._logger:
             return
