@@ -54,9 +54,10 @@ _turns = _Turns()
 
 
 def wait_for_turn(callbacks: Sequence[object]) -> None:
+    """Trials that run at once are on threads of their own."""
     if threading.current_thread() is threading.main_thread():
         return
-    if callbacks and (trial := current_trial()) is not None and trial.is_in_a_pool:
+    if callbacks and (trial := current_trial()) is not None and trial.is_sure_to_end:
         _turns.take(trial, callbacks)
 
 

@@ -19,6 +19,10 @@ class TrialPruned(Exception):
     """What a run ends with when its sweep has stopped the trial early."""
 
 
+class TrialFailedError(Exception):
+    """What an unfinished fit ends with when its trial has failed with no exception in sight."""
+
+
 class TrialId(NamedTuple):
     """The name of the sweep, and that of the trial within it."""
 
@@ -31,11 +35,11 @@ class Trial:
 
     Attributes:
         may_be_pruned_later: Whether a verdict that may follow the fit is sure to reach `end`.
-        is_in_a_pool: Whether other trials may run beside it, on other threads. It is sure to end.
+        is_sure_to_end: Whether `end` will be called whatever happens, so another may wait for it.
         has_returned: Whether the objective is over, so that none of its loops will go on.
     """
 
-    may_be_pruned_later = is_in_a_pool = has_returned = False
+    may_be_pruned_later = is_sure_to_end = has_returned = False
 
     def __init__(self, trial_id: TrialId, params: Config) -> None:
         self.id = trial_id
@@ -107,4 +111,13 @@ def is_pruning(error: BaseException | None) -> bool:
 
 def lasting_directory() -> str:
     """The working directory, or in place of a trial's temporary one, that of the sweep's start."""
-    return next(filter(None, (one.lasting_directory() for one in _libraries)), None) or os.getcwd()
+    for library in _libraries:
+        try:
+            if directory := library.lasting_directory():
+                return directory
+        except Exception as error:
+            warn(
+                f"{library.label}'s directory could not be read ({describe(error)}), so a relative "
+                "folder may be made in a trial's temporary directory. Give an absolute one."
+            )
+    return os.getcwd()

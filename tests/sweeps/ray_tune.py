@@ -1,33 +1,18 @@
-"""Unchanged functions under the real Ray Tune, for `run.py libraries`.
+"""Unchanged functions under the real Ray Tune, for `run.py libraries` and `run.py versions`."""
 
-Ray looks for its machine's address, cloud and accelerators. So it runs in a network namespace
-that has only loopback, and the test skips where there can be none.
-"""
-
-import os
-import shutil
-import subprocess
-import sys
-import tempfile
 from pathlib import Path
 
 import pytest
 
 import callbacks
+from tests.support.ray_tune import run_under_ray
 from tests.support.sweeps import losses, stored
 from tests.support.wandb_files import wandb_runs
 
-ON_LOOPBACK = ["unshare", "-rn", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
-QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 PROGRAM = """
-import os, sys
-import ray
-from ray import tune
-import callbacks
-
 reused = callbacks.TensorBoardCallback("reused")
 
-def train(config):
+def objective(config):
     suite = [reused, callbacks.DatatableCallback(), callbacks.FailureReport()]
     suite.append(callbacks.WandbCallback(mode="offline"))
     hooks = callbacks.CallbackList(suite, total_steps=4)
@@ -35,37 +20,63 @@ def train(config):
     def loop():
         for i in range(4):
             hooks.on_train_batch_end(i, {"loss": config["lr"]})
-            tune.report({"loss": config["lr"]})
+            report({"loss": config["lr"]})
 
     if config["lr"] == 3:  # Nothing tells this loop of the exception that stops it.
         return loop()
     with hooks:
         loop()
 
-ray.init(num_cpus=1, num_gpus=0, include_dashboard=False, _temp_dir=sys.argv[1],
-         _node_ip_address="127.0.0.1", object_store_memory=10**8)
 scheduler = tune.schedulers.ASHAScheduler(max_t=4, grace_period=2, reduction_factor=2)
 results = tune.Tuner(
-    train,
+    objective,
     param_space={"lr": tune.grid_search([1, 2, 3]), "model": {"width": 8}},
     tune_config=tune.TuneConfig(
-        metric="loss", mode="min", scheduler=scheduler, reuse_actors=sys.argv[2] == "True"
+        metric="loss", mode="min", scheduler=scheduler, reuse_actors=reuses_actors
     ),
-    run_config=tune.RunConfig(name="search", storage_path=os.path.abspath("results")),
+    run_config=run_config,
 ).fit()
 assert not results.errors
 """
+SLOW_TO_LEAVE = """
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+class Slow(callbacks.Callback):
+    def on_failure(self, error):
+        time.sleep(2.5)  # Ray waits for two seconds.
+
+def objective(config):
+    with ThreadPoolExecutor() as pool:
+        made_elsewhere = pool.submit(callbacks.DatatableCallback, "runs").result()
+    if config["lr"] == 3:  # Nothing tells this loop of the exception.
+        callbacks.CallbackList(made_elsewhere).on_train_batch_end(0, {"loss": 3})
+        raise OSError
+    with callbacks.CallbackList([made_elsewhere, Slow()]) as hooks:
+        hooks.on_train_batch_end(0, {"loss": config["lr"]})
+        if config["lr"] == 1:
+            report({"done": True})
+    return {"done": True}
+
+results = tune.Tuner(
+    objective,
+    param_space={"lr": tune.grid_search([1, 2, 3])},
+    tune_config=tune.TuneConfig(reuse_actors=True),
+    run_config=run_config,
+).fit()
+assert len(results.errors) == 1
+"""
+
+
+def test_one_actor_serves_a_trial_that_is_slow_to_leave_one_that_returns_and_one_that_raises():
+    assert "LoggingWarning" not in run_under_ray(SLOW_TO_LEAVE)
+    found = [(run.status, losses(run)) for run in stored().values()]
+    assert found == [("pruned", [1]), ("finished", [2]), ("failed", [3])]
 
 
 @pytest.mark.parametrize("reuses_actors", [False, True])
 def test_each_trial_is_a_run_and_those_that_the_scheduler_stops_are_pruned(reuses_actors):
-    if not shutil.which("unshare") or subprocess.call([*ON_LOOPBACK, "true"]):
-        pytest.skip("it needs unshare and ip, for a network with only loopback")
-    with tempfile.TemporaryDirectory(dir="/tmp") as scratch:  # A socket's path must be short.
-        command = [*ON_LOOPBACK, sys.executable, "-c", PROGRAM, scratch, str(reuses_actors)]
-        done = subprocess.run(command, env=os.environ | QUIET, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert "LoggingWarning" not in done.stdout + done.stderr
+    assert "LoggingWarning" not in run_under_ray(f"{reuses_actors = }{PROGRAM}")
     for folder in ("runs", "reused", "wandb"):
         assert [(run.status, run.config, losses(run)) for run in stored(folder).values()] == [
             ("finished", {"lr": 1, "model/width": 8}, [1] * 4),

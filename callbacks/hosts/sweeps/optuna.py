@@ -4,33 +4,36 @@ import inspect
 import itertools
 import multiprocessing
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..._utils.config import Config, flatten_config
-from ..._utils.frames import frames, host_variables, is_called_from, variables_of
 from ..._utils.modules import loaded
 from ..._utils.threads import reset_after_fork
 from ..._utils.wrapping import wrap_method
-from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
+from ...runs.trial import SweepLibrary, Trial, TrialFailedError, TrialId, TrialPruned
+from ..frames import callers, module_of, variables_of
+from .private import OPTUNA
 
-_OPTIMIZE = "optuna.study._optimize"
+if TYPE_CHECKING:
+    import optuna
+
 # A study with no name gets this and a UUID, of which the first part is kept.
 _UNNAMED, _UNNAMED_LENGTH = "no-name-", 16
 
 
 class _OptunaTrial(Trial):
-    def __init__(self, trial: Any) -> None:
+    def __init__(self, trial: "optuna.Trial") -> None:
         study = trial.study.study_name
         sweep = study[:_UNNAMED_LENGTH] if study.startswith(_UNNAMED) else study
         super().__init__(TrialId(sweep, str(trial.number)), {})
         self._trial = trial
         self._is_pruned = False
-        self._is_optimized = is_called_from(_OPTIMIZE)
-        self.is_in_a_pool = self._is_optimized and is_called_from("concurrent.futures.thread")
+        # Under `optimize`, Optuna is among the callers. With ask and tell, it is not.
+        self.is_sure_to_end = any(True for _ in _held_by_optuna_beside(trial))
         # A worker process that was sent a trial never sees its parent's `tell`.
-        self.may_be_pruned_later = self._is_optimized or multiprocessing.parent_process() is None
+        self.may_be_pruned_later = self.is_sure_to_end or multiprocessing.parent_process() is None
 
     def params(self) -> Config:
         return flatten_config(self._trial.params)
@@ -38,18 +41,23 @@ class _OptunaTrial(Trial):
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         return TrialPruned() if self._is_pruned else error
 
-    def conclude(self, state: Any) -> None:
+    def conclude(self, state: "optuna.trial.TrialState") -> None:
         """With ask and tell, the loop that tells may well go on."""
         self._is_pruned = state.name == "PRUNED"
-        self.has_returned = self._is_optimized
-        error = host_variables("func_err").get("func_err") if self._is_optimized else None
+        self.has_returned = self.is_sure_to_end
+        error = self._failure() if self.has_returned and state.name == "FAIL" else None
         self.end(self.outcome(error, is_complete=False))
+
+    def _failure(self) -> BaseException:
+        held = _held_by_optuna_beside(self._trial)
+        raised = (value for value in held if issubclass(type(value), BaseException))
+        return next(raised, TrialFailedError("Optuna has marked the trial as failed"))
 
 
 class _Watch:
     """Sees a storage's trials end, by `optimize` or by `tell`, while any of them has a run."""
 
-    def __init__(self, storage: Any) -> None:
+    def __init__(self, storage: "optuna.storages.BaseStorage") -> None:
         self.trials: dict[int, _OptunaTrial] = {}
         self._key = id(storage)
         self._wrapped = wrap_method(storage, "set_trial_state_values", self._set_state)
@@ -80,25 +88,29 @@ class Optuna(SweepLibrary):
     label = "Optuna"
 
     def find_trial(self) -> Trial | None:
-        if (optuna := loaded("optuna")) is None or (trial := _nearest_running(optuna)) is None:
+        if loaded("optuna") is None or (trial := _nearest_running()) is None:
             return None
+        OPTUNA.check_version()
+        found, trial_id = _OptunaTrial(trial), _id_in_storage(trial)
         with _changing:
             if (watch := _watches.get(id(trial.storage))) is None:
                 watch = _watches[id(trial.storage)] = _Watch(trial.storage)
-            return watch.trials.setdefault(trial._trial_id, _OptunaTrial(trial))
+            return watch.trials.setdefault(trial_id, found)
 
     def is_pruning(self, error: BaseException | None) -> bool:
         return isinstance(error, getattr(loaded("optuna"), "TrialPruned", ()))
 
 
-def _nearest_running(optuna: Any) -> Any:
+def _nearest_running() -> "optuna.Trial | None":
     """One that a caller was given, or else a caller's variable if no other trial can be meant."""
-    for frame in itertools.takewhile(_is_of_this_process, frames()):
-        running = {
+    import optuna
+
+    for frame in _callers_in_this_process():
+        running: dict[str, optuna.Trial] = {
             name: value
             for name, value in variables_of(frame).items()
             if issubclass(type(value), optuna.Trial)
-            and not value.storage.get_trial(value._trial_id).state.is_finished()
+            and not value.storage.get_trial(_id_in_storage(value)).state.is_finished()
         }
         arguments = inspect.getargs(frame.f_code).args if running else ()
         if given := {running[name] for name in arguments if name in running}:
@@ -111,9 +123,23 @@ def _nearest_running(optuna: Any) -> Any:
     return None
 
 
-def _is_of_this_process(frame: FrameType) -> bool:
+def _id_in_storage(trial: "optuna.Trial") -> int:
+    study_id = trial.storage.get_study_id_from_name(trial.study.study_name)
+    return int(trial.storage.get_trial_id_from_study_id_trial_number(study_id, trial.number))
+
+
+def _held_by_optuna_beside(trial: "optuna.Trial") -> Iterator[Any]:
+    """The variables of those calls of Optuna's own that have this trial."""
+    for frame in _callers_in_this_process():
+        if module_of(frame).startswith("optuna."):
+            values = variables_of(frame).values()
+            if any(value is trial for value in values):
+                yield from values
+
+
+def _callers_in_this_process() -> Iterator[FrameType]:
     """A forked worker keeps its parent's frames, and may outlive that trial."""
-    return frame.f_globals.get("__name__") != "multiprocessing.process"
+    return itertools.takewhile(lambda f: module_of(f) != "multiprocessing.process", callers())
 
 
 def _start_afresh() -> None:

@@ -1,28 +1,39 @@
 """Ray Tune runs a trial's function on a thread of an actor, which it kills when the trial stops."""
 
+import itertools
 import os
 import threading
 from collections.abc import Callable
-from typing import Any
+from types import FrameType
+from typing import TYPE_CHECKING, Any
 
 from ..._utils.config import flatten_config
-from ..._utils.frames import frames, variables_of
 from ..._utils.modules import loaded
 from ..._utils.wrapping import wrap_method
-from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
+from ...runs.trial import SweepLibrary, Trial, TrialFailedError, TrialId, TrialPruned
+from ..frames import callers, is_running, nearest_receiver, receiver_of
+from .private import RAY, is_in_a_ray_trial, ray_starting_directory
 
-_SESSION, _TRAINABLE = "ray.train._internal.session", "ray.tune.trainable.function_trainable"
+if TYPE_CHECKING:
+    from ray.tune import Trainable  # type: ignore[import-not-found, unused-ignore]
+
 # A function that is told to stop leaves at its next `report`, where it usually waits already.
 _SECONDS_TO_LEAVE = 5.0
 
 
 class _RayTrial(Trial):
-    def __init__(self, session: Any, config: Any) -> None:
-        trial_id = TrialId(session.experiment_name, session.trial_id)
-        super().__init__(trial_id, flatten_config(config))
+    """It keeps the actor from being killed or reused until the runs are delivered."""
+
+    def __init__(self, experiment: str, trainable: "Trainable", function: FrameType) -> None:
+        trial_id = TrialId(experiment, trainable.trial_id)
+        super().__init__(trial_id, flatten_config(trainable.get_config()))
         self._thread = threading.current_thread()
+        self._function: FrameType | None = function
         self._is_stopped = False
-        self._wrapped = wrap_method(session, "finish", self._finish)
+        self._wrapped = (
+            wrap_method(trainable, "cleanup", self._end_with),
+            wrap_method(trainable, "reset_config", self._reset_config),
+        )
 
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         """Ray stops a trial that has reached its limit just as it stops a poor one."""
@@ -30,42 +41,65 @@ class _RayTrial(Trial):
             return None if is_complete else TrialPruned()
         return error
 
-    def _finish(self, original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
-        """Keeps the actor alive until the runs are delivered."""
-        self._wrapped.remove()
-        # A function that has raised is gone, and one that has returned is in Ray's own report.
-        modules = [frame.f_globals.get("__name__", "") for frame in frames(self._thread)]
-        self._is_stopped = any(not module.startswith(("ray.", "threading")) for module in modules)
+    def _reset_config(self, reset: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
+        """Ray gives up on a function that takes two seconds to leave, as one that delivers may."""
+        return self._end_with(reset, *args, **kwargs) or reset(*args, **kwargs)
+
+    def _end_with(self, stop: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        for wrapped in self._wrapped:
+            wrapped.remove()
+        self._is_stopped, self._function = is_running(self._function, self._thread), None
+        error: BaseException | None = None
+        if self._is_stopped:
+            error = SystemExit(0)  # As its `report` is about to raise.
+        elif not self._thread.is_alive():  # After a return, it would wait in Ray's last report.
+            error = TrialFailedError("the trial's function has raised an exception")
         try:
-            return original(*args, **kwargs)
+            return stop(*args, **kwargs)
         finally:
             self._thread.join(_SECONDS_TO_LEAVE)
             self.has_returned = True
-            self.end(SystemExit(0) if self._is_stopped else None)  # As `report` has raised.
-
-
-_own = threading.local()
+            self.end(error)
 
 
 class RayTune(SweepLibrary):
     label = "Ray Tune"
 
+    def __init__(self) -> None:
+        self._own = threading.local()  # Each trial has a new thread, also in a reused actor.
+
     def find_trial(self) -> Trial | None:
-        if (session := _session()) is None:
+        if (tune := loaded("ray.tune")) is None:
             return None
-        if not hasattr(_own, "trial"):  # Each trial has a new thread, also in a reused actor.
-            calls = (f for f in frames() if f.f_globals.get("__name__") == _TRAINABLE)
-            configs = (variables_of(f)["config"] for f in calls if "config" in f.f_code.co_varnames)
-            _own.trial = next((_RayTrial(session, config) for config in configs), None)
-        return _own.trial  # type: ignore[no-any-return]
+        if getattr(self._own, "trial", None) is None:
+            self._own.trial = _new_trial(tune)
+        trial: Trial | None = self._own.trial
+        return trial
 
     def lasting_directory(self) -> str | None:
-        temporary = getattr(getattr(_session(), "storage", None), "trial_working_directory", None)
-        if temporary is None or os.path.realpath(temporary) != os.path.realpath(os.getcwd()):
+        if (tune := loaded("ray.tune")) is None or not (temporary := _trial_directory(tune)):
             return None
-        return os.environ.get("TUNE_ORIG_WORKING_DIR")
+        is_here = os.path.realpath(temporary) == os.path.realpath(os.getcwd())
+        return ray_starting_directory() if is_here else None
 
 
-def _session() -> Any:
-    get_session = getattr(loaded(_SESSION), "get_session", None)
-    return get_session and get_session()
+def _new_trial(tune: Any) -> _RayTrial | None:
+    """The user's function is what the trainable calls."""
+    for function, caller in itertools.pairwise(callers()):
+        if issubclass(type(trainable := receiver_of(caller)), tune.trainable.FunctionTrainable):
+            RAY.check_version()
+            return _RayTrial(_context(tune).get_experiment_name(), trainable, function)
+    return None
+
+
+def _trial_directory(tune: Any) -> str | None:
+    if (trainable := nearest_receiver(tune.Trainable)) is not None:
+        return str(trainable.logdir)
+    # On a thread that the function has started. Outside a trial, Ray would warn of the question.
+    storage = _context(tune).get_storage() if is_in_a_ray_trial() else None
+    return getattr(storage, "trial_working_directory", None)
+
+
+def _context(tune: Any) -> Any:
+    """Before 2.43, only Ray Train has one."""
+    return (tune if hasattr(tune, "get_context") else loaded("ray.train")).get_context()

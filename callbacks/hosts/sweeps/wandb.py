@@ -4,7 +4,9 @@ import os
 import threading
 
 from ..._utils.config import flatten_config
+from ..._utils.modules import loaded
 from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
+from .private import agent_marks_threads, is_marked_as_stopped
 
 
 class _AgentsTrial(Trial):
@@ -16,10 +18,17 @@ class _AgentsTrial(Trial):
         values = {name: one["value"] for name, one in entries.items() if isinstance(one, dict)}
         super().__init__(trial_id, flatten_config(values))
         self._thread = threading.current_thread()
+        pyagent = loaded("wandb.agents.pyagent")
+        is_a_function = pyagent is not None and self._thread is not threading.main_thread()
+        self._lacks_the_mark = is_a_function and not agent_marks_threads(pyagent)
 
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         """To stop a function early, the agent marks its thread and raises an `Exception` there."""
-        return TrialPruned() if error and hasattr(self._thread, "_terminated") else error
+        if self._lacks_the_mark:
+            is_stopped = type(error) is Exception and not error.args
+        else:
+            is_stopped = error is not None and is_marked_as_stopped(self._thread)
+        return TrialPruned() if is_stopped else error
 
 
 class WandbAgent(SweepLibrary):
