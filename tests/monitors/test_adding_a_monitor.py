@@ -12,7 +12,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 import callbacks
-from tests.support.hosts import HOSTS, QUIET
+from tests.support.hosts import HOSTS, QUIET, Lightning
 from tests.support.loops import Memory, eventually, fit_with_logs, fit_with_losses
 from tests.support.regression import batches, loader, new_net
 from tests.support.tensorboard_files import read_scalars
@@ -58,6 +58,21 @@ def editing(hook, how):
             self.loop.log({f"logged_{hook}": value}, reduce="sum")
 
     return type("Edits", (callbacks.Callback,), {hook: edit})()
+
+
+class WithEpochValues(Lightning):
+    """Gives `on_epoch_end` values of Lightning's to replace."""
+
+    def _module(self, net):
+        def on_train_batch_end(*arguments):
+            module.log("score", 1.0, on_step=False, on_epoch=True, batch_size=1)
+
+        module = super()._module(net)
+        module.on_train_batch_end = on_train_batch_end
+        return module
+
+
+LOOPS = HOSTS | {"lightning-epochs": lambda: WithEpochValues("lightning.pytorch", self_log=True)}
 
 
 class Program(NamedTuple):
@@ -115,7 +130,7 @@ PACED_KEYS = {
 }
 
 
-@pytest.mark.parametrize("name", HOSTS)
+@pytest.mark.parametrize("name", LOOPS)
 @settings(max_examples=4, suppress_health_check=list(HealthCheck))
 @given(program=PROGRAMS, present=CHOSEN, added=CHOSEN.filter(bool))
 @example(program=EDITING, present=[], added=ALL)
@@ -123,7 +138,7 @@ PACED_KEYS = {
 def test_adding_monitors_changes_no_curve_and_adds_no_warning(
     name, program, present, added, warned
 ):
-    host = HOSTS[name]()
+    host = LOOPS[name]()
     usable = MONITORS | (OF_GRADIENTS if host.has_gradients else {})
     present, added = ([one for one in some if one[0] in usable] for some in (present, added))
     warned()
