@@ -1,6 +1,5 @@
-"""JAX arrays and Paddle tensors are taken like torch's."""
+"""Tensors of JAX, Paddle and TensorFlow are taken like torch's."""
 
-import importlib
 import threading
 
 import numpy as np
@@ -11,10 +10,25 @@ from callbacks._utils.tensors import foreign
 from tests.support.loops import Memory, evaluate, fit_with_logs
 from tests.support.media import Datatables, assert_content, one_of_each
 
+MAKERS = {
+    "jax": ("jax.numpy", "array"),
+    "paddle": ("paddle", "to_tensor"),
+    "tensorflow": ("tensorflow", "constant"),
+    "tensorflow-variable": ("tensorflow", "Variable"),
+}
 
-@pytest.fixture(params=[("jax.numpy", "array"), ("paddle", "to_tensor")], ids=["jax", "paddle"])
+
+@pytest.fixture(params=MAKERS.values(), ids=MAKERS)
 def make(request):
-    return getattr(importlib.import_module(request.param[0]), request.param[1])
+    return getattr(pytest.importorskip(request.param[0]), request.param[1])
+
+
+def in_bfloat16(make, data):
+    return (
+        make(data).astype("bfloat16")
+        if hasattr(make(0), "astype")
+        else make(data, dtype="bfloat16")
+    )
 
 
 def test_scalars_of_any_dtype_are_read_in_the_background(make, monkeypatch):
@@ -24,7 +38,7 @@ def test_scalars_of_any_dtype_are_read_in_the_background(make, monkeypatch):
     )
     logs = {
         "a": make(0.5),
-        "b": make([[1.5]]).astype("bfloat16"),
+        "b": in_bfloat16(make, [[1.5]]),
         "c": make(2**24 + 1),
         "d": make(True),
     }
@@ -41,7 +55,10 @@ def test_a_value_may_be_overwritten_or_given_away_at_once(make):
     with callbacks.CallbackList(memory) as hooks:
         value = make(1.0)
         hooks.on_train_batch_end(0, {"x": value, "whole": callbacks.Array(value)})
-        value.delete() if hasattr(value, "delete") else value.add_(make(1.0))
+        if hasattr(value, "delete"):
+            value.delete()
+        elif add := getattr(value, "add_", getattr(value, "assign_add", None)):
+            add(make(1.0))
     assert (memory.curves, memory.items[0].value.data) == ({"train/x": [(1, 1)]}, 1)
 
 
@@ -63,6 +80,8 @@ def test_each_typed_value_takes_them(make):
 
     kinds = one_of_each(wrap)
     del kinds["array"]  # JAX has no 64-bit integers.
+    if "Variable" in type(make(0)).__name__:
+        del kinds["table"]  # It has no length.
     fit_with_logs([{k: value for k, (value, _) in kinds.items()}], callbacks.DatatableCallback())
     for kind, (_, expected) in kinds.items():
         assert_content(getattr(Datatables(), kind)(f"train/{kind}"), expected)
@@ -77,3 +96,21 @@ def test_several_values_and_a_traced_one_are_refused(make, warned):
     traced, pair = warned()
     assert "JAX is tracing it" in traced
     assert "Histogram" in pair
+
+
+def test_what_tensorflow_is_tracing_and_its_strings_are_refused(warned):
+    tensorflow = pytest.importorskip("tensorflow")
+    with callbacks.CallbackList(Memory()) as hooks:
+        log = tensorflow.function(lambda x: callbacks.log({"traced": x}), autograph=False)
+        log(tensorflow.constant(1.0))
+        hooks.on_train_batch_end(0, {"word": tensorflow.constant("a")})
+    traced, word = warned()
+    assert "TensorFlow is tracing it" in traced
+    assert "Log a real number" in word
+
+
+def test_a_keras_variable_counts_as_its_value():
+    import keras
+
+    fit_with_logs([{"rate": keras.Variable(0.5)}], memory := Memory())
+    assert memory.curves == {"train/rate": [(1, 0.5)]}

@@ -25,6 +25,12 @@ def is_on_device(value: object) -> bool:
     return is_tensor(value) or foreign.is_foreign(value)
 
 
+def is_keras_variable(value: object) -> bool:
+    """In Keras 3.0, they are no instances of `keras.Variable`."""
+    kind = type(value)
+    return kind.__module__.startswith("keras.") and kind.__name__.endswith("Variable")
+
+
 def is_metric(value: object) -> bool:
     return callable(getattr(type(value), "compute", None)) and hasattr(type(value), "update")
 
@@ -59,6 +65,8 @@ def as_scalar(value: Any) -> Any:
         return _float(value)
     if isinstance(value, list | tuple):
         raise _many(f"a {type(value).__name__} of {len(value)} items")
+    if is_keras_variable(value):
+        return as_scalar(value.value)
     if is_metric(value):
         raise BadValueError(
             "it is a metric object, and computing it at each step would stall training. Log the "
@@ -111,7 +119,7 @@ def _foreign_scalar(array: Any) -> Any:
         raise BadValueError(f"it is an array of {array.dtype}. Log a real number.")
     if any(size != 1 for size in array.shape):
         raise _many(f"an array of shape {tuple(array.shape)}")
-    return array.reshape([]) if array.ndim else array
+    return foreign.without_axes(array) if array.ndim else array
 
 
 def plain_tensor(tensor: Any) -> Any:
