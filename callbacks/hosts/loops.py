@@ -56,6 +56,7 @@ LOOPS = [
     ),
     KnownLoop(("lightning.fabric.", "lightning_fabric."), _adapter("fabric", "FabricHost")),
     KnownLoop(("keras.",), _adapter("keras", "KerasHost"), "keras.src.callbacks.callback:Callback"),
+    KnownLoop(("tf_keras.",), f"{__package__}.keras.keras_2:Keras2Host"),
     KnownLoop(("paddle.hapi.",), _adapter("paddle", "PaddleHost"), "paddle.callbacks:Callback"),
     KnownLoop(("lightgbm.engine",), _adapter("lightgbm", "LightGBMHost")),
     KnownLoop(("stable_baselines3.",), _adapter("stable_baselines", "StableBaselinesHost")),

@@ -154,16 +154,21 @@ def test_the_jax_backend_gives_the_same_curves(monkeypatch):
         model = host.model(new_net())
         model.optimizer.learning_rate = 0.0
         model.fit(np.zeros((2, 3)), targets, callbacks=memory, **options)
-        assert len(memory.curves["train/loss"]) == 1
+        assert len(memory.curves["train/loss"]) == 2
         print(keras.backend.backend())
         """
     )
     assert done.stdout.strip() == "jax"
-    assert done.stderr.count("LoggingWarning") == done.stderr.count("no point at step 2") == 1
+    assert "LoggingWarning" not in done.stderr
 
 
-def constant_model(**options):
-    model = keras.Sequential([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="zeros")])
+class OwnStep(keras.Sequential):
+    def train_step(self, data):
+        return super().train_step(data)
+
+
+def constant_model(kind=keras.Sequential, **options):
+    model = kind([keras.Input([1]), keras.layers.Dense(1, kernel_initializer="zeros")])
     model.compile(keras.optimizers.SGD(0.0), "mae", **options)
     return model
 
@@ -175,7 +180,7 @@ def fit_on(model, targets, suite, **options):
 
 
 def test_a_value_that_cannot_be_known_is_left_out(warned):
-    fit_on(constant_model(), [2, 0, 1e12, 3], memory := Memory())
+    fit_on(constant_model(OwnStep), [2, 1, 1e12, 3], memory := Memory())
     assert [step for step, _ in memory.curves["train/loss"]] == [1, 2, 3]
     assert ["'train/loss' has no point at step 4" in message for message in warned()] == [True]
 
@@ -232,3 +237,60 @@ def test_monitors_on_jax_need_no_torch(monkeypatch):
         """
     )
     assert [item.value.counts.sum() for item in callbacks.read_run("runs").items()] == [3, 1, 3, 1]
+
+
+def test_a_value_that_is_left_out_is_no_divergence(warned):
+    monitor = callbacks.DivergenceMonitor()
+    fit_on(constant_model(OwnStep), [5, *[1e-9] * 5], [monitor, Memory()])
+    assert not monitor.findings
+    assert ["'train/loss' has no point at step 2" in message for message in warned()] == [True]
+
+
+def test_a_model_that_is_compiled_anew_during_its_fit_keeps_its_curves():
+    def compile_anew(epoch, logs):
+        model.compile(keras.optimizers.SGD(0.0), "mse")
+        model.make_train_function()
+
+    model, memory = constant_model(), Memory()
+    theirs = keras.callbacks.LambdaCallback(on_epoch_end=compile_anew)
+    fit_on(model, [1, 3], [memory, theirs], epochs=2)
+    assert memory.curves["train/loss"] == [(1, 1), (2, 3), (3, 1), (4, 9)]
+
+
+def test_a_fit_leaves_the_model_and_a_list_of_the_users_as_they_were():
+    def look(batch, logs=None):
+        seen.append(model.train_function)
+
+    model, memory, seen = constant_model(), Memory(), []
+    theirs = keras.callbacks.LambdaCallback(on_train_batch_begin=look, on_train_batch_end=look)
+    listed = keras.callbacks.CallbackList([theirs, memory], add_history=True, model=model)
+    before = set(vars(listed))
+    for _ in range(2):
+        fit_on(model, [1, 3], listed)
+        assert memory.curves["train/loss"][-2:] == [(1, 1), (2, 3)]
+    assert (set(seen), set(vars(listed))) == ({model.train_function}, before)
+
+
+@pytest.mark.parametrize("is_compiled", [True, False])
+def test_a_loop_of_the_users_own_may_call_kerass_list(is_compiled):
+    model = constant_model() if is_compiled else keras.Sequential([keras.layers.Dense(1)])
+    listed = keras.callbacks.CallbackList([memory := Memory()], model=model)
+    listed.on_train_begin()
+    for index, loss in enumerate([1.0, 3.0]):
+        listed.on_train_batch_begin(index)
+        logs = {"loss": loss}
+        if is_compiled:
+            logs = model.train_on_batch(np.ones((1, 1)), np.array([loss]), return_dict=True)
+        listed.on_train_batch_end(index, logs)
+    listed.on_train_end()
+    assert memory.curves["train/loss"] == [(1, 1), (2, 3)]
+
+
+def test_sums_that_cannot_be_read_give_a_warning_and_running_means(monkeypatch, warned):
+    from callbacks.hosts.keras import values
+
+    monkeypatch.setattr(values, "sums_of", lambda *_: 1 / 0)
+    fit_on(constant_model(), [1, 3], memory := Memory())
+    assert memory.curves["train/loss_running"] == [(1, 1), (2, 2)]
+    assert "train/loss" not in memory.curves
+    assert ["<name>_running" in message for message in warned()] == [True]

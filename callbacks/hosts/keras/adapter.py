@@ -1,28 +1,29 @@
-"""Translates the hooks of Keras 3's `fit` and `evaluate` into ours.
+"""Translates the hooks of Keras 3's `fit` and `evaluate` into ours."""
 
-Keras reads a batch's values on a thread pool, and its batch ends come from there, out of order.
-So a batch ends, for us, at the next hook that comes from the training thread.
-"""
-
-import math
+import contextlib
 import threading
 import weakref
-from collections.abc import Container, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any, ClassVar
 
 import keras
 
-from ..._utils.frames import all_host_variables
 from ..._utils.ranks import current_rank
+from ..._utils.wrapping import wrap_method
 from ...hooks.callback import Callback
+from ..call import Call
+from ..frames import callers, is_running, module_of, receiver_of, variables_of
 from ..list_host import ListHost
-from .private import iterations, learning_rate
-from .values import BatchValues, Variables
+from .keras_2 import Keras2Host
+from .private import ASKED_BY_KERAS_2, BATCH_SIZE_ARGUMENT, KERAS, TENSORFLOW, validation_steps
+from .steps import Steps, TrainSteps
 
-# Variables of Keras's `fit` and `evaluate`, whose `logs` holds the last batch's tensors.
-_FIT, _EVALUATE, _EITHER = "training_logs", "use_cached_eval_dataset", "epoch_iterator"
+Logs = Mapping[str, Any] | None
+
 _ADDED = "another callback"
+_IS_KERAS_2 = KERAS.is_older_than("3")
 
 # The epoch that follows each model's last fit, and our step then.
 _ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
@@ -30,54 +31,64 @@ _ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictiona
 _restored: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
 
 
-class _AsyncSafe(keras.callbacks.Callback):  # type: ignore[misc]
-    async_safe = True
-
-
 class KerasHost(ListHost):
+    """Keras gives its callbacks a batch's end on a thread pool, as floats and out of order.
+
+    So the batch hooks are taken from its `CallbackList`, which gets the tensors on time.
+    """
+
     label = "Keras"
     lacks: Mapping[str, str] = {
         "on_gradients": "Keras applies the gradients inside its train step, where no callback "
         "sees them"
     }
-    # Or Keras would read every value on the training thread.
-    attributes: ClassVar[Mapping[str, Any]] = {"async_safe": True}
+    # Without `async_safe`, Keras would read every value on the training thread.
+    attributes: ClassVar[Mapping[str, Any]] = (
+        ASKED_BY_KERAS_2 if _IS_KERAS_2 else {"async_safe": True}
+    )
     may_begin = ("on_test_begin",)
     needs = (
         *("on_train_begin", "on_train_end", "on_epoch_begin", "on_epoch_end"),
-        *("on_train_batch_begin", "on_test_begin", "on_test_batch_begin", "on_test_end"),
+        *("on_test_begin", "on_test_end"),
     )
     ignores = (
         *("set_model", "set_params", "on_batch_begin", "on_batch_end"),
+        *("on_test_batch_begin", "on_test_batch_end"),
         *("on_predict_begin", "on_predict_end", "on_predict_batch_begin", "on_predict_batch_end"),
     )
 
-    def __init__(self, dispatcher: Any, callbacks: Sequence[Callback]) -> None:
+    def __init__(
+        self, dispatcher: "keras.callbacks.CallbackList", callbacks: Sequence[Callback]
+    ) -> None:
         super().__init__(dispatcher, callbacks)
-        self.model = model = dispatcher.model
+        KERAS.check_version()
+        if keras.backend.backend() == "tensorflow":
+            TENSORFLOW.check_version()
+        self._call = _call_of_a_model()  # None if the user's own loop calls the list.
+        self.model = model = receiver_of(self._call) if self._call else dispatcher.model
         self._params = getattr(dispatcher, "params", None) or {}
-        self._optimizer = getattr(model.optimizer, "inner_optimizer", model.optimizer)
-        self._accumulate = getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
+        self._optimizer = getattr(model, "optimizer", None)
         # A step of the user's own may leave the compiled optimizer unused, as a GAN's does.
         self._own_optimizers = tuple(
             part
             for part in vars(model).values()
-            if isinstance(part, keras.Optimizer) and part is not model.optimizer
+            if isinstance(part, keras.Optimizer) and part is not self._optimizer
         )
-        self._group = model.steps_per_execution
-        self._variables = Variables(model)
-        self._values = BatchValues(model, self._variables)
-        self._evaluating = False
+        self._training = TrainSteps(model, bool(self._call), self._params.get("steps"))
+        self._testing = Steps(model, bool(self._call))
+        self._undo = contextlib.ExitStack()
         self._batches = 0  # As the optimizer counts them, across epochs.
-        self._pending: int | None = None  # The index of the batch that has begun.
-        self._logs_before: Any = None
-        self._ended: dict[int, Any] = {}  # From the pool, for a fit that dies.
-        self._rate: Any = None
         self._raw_names: Container[str] = ()  # Those that the last step returned.
         self._epoch_logs: tuple[Mapping[str, Any], set[str]] | None = None
         self._results: dict[str, Any] = {}  # Of the epoch's evaluation.
         self._steps_of_epochs: dict[int, int] = {}
-        self._shows_its_loop = bool(self._variables_of(_EITHER))
+
+    @classmethod
+    def receive(cls, call: Call) -> None:
+        if _IS_KERAS_2:
+            Keras2Host.receive(call)
+        else:
+            super().receive(call)
 
     def ranks(self) -> tuple[int, int]:
         if keras.backend.backend() != "jax":
@@ -87,29 +98,18 @@ class KerasHost(ListHost):
         return jax.process_index(), jax.process_count()
 
     def is_alive(self) -> bool:
-        return bool(self._variables_of(_EITHER)) or not self._shows_its_loop
-
-    def catch_up(self) -> None:
-        if logs := self._variables_of(_EVALUATE if self._evaluating else _FIT).get("logs"):
-            if self._pending is not None and logs is not self._logs_before:
-                self._values.were_reset()  # An evaluation that joins has yet to reset them.
-                self._end_batch(logs, self._group)
-        elif self._pending in self._ended and not self._evaluating:
-            self._end_batch(self._ended[self._pending], self._group)
-
-    def rebase(self) -> None:
-        """After an evaluation inside its own fit or evaluation, which has used the metrics."""
-        self._values.rebase()
+        return is_running(self._call, self.thread)
 
     def prepare_model(self) -> None:
-        self._variables.put_back()
+        """On JAX, the variables' values are out of the model while it trains."""
+        if sync := getattr(self.model, "state_sync", getattr(self.model, "jax_state_sync", None)):
+            sync()
 
     def request_stop(self) -> None:
         self.model.stop_training = True
 
     def current_batch(self) -> Any:
-        data = self._variables_of(_FIT).get("data")
-        return data[0] if isinstance(data, list) and data else None
+        return self._training.batch
 
     def save_checkpoint(self, path: Path) -> bool:
         self.prepare_model()
@@ -117,106 +117,150 @@ class KerasHost(ListHost):
         self.save_state_beside(path)
         return True
 
-    def on_train_begin(self, logs: Any = None) -> None:
+    def on_train_begin(self, logs: Logs = None) -> None:
         """Ours waits for the first epoch, whose number tells whether the fit continues."""
 
-    def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
+    def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if not self.hooks.progress.training:
             self._begin_fit(epoch)
-        self._finish_epoch()
-        self._values.reset()
         self.hooks.on_epoch_begin(epoch)
 
-    def on_train_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._begin_batch(batch, _FIT)
-        self.hooks.on_train_batch_begin(batch)
-        self._values.begin_batch()
-        if self.hooks.wants() and not self._own_optimizers:
-            self._rate = self._learning_rate()
+    def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
+        if not self.hooks.progress.training:  # A loop of the user's own may have no epochs.
+            self._begin_fit(0)
+            self._begin_train_batch(batch)
 
-    def on_test_batch_begin(self, batch: int, logs: Any = None) -> None:
-        self._begin_batch(batch, _EVALUATE)
-        self._values.begin_batch()
+    def on_train_batch_end(self, batch: int, logs: Logs = None) -> None:
+        """A callback that adds to the logs has made Keras call us on the training thread."""
+        is_in_order = threading.current_thread() is self.thread
+        if is_in_order and (added := _added(logs or {}, self._raw_names)):
+            self.hooks.report(self._training.values.in_phase(added), _ADDED, to="last batch")
 
-    def on_train_batch_end(self, batch: int, logs: Any = None) -> None:
-        self._end_train_batch(batch, logs)
-        if threading.current_thread() is self.thread and logs:
-            added = self._values.in_phase("train", _added(logs, self._raw_names))
-            if added:
-                self.hooks.report(added, _ADDED, to="last batch")
-
-    def _end_train_batch(self, batch: int, logs: Any = None) -> None:
-        if threading.current_thread() is self.thread:  # Another callback wants them in order.
-            self._end_pending(batch + 1 - self._group == self._last_index())
-        elif batch + 1 - self._group == self._pending:
-            self._ended = {batch + 1 - self._group: logs}
-
-    def on_test_batch_end(self, batch: int, logs: Any = None) -> None:
-        if threading.current_thread() is self.thread:
-            self._end_pending(is_last=False)
-
-    def on_test_begin(self, logs: Any = None) -> None:
-        self._values.were_reset()  # This evaluation has yet to reset them.
-        self._end_pending(is_last=True)
-        self._evaluating = True
-        self._values.reset()
-        begin: dict[str, Any] = {"phase": "eval", "metrics": self._values.names()}
-        if steps := getattr(
-            self._variables_of(_EVALUATE).get("epoch_iterator"), "num_batches", None
-        ):
+    def on_test_begin(self, logs: Logs = None) -> None:
+        begin: dict[str, Any] = {"phase": "eval", "metrics": self._testing.values.names()}
+        if steps := self._evaluation_steps():
             begin["steps"] = steps
         if self.hooks.fit is None and not self.other_hosts():
             self.hooks.start_at(*_restored.get(self.model, (0, 0)))
         self.hooks.on_eval_begin(begin)
+        if not self._is_training:
+            self._wrap_the_list()
 
-    def on_test_end(self, logs: Any = None) -> None:
-        self._end_pending(is_last=True)
-        self._evaluating = False
-        for host in self.other_hosts():
-            if isinstance(host, KerasHost) and host.model is self.model:
-                host.rebase()
+    def on_test_end(self, logs: Logs = None) -> None:
         self._results = dict(logs or {})
-        self.hooks.on_eval_end(self._values.in_phase("eval", logs))
+        if not self._is_training:
+            self._let_go()
+        self.hooks.on_eval_end(self._testing.values.in_phase(logs))
 
-    def on_epoch_end(self, epoch: int, logs: Any = None) -> None:
-        self._end_pending(is_last=True)
+    def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
         self._steps_of_epochs[epoch] = self.hooks.progress.step
         self._epoch_logs = (logs or {}, set(logs or ()))
-        self.hooks.on_epoch_end(epoch, self._values.in_phase("train", logs), more_follows=True)
+        self.hooks.on_epoch_end(epoch, self._training.values.in_phase(logs), more_follows=True)
 
-    def on_train_end(self, logs: Any = None) -> None:
+    def on_train_end(self, logs: Logs = None) -> None:
         if not self.hooks.progress.training:  # There was no epoch left to train.
             self._begin_fit(self._params.get("epochs") or 0)
-        self._finish_epoch()
         self._note_restored_weights()
         _ends[self.model] = (self.hooks.progress.epoch + 1, self.hooks.progress.step)
         self.hooks.on_train_end()
 
+    @property
+    def _is_training(self) -> bool:
+        return self.hooks.progress.training and not self.hooks.is_nested
+
     def _begin_fit(self, epoch: int) -> None:
         hooks, steps = self.hooks, self._params.get("steps")
-        if epoch or self._accumulate > 1 or (self._group > 1 and not steps):
-            self._batches = int(iterations(self._optimizer))
+        accumulate = self._training.batches_an_update
+        if epoch or accumulate > 1:
+            self._batches = self._training.batches_so_far()
         step, _ = hooks.resumed_position((self._first_step(epoch) if epoch else 0, epoch))
         hooks.start_at(step, epoch)
         if steps and (epochs := self._params.get("epochs")):
-            left = (epochs - epoch) * steps + self._batches % self._accumulate
-            self.total_steps = step + left // self._accumulate
-        self.optimizers = self._own_optimizers or (self.model.optimizer,)
+            left = (epochs - epoch) * steps + self._batches % accumulate
+            self.total_steps = step + left // accumulate
+        self.optimizers = self._own_optimizers or tuple(filter(None, [self._optimizer]))
         self.config = self._hyperparameters()
         _restored.pop(self.model, None)
         hooks.on_train_begin()
         if (fit := hooks.fit) is not None:
-            # Any other callback may evaluate, which resets the metrics that we have yet to read.
-            first = {
-                "on_train_batch_begin": lambda *_, **__: self._end_earlier_batch(_FIT),
-                "on_train_batch_end": self._end_train_batch,
-                "on_test_batch_end": self.on_test_batch_end,
-                "on_epoch_end": lambda *_, **__: self._end_pending(is_last=True),
-            }
-            last = {"on_train_batch_begin": lambda *_, **__: self._values.begin_batch()}
-            fit.call_at_close(self.surround_the_list(_AsyncSafe, first, last))
+            fit.call_at_close(self._let_go)
+            self._wrap_the_list()
+            self.add_shortcuts(
+                {"on_train_batch_begin": _ignore, "on_train_batch_end": self._after_earlier_ones},
+                others=_ignore,
+            )
 
-    def _finish_epoch(self) -> None:
+    def _after_earlier_ones(self, batch: int, logs: Logs = None) -> None:
+        self.guarded(self.on_train_batch_end, batch, logs)
+
+    def _wrap_the_list(self) -> None:
+        """Any other callback may evaluate or train, so ours stay closest to the step."""
+        self._undo.close()
+        wrappers: dict[str, Callable[..., None]] = {
+            "on_train_batch_begin": self._after_the_list(self._begin_train_batch),
+            "on_train_batch_end": self._before_the_list(self._end_train_batch),
+            "on_test_batch_begin": self._after_the_list(self._begin_test_batch),
+            "on_test_batch_end": self._before_the_list(self._end_test_batch),
+            "on_epoch_end": self._after_the_list(self._finish_epoch),
+        }
+        for name, wrapper in wrappers.items():
+            self._undo.callback(wrap_method(self.dispatcher, name, wrapper).remove)
+
+    def _before_the_list(self, handler: Callable[[int, Logs], None]) -> Callable[..., None]:
+        def wrapper(hook: Callable[..., None], batch: int, logs: Logs = None) -> None:
+            if self.hooks.fit is not None:
+                self.guarded(handler, batch, logs)
+            hook(batch, logs)
+
+        return wrapper
+
+    def _after_the_list(self, handler: Callable[[int], None]) -> Callable[..., None]:
+        def wrapper(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+            hook(*args, **kwargs)
+            if self.hooks.fit is not None:
+                self.guarded(handler, args[0] if args else kwargs.get("batch"))
+
+        return wrapper
+
+    def _let_go(self) -> None:
+        self._undo.close()
+        self._training.unwrap()
+        self._testing.unwrap()
+        self._call = None
+
+    def _begin_train_batch(self, index: int) -> None:
+        self.hooks.on_train_batch_begin(index)
+        self._training.reads_the_rate = self.hooks.wants() and not self._own_optimizers
+        self._training.expect(index, self._wants_values())
+
+    def _end_train_batch(self, _: int, logs: Logs) -> None:
+        steps, hooks = self._training, self.hooks
+        self._raw_names = tuple(logs or ())
+        batch = steps.take(logs)
+        before, self._batches = self._batches, self._batches + steps.count
+        updates = self._batches // steps.batches_an_update - before // steps.batches_an_update
+        if updates and steps.rate is not None:
+            hooks.report({"lr": steps.rate}, "the optimizer", reduce="last", gives_way=True)
+        index = steps.index + steps.count - 1
+        hooks.on_train_batch_end(index, batch.logs, updated=updates, shown=batch.rough)
+        steps.batch = None
+
+    def _begin_test_batch(self, index: int) -> None:
+        self._testing.expect(index, self._wants_values())
+
+    def _end_test_batch(self, _: int, logs: Logs) -> None:
+        batch = self._testing.take(logs)
+        self.hooks.on_eval_batch_end(self._testing.index, batch.logs, shown=batch.rough)
+
+    def _wants_values(self) -> bool:
+        return any(map(self.hooks.wants, (None, "on_train_batch_end", "on_eval_batch_end")))
+
+    def _evaluation_steps(self) -> int | None:
+        if not self._is_training:
+            return self._params.get("steps")
+        return validation_steps(self.model) if self._call else None
+
+    def _finish_epoch(self, _: int) -> None:
         """Callbacks after ours add to the logs too, as `ReduceLROnPlateau` does, or change them."""
         ended, self._epoch_logs = self._epoch_logs, None
         if ended is not None:
@@ -228,7 +272,7 @@ class KerasHost(ListHost):
             }
             if changed and (fit := self.hooks.fit) is not None:
                 fit.log_row(changed)
-            self.hooks.finish_epoch(self._values.in_phase("train", _added(*ended)))
+            self.hooks.finish_epoch(self._training.values.in_phase(_added(*ended)))
 
     def _note_restored_weights(self) -> None:
         for other in self.dispatcher.callbacks:
@@ -237,86 +281,35 @@ class KerasHost(ListHost):
                 epoch = other.best_epoch
                 _restored[self.model] = (self._steps_of_epochs.get(epoch, 0), epoch)
 
-    def _variables_of(self, marker: str) -> Mapping[str, Any]:
-        found = all_host_variables(marker, self.thread)
-        return next((one for one in found if one.get("callbacks") is self.dispatcher), {})
-
     def _first_step(self, epoch: int) -> int:
         next_epoch, step = _ends.get(self.model, (None, 0))
         if epoch == next_epoch:
             return step
         # A new optimizer beside loaded weights knows nothing of the earlier epochs.
-        return (self._batches or epoch * (self._params.get("steps") or 0)) // self._accumulate
-
-    def _begin_batch(self, index: int, marker: str) -> None:
-        self._end_earlier_batch(marker)
-        self._pending, self._ended = index, {}
-        self._logs_before = self._variables_of(marker).get("logs")
-
-    def _end_earlier_batch(self, marker: str) -> None:
-        if self._pending is not None:
-            logs = self._variables_of(marker).get("logs")
-            # JAX begins another batch before it finds that the data has run out.
-            on_torch = keras.backend.backend() == "torch"
-            self._end_batch(logs, self._group if on_torch else self._last_group())
-
-    def _end_pending(self, is_last: bool) -> None:
-        if self._pending is None:
-            return
-        logs = self._variables_of(_EVALUATE if self._evaluating else _FIT).get("logs")
-        if logs is not None and logs is self._logs_before:  # On JAX, the data ran out.
-            self._pending = None
-        else:
-            self._end_batch(logs, self._last_group() if is_last else self._group)
-
-    def _end_batch(self, raw_logs: Any, batches: int) -> None:
-        index, self._pending, hooks = self._pending, None, self.hooks
-        assert index is not None
-        self._raw_names = tuple(raw_logs or self._values.names())
-        is_wanted = any(map(hooks.wants, (None, "on_train_batch_end", "on_eval_batch_end")))
-        logs = self._values.take(raw_logs, self._evaluating) if is_wanted else {}
-        if self._evaluating:
-            hooks.on_eval_batch_end(index, logs)
-            return
-        before, self._batches = self._batches, self._batches + batches
-        updates = self._batches // self._accumulate - before // self._accumulate
-        if updates and self._rate is not None:
-            hooks.report({"lr": self._rate}, "the optimizer", reduce="last", gives_way=True)
-        hooks.on_train_batch_end(index + batches - 1, logs, updated=updates)
-
-    def _last_index(self) -> int | None:
-        steps = self._params.get("steps")
-        return steps and (math.ceil(steps / self._group) - 1) * self._group
-
-    def _last_group(self) -> int:
-        """With `steps_per_execution`, an epoch's last call may hold fewer batches."""
-        if self._group == 1 or self._evaluating:
-            return int(self._group)
-        if steps := self._params.get("steps"):
-            return int(min(self._group, steps - self._pending))
-        counted = int(self._variables.value(iterations(self._optimizer))) - self._batches
-        return int(min(max(counted, 1), self._group))
-
-    def _learning_rate(self) -> Any:
-        rate = learning_rate(self._optimizer)
-        if isinstance(rate, keras.Variable):
-            return self._variables.copy(rate)
-        if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
-            return rate(self._variables.value(iterations(self._optimizer)))
-        return self._optimizer.learning_rate
+        batches = self._batches or epoch * (self._params.get("steps") or 0)
+        return batches // self._training.batches_an_update
 
     def _hyperparameters(self) -> dict[str, Any]:
-        settings = {
-            name: type(self.model.optimizer).__name__ if name == "name" else value
-            for name, value in self.model.optimizer.get_config().items()
-            if value is not None and value is not False
-        }
         found = {"epochs": self._params.get("epochs")}
-        if not self._own_optimizers:
-            found["optimizer"] = settings
-        if batch_size := self._variables_of(_FIT).get("batch_size"):
+        if self._optimizer and not self._own_optimizers:
+            found["optimizer"] = {
+                name: type(self._optimizer).__name__ if name == "name" else value
+                for name, value in self._optimizer.get_config().items()
+                if value is not None and value is not False
+            }
+        if self._call and (batch_size := BATCH_SIZE_ARGUMENT.read(variables_of(self._call))):
             found["batch_size"] = batch_size
         return found
+
+
+def _call_of_a_model() -> FrameType | None:
+    """That of the `fit` or the `evaluate` whose list is calling us."""
+    theirs = (frame for frame in callers() if module_of(frame).startswith("keras."))
+    return next((one for one in theirs if issubclass(type(receiver_of(one)), keras.Model)), None)
+
+
+def _ignore(batch: int, logs: Logs = None) -> None:
+    pass
 
 
 def _added(logs: Mapping[str, Any], known: Container[str]) -> dict[str, Any]:

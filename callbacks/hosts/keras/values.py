@@ -1,176 +1,183 @@
-"""Each batch's own values, from the running means that Keras keeps over an epoch."""
+"""Each batch's own values, in place of the running means that Keras keeps over an epoch."""
 
-import functools
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
 
 import keras
 import numpy as np
 
-from ..._utils.problems import Reporter
+from ..._utils.modules import loaded
+from ..._utils.problems import describe, warn
 from ...values.keys import BATCH_SIZE, split_phase
 from ...values.kinds import as_typed
-from ...values.scalars.absent import LOST, NOT_MEASURED
-from .private import detached_state, loss_tracker, named_metrics
+from .private import KERAS, compiled_metrics
+from .sums import Method, Shares, State, Sums, sums_of
+
+_LARGEST_ERROR = 1e-3
+_COMPILED = "compile_metrics"  # The name of the metric that holds those given to `compile`.
+_COUNTS_EXAMPLES = not KERAS.is_older_than("3.2")  # Before that, the loss counts batches.
 
 
-class Variables:
-    """Reads a model's variables, also while the JAX backend has taken their values out."""
+class Batch(NamedTuple):
+    """`rough` is for callbacks, which would take the mark of a lost value for a NaN loss."""
 
-    def __init__(self, model: Any) -> None:
-        self._model = model
-        self._places: dict[int, tuple[str, int]] = {}
-
-    def value(self, variable: Any) -> Any:
-        state = detached_state(self._model)
-        if state is None:
-            return variable.value
-        if id(variable) not in self._places:
-            groups = {
-                "metrics_variables": self._model.metrics_variables,
-                "optimizer_variables": getattr(self._model.optimizer, "variables", ()),
-            }
-            self._places = {id(v): (name, i) for name in groups for i, v in enumerate(groups[name])}
-        name, index = self._places[id(variable)]
-        return state[name][index]
-
-    def copy(self, variable: Any) -> Any:
-        value = self.value(variable)
-        return value.detach().clone() if hasattr(value, "detach") else keras.ops.copy(value)
-
-    def put_back(self) -> None:
-        for name in ("state_sync", "jax_state_sync"):
-            if hasattr(self._model, name):
-                return getattr(self._model, name)()  # type: ignore[no-any-return]
+    logs: dict[str, Any]
+    rough: dict[str, Any]
 
 
 class BatchValues:
-    """A mean is a total over a count, so a batch's share is the growth of the two."""
+    """For the model's training or its evaluation. `begin` and `end` surround each step.
 
-    def __init__(self, model: Any, variables: Variables) -> None:
-        self._model = model
-        self._variables = variables
+    Args:
+        is_kerass_loop: False for a loop of the user's own, whose logs may hold anything.
+    """
+
+    def __init__(self, model: "keras.Model", phase: str, is_kerass_loop: bool) -> None:
+        self._model, self._phase, self._is_kerass_loop = model, phase, is_kerass_loop
+        mode = "train" if phase == "train" else "test"
+        self._has_own_step = not (is_kerass_loop and _is_from_keras(model, f"{mode}_step"))
+        # Code of the user's own may read a running mean, and must find it as it is.
+        makers = (f"{mode}_step", f"make_{mode}_function", "compute_metrics", "get_metrics_result")
+        self._may_clear = (
+            is_kerass_loop and _is_from_keras(model, *makers) and not _has_replicas(model)
+        )
+        self._sums: dict[tuple[object, ...], Sums] = {}
+        self._begun: list[Sums] = []
+        self._shares: list[tuple[tuple[str, ...], Shares]] = []
+        self._just_built: set[str] = set()  # Means that hold only the last step.
+        self._names: set[str] = set()
         self._outputs_like_phases: tuple[str, ...] = ()
-        self._reporter = Reporter()
-        self.reset()
-
-    def reset(self) -> None:
-        """Keras resets its metrics for each epoch and each evaluation."""
-        self._means: dict[str, Any] | None = None
-        self._running: set[str] = set()
-        self._before: Any = 0
-        self._rebased: dict[int, tuple[Any, Any]] | None = None
-
-    def were_reset(self) -> bool:
-        """Whether `evaluate` has begun since the last call. It sets this flag to False."""
-        if was_set := getattr(self._model, "stop_evaluating", None) is False:
-            self._model.stop_evaluating = None
-        return was_set
-
-    def rebase(self) -> None:
-        """The next batch adds to what an evaluation has left in the metrics."""
-        self.were_reset()
-        copy, named = self._variables.copy, named_metrics(self._model)
-        self._rebased = {
-            id(m): (copy(m.total), copy(m.count)) for _, m in named if _is_plain_mean(m)
-        }
-
-    def begin_batch(self) -> None:
-        if self.were_reset():
-            self.rebase()
+        self._is_settled = self._is_broken = False
 
     def names(self) -> list[str]:
-        return [name for name, _ in named_metrics(self._model)]
+        return [name for name, _ in _named_metrics(self._model)]
 
-    def take(self, logs: Mapping[str, Any] | None, evaluating: bool) -> dict[str, Any]:
+    def begin(self, state: State) -> State:
+        self._begun, self._shares = [], []
+        try:
+            if not self._is_settled:
+                self._find_metrics(state)
+            for sums in self._sums.values():
+                state = sums.begin(state)
+                self._begun.append(sums)
+        except Exception as error:
+            self._give_up(error)
+        return state
+
+    def end(self, state: State, logs: Any) -> tuple[State, Any]:
+        """Returns the state and the logs as Keras would have had them."""
+        begun, self._begun = self._begun, []
+        try:
+            for sums in begun:
+                state, shares = sums.end(state)
+                self._shares.append((sums.names, shares))
+                if logs and (running := dict(zip(sums.names, shares.running, strict=False))):
+                    logs = {name: running.get(name, value) for name, value in logs.items()}
+            if logs is not None and not self._is_settled:  # The first step may build metrics.
+                known = self._means()
+                self._find_metrics(state)
+                self._just_built = self._means() - known
+                self._is_settled = True
+        except Exception as error:
+            self._give_up(error)
+        return state, logs
+
+    def take(self, logs: Mapping[str, Any] | None) -> Batch:
         """`logs` is what the step returned."""
-        if logs is None:
-            self._variables.put_back()
-            logs = self._model.get_metrics_result()
-        if self._means is None:  # Metrics may be built by the first batch.
-            self._find_metrics(logs)
-        assert self._means is not None
+        taken, self._shares = self._shares, []
+        own: dict[str, Any] = {}
+        rough: dict[str, Any] = {}
+        for names, shares in taken:
+            own.update(zip(names, shares.own, strict=True))
+            rough.update(zip(names, shares.rough, strict=False))
+        if logs is None or not self._is_kerass_loop:
+            logs = {**own, **(logs or {})}
+        just_built, self._just_built = self._just_built, set()
         found = {}
-        if (means := self._means) and self.were_reset():
-            self._report_reset(means)
-            self.rebase()
-        elif means:
-            if (rebased := self._rebased) is not None:
-                pairs = [rebased.get(id(metric), (0.0, 0.0)) for metric in means.values()]
-                self._before = keras.ops.stack([pair[part] for part in (0, 1) for pair in pairs])
-                self._rebased = None
-            value = self._variables.value
-            state = [value(m.total) for m in means.values()]
-            state += [value(m.count) for m in means.values()]
-            self._before, own, size = _growth()(self._before, state)
-            found = dict(zip(means, own, strict=True))
-            if next(iter(means.values())) is loss_tracker(self._model):
-                found[BATCH_SIZE] = size
-        for name, other in logs.items():
-            if name in self._running:
-                if not evaluating:  # An evaluation's result is the last running value.
-                    found[f"{name}_running"] = other
-            elif name not in means and (np.ndim(other) == 0 or as_typed(other) is not None):
-                found[name] = other
-        return self.in_phase("eval" if evaluating else "train", found)
+        for name, value in logs.items():
+            if name in own or name in just_built:
+                found[name] = own.get(name, value)
+            elif name in self._names or not self._has_own_step:
+                if self._phase == "train":  # An evaluation's result is the last running value.
+                    found[f"{name}_running"] = value
+            elif np.ndim(value) == 0 or as_typed(value) is not None:
+                found[name] = value
+        if _COUNTS_EXAMPLES and taken and taken[0][0][0] == "loss" and "loss" in found:
+            found[BATCH_SIZE] = taken[0][1].count
+        rough = {name: value for name, value in rough.items() if name in found}
+        return Batch(self.in_phase(found), self.in_phase(rough))
 
-    def in_phase(self, phase: str, logs: Mapping[str, Any] | None) -> dict[str, Any]:
+    def in_phase(self, logs: Mapping[str, Any] | None) -> dict[str, Any]:
         """An output named `test`, say, must not send its values to that phase."""
-        starts = self._outputs_like_phases
+        starts, phase = self._outputs_like_phases, self._phase
         return {f"{phase}/{n}" if n.startswith(starts) else n: v for n, v in (logs or {}).items()}
 
-    def _report_reset(self, means: Mapping[str, Any]) -> None:
-        self._reporter.report(
-            "reset",
-            f"{', '.join(map(repr, means))} could not be logged for some batches, because another "
-            "callback's model.evaluate() reset Keras's metrics before they were read. Put the "
-            "logging callbacks before that callback in the list, or pass them to its "
-            "model.evaluate() too.",
-        )
-
-    def _find_metrics(self, logs: Mapping[str, Any]) -> None:
-        named = list(named_metrics(self._model))
+    def _find_metrics(self, state: State) -> None:
+        named = list(_named_metrics(self._model))
         counts = Counter(name for name, _ in named)
+        self._names = set(counts)
         self._outputs_like_phases = tuple(
             name for name in counts if split_phase(name)[0] and not name.startswith("train")
         )
-        self._means = {
-            name: metric
-            for name, metric in named
-            if name in logs and counts[name] == 1 and _is_plain_mean(metric)
-        }
-        # Only a step of the user's own returns anything but metrics' results.
-        has_own_step = not type(self._model).train_step.__module__.startswith("keras.")
-        self._running = set(counts if has_own_step else logs) - set(self._means)
+        groups: dict[tuple[Method, str], dict[str, keras.metrics.Mean]] = {}
+        of_the_user = set(map(id, _metrics_of_layers(self._model)))
+        for name, metric in () if self._is_broken else named:
+            if counts[name] == 1 and _is_plain_mean(metric):
+                method = self._method_for(metric, id(metric) in of_the_user)
+                groups.setdefault((method, metric.total.dtype), {})[name] = metric
+        known, self._sums = self._sums, {}
+        for (method, _), means in groups.items():
+            key = (method, *means)
+            self._sums[key] = known.get(key) or sums_of(self._model, means, method, state)
+
+    def _means(self) -> set[str]:
+        return {name for sums in self._sums.values() for name in sums.names}
+
+    def _method_for(self, mean: "keras.metrics.Mean", is_the_users: bool) -> Method:
+        if self._may_clear and not is_the_users and _is_from_keras(mean, "update_state"):
+            return Method(clears=True)
+        rounding = self._model.steps_per_execution * float(np.finfo(mean.total.dtype).eps) / 2
+        return Method(False, rounding / _LARGEST_ERROR, type(mean).__name__.endswith("Accuracy"))
+
+    def _give_up(self, error: Exception) -> None:
+        self._sums, self._is_broken = {}, True
+        warn(
+            f"Each batch's own values could not be read from Keras {KERAS.version} "
+            f"({describe(error)}). Means over the epoch so far are logged, as <name>_running."
+        )
 
 
-def _is_plain_mean(metric: Any) -> bool:
+def _named_metrics(model: "keras.Model") -> Iterator[tuple[str, "keras.Metric"]]:
+    for metric in model.metrics:
+        if metric.name == _COMPILED:
+            yield from compiled_metrics(metric)
+        else:
+            yield metric.name, metric
+
+
+def _metrics_of_layers(model: "keras.Model") -> list["keras.Metric"]:
+    """Those that the user's model and layers keep, and may read while they compute."""
+    if hasattr(keras.Layer, "metrics"):
+        return list(keras.Layer.metrics.fget(model))
+    return list(model.metrics[1:])  # In the first versions, only the loss's is Keras's own.
+
+
+def _is_plain_mean(metric: "keras.Metric") -> bool:
     """The root of a mean, say, is a subclass with another `result`."""
     mean = keras.metrics.Mean
-    return isinstance(metric, mean) and type(metric).result is mean.result
+    is_mean = isinstance(metric, mean) and type(metric).result is mean.result
+    return is_mean and metric.total.dtype in ("float32", "float64")
 
 
-@functools.cache
-def _growth() -> Any:
-    """A function from the earlier totals and counts, and the present ones, in a few operations."""
-    backend = keras.backend.backend()
+def _is_from_keras(owner: object, *methods: str) -> bool:
+    modules = (getattr(getattr(owner, name), "__module__", None) for name in methods)
+    return all(str(module).startswith("keras.") for module in modules)
 
-    def growth(arrays: Any, before: Any, state: Sequence[Any]) -> tuple[Any, Any, Any]:
-        now, size = arrays.stack(state), len(state) // 2
-        grown = now - before
-        totals, counts = grown[:size], grown[size:]
-        rounding = abs(now[:size]) * 2.0**-23
-        is_lost = (abs(totals) < 64 * rounding) & (rounding > 1e-3 * counts)
-        means = arrays.where(is_lost, LOST, totals / counts)
-        return now, tuple(arrays.where(counts == 0, NOT_MEASURED, means)), counts[0]
 
-    if backend == "torch":
-        import torch
-
-        return functools.partial(growth, torch)
-    if backend == "jax":
-        import jax
-
-        return jax.jit(functools.partial(growth, jax.numpy))
-    return functools.partial(growth, np)
+def _has_replicas(model: "keras.Model") -> bool:
+    """Then a step's logs are merged over the replicas, and cannot be worked out from our sums."""
+    if keras.backend.backend() == "torch":
+        distributed = loaded("torch.distributed")
+        return bool(distributed and distributed.is_available() and distributed.is_initialized())
+    return getattr(getattr(model, "distribute_strategy", None), "num_replicas_in_sync", 1) > 1
