@@ -2,7 +2,7 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple, Protocol
 
@@ -34,8 +34,6 @@ _next_number = itertools.count().__next__
 _running: dict[int, _Entry] = {}
 # What each task or thread has given to `log_config` outside a fit, and the fit that it may mean.
 _waiting: dict[Any, tuple[Config, _Entry | None]] = {}
-# For a host that has no hook at the start of an evaluation.
-before_log: list[Callable[[], None]] = []
 
 
 @uncompiled
@@ -53,8 +51,6 @@ def log(values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) 
         callbacks.log({"tokens": mask.sum()}, reduce="sum")
     """
     check_log_arguments(values, reduce)
-    for notice in before_log:
-        notice()
     for fit in own_fits() or _anothers_fits(values):
         fit.record(values, reduce, weight)
 
@@ -154,4 +150,3 @@ def _anothers_fits(values: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 reset_after_fork(_running.clear)  # A data worker has no background threads to log through.
-reset_after_fork(before_log.clear)

@@ -1,9 +1,10 @@
+import functools
+
 import pytest
 import torch
 import transformers
 
 import callbacks
-from callbacks.hosts.transformers import adapter
 from callbacks.testing import FakeClock
 from tests.support.loops import Memory
 from tests.support.other_hosts import Transformers
@@ -68,9 +69,12 @@ def test_every_step_is_what_the_trainer_reports_with_logging_steps_1(variant):
     assert "secret" not in str(memory.config)
 
 
-def test_a_loop_that_hides_its_loss_gives_the_trainers_own_logs(monkeypatch, warned):
-    monkeypatch.setattr(adapter, "_STEP", "renamed")
-    trainer = language_model([memory := Memory()], logging_steps=2)
+def test_a_loop_that_hides_its_loss_gives_the_trainers_own_logs(warned):
+    class Unwraps(transformers.TrainerCallback):
+        def on_epoch_begin(self, *_, **__):
+            trainer.training_step = functools.partial(transformers.Trainer.training_step, trainer)
+
+    trainer = language_model([memory := Memory(), Unwraps()], logging_steps=2)
     trainer.train()
     assert memory.curves["train/loss"] == reported(trainer, "loss") != []
     assert ["logging_steps=1" in message for message in warned()] == [True]

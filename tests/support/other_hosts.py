@@ -123,7 +123,7 @@ class Regressor(torch.nn.Module):
 
 
 class Transformers(Host):
-    weighs_batches = hears_of_exceptions = False
+    weighs_batches = False
     # Older Trainers carry a stream's last batches over into the next epoch's first update.
     accumulates_streams = not is_older("transformers", "5.27")
     extra_keys = (

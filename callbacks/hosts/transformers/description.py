@@ -3,18 +3,20 @@
 import contextlib
 from typing import Any
 
+from transformers import TrainerState, TrainingArguments
+
 from ...backends.shared.names import safe_name
 
 _SECRETS = ("hub_token", "push_to_hub_token")
 
 
-def run_name(args: Any, state: Any) -> str | None:
+def run_name(args: TrainingArguments, state: TrainerState) -> str | None:
     """Older versions fill `run_name` in with the output folder."""
     name = state.trial_name or (args.run_name if args.run_name != args.output_dir else None)
     return safe_name(str(name), r'[\x00-\x1f\x7f\\<>:"|?*]') if name else None
 
 
-def hyperparameters(args: Any, state: Any, model: Any) -> dict[str, Any]:
+def hyperparameters(args: TrainingArguments, state: TrainerState, model: Any) -> dict[str, Any]:
     found = {name: value for name, value in args.to_dict().items() if name not in _SECRETS}
     if args.auto_find_batch_size and state.train_batch_size:
         found["per_device_train_batch_size"] = state.train_batch_size // max(args.n_gpu, 1)

@@ -1,11 +1,46 @@
-"""What transformers' `Trainer` has no public call for."""
+"""The tested versions of transformers, and what its `Trainer` has no public call for."""
 
-from typing import Any
+import inspect
+from typing import TYPE_CHECKING
+
+from ..._utils.libraries import Library, Private
+
+if TYPE_CHECKING:
+    from transformers import Trainer
+
+TRANSFORMERS = Library("transformers", ("transformers",), oldest="4.46", newest="5.27")
+
+SAVE = Private(
+    TRANSFORMERS,
+    ("_save_checkpoint",),
+    why="control.should_save saves only later, into the Trainer's own folder, and rotates that.",
+    fallback="CheckpointSaver writes plain torch files, from which the Trainer cannot resume.",
+)
+# Both are parameters of public methods. They are read only from a call that no wrapper has seen.
+RESUMED_FROM = Private(
+    TRANSFORMERS,
+    ("resume_from_checkpoint",),
+    variables_of="train",
+    why="add_callback calls no hook, and a subclass's train may choose the checkpoint itself.",
+    fallback="A resumed fit continues its run only if the checkpoint is in output_dir.",
+)
+PREFIX = Private(
+    TRANSFORMERS,
+    ("metric_key_prefix",),
+    variables_of="evaluation_loop",
+    why="add_callback calls no hook, so an evaluation may be under way when the first one comes.",
+    fallback="After add_callback, the keys of a Trainer's first evaluation may lack its prefix.",
+)
 
 
-def save_checkpoint(trainer: Any) -> None:
-    trainer._save_checkpoint(trainer.model_wrapped, None)
-
-
-def trial_folder(trainer: Any) -> str:
-    return str(trainer._get_output_dir(trial=trainer._trial))
+def save_checkpoint(trainer: "Trainer") -> bool:
+    """Writes `<output_dir>/checkpoint-<step>`. False if it cannot."""
+    if (save := SAVE.read(trainer)) is None:
+        return False
+    try:
+        inspect.signature(save).bind(trainer.model_wrapped, None)
+    except TypeError as error:
+        SAVE.fail(error)
+        return False
+    save(trainer.model_wrapped, None)
+    return True
