@@ -187,7 +187,9 @@ class TransformersHost(ListHost):
             self._log_between_steps(self._steps.new_values(logs))
         elif self.args.process_index == 0:
             # Rank 0's alone, as in its own loggers: a last checkpoint ends the step's merging.
-            self._log_between_steps(sort.of_the_whole_fit(logs, self._is_resumed))
+            # Its progress bar takes `total_flos` out of the logs, before any added callback.
+            figures = {"total_flos": self.state.total_flos, **logs}
+            self._log_between_steps(sort.of_the_whole_fit(figures, self._is_resumed))
 
     def on_save(self) -> None:
         if self._checkpoints is not None:
