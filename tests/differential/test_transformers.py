@@ -8,9 +8,15 @@ import transformers
 import wandb
 
 import callbacks
-from tests.differential.transformers import assert_has_the_history, key_of
+from tests.differential.transformers import (
+    LOGS_THE_NEXT_RATE,
+    ROUNDING,
+    assert_has_the_history,
+    key_of,
+)
 from tests.support.loops import Memory
 from tests.support.tensorboard_files import read_scalars, run_folders
+from tests.support.versions import is_older
 from tests.support.wandb_files import wandb_run, wandb_runs
 
 
@@ -29,6 +35,8 @@ def trainer_of(suite, kind=transformers.Trainer, sets=(), **options):
         "use_cpu": True,
         "disable_tqdm": True,
         "learning_rate": 0.01,
+        "lr_scheduler_type": "constant" if LOGS_THE_NEXT_RATE else "linear",
+        "report_to": [],
     }
     return kind(
         transformers.GPT2LMHeadModel(config),
@@ -171,6 +179,7 @@ def test_the_run_says_all_that_report_to_wandb_records(monkeypatch):
     suite = [callbacks.WandbCallback(dir="ours")]
     for given in ({"suite": [], "report_to": "wandb"}, {"suite": suite}):
         trainer = trainer_of(**given, run_name="named")
+        trainer.args.logging_dir = "logs"  # In version 4 the default has the time in it.
         trainer.model.peft_config = {
             "default": transformers.GenerationConfig(top_k=7, do_sample=True)
         }
@@ -185,14 +194,16 @@ def test_the_run_says_all_that_report_to_wandb_records(monkeypatch):
         return itertools.chain(*parts) if is_branch else [(path[1:], tree)]
 
     absent = object()
+    left_out = ("report_to", "hub_token", "push_to_hub_token", "peft_config/default")
     for name, value in leaves(theirs.config):
-        if name not in ("report_to", "hub_token", "peft_config/default") and value != {}:
+        if name not in left_out and value != {}:
             assert ours.config.get(name, ours.config.get(f"model/{name}", absent)) == value, name
     assert ours.config["peft_config/default/top_k"] == 7
     for name in ("train/loss", "train/grad_norm", "train/learning_rate", "eval/loss"):
         points = [(row["train/global_step"], row[name]) for row in theirs.history if name in row]
         found = ours.curves[name.replace("learning_rate", "lr")]
-        assert found == [(step, pytest.approx(value)) for step, value in points]
+        close = {"rel": 1e-6, "abs": ROUNDING if name == "train/loss" else 0}
+        assert found == [(step, pytest.approx(value, **close)) for step, value in points]
     for name in ("train_loss", "total_flos"):
         assert ours.summary[key_of(name)] == pytest.approx(theirs.summary[name])
     assert "train/lr_1" not in ours.curves
@@ -215,13 +226,16 @@ def test_a_trainer_that_looks_for_its_batch_size_writes_one_run(fits_steps):
             return super().compute_loss(model, inputs, *args, **kwargs)
 
     suite = [*callbacks.standard(mode="offline"), memory := Memory()]
-    options = {"auto_find_batch_size": True, "per_device_train_batch_size": 8 - fits_steps}
+    too_large = 8 if is_older("accelerate", "1.8") else 8 - fits_steps  # An older one halves it.
+    options = {"auto_find_batch_size": True, "per_device_train_batch_size": too_large}
     trainer = trainer_of(suite, RunsOutOfMemory, **options)
     trainer.train()
     stored = callbacks.read_run("runs")
     assert (stored.status, stored.config["per_device_train_batch_size"]) == ("finished", 4)
     losses = [
-        (r["step"], pytest.approx(r["loss"])) for r in trainer.state.log_history if "loss" in r
+        (r["step"], pytest.approx(r["loss"], rel=1e-6, abs=ROUNDING))
+        for r in trainer.state.log_history
+        if "loss" in r
     ]
     assert read_scalars(stored.path)["train/loss"] == losses
     assert ([run.exit_code for run in wandb_runs()], memory.error) == ([0], None)
@@ -234,5 +248,6 @@ def test_the_best_model_that_is_loaded_at_the_end_is_evaluated_at_its_own_step()
     during = memory.curves["eval/loss"]
     trainer.evaluate()
     trainer.predict(trainer.eval_dataset)
-    assert (trainer.state.best_global_step, memory.curves["eval/loss"]) == (2, during)
+    assert trainer.state.best_model_checkpoint.endswith("-2")
+    assert memory.curves["eval/loss"] == during
     assert memory.curves["eval/loss_restored"] == memory.curves["test/loss"] == during[:1]

@@ -4,6 +4,11 @@ from collections import defaultdict
 
 import pytest
 
+from tests.support.versions import is_older
+
+# Version 4 rounds the loss that it logs. Its early releases log the next step's rate.
+ROUNDING = 5.1e-5 if is_older("transformers", "5") else 0
+LOGS_THE_NEXT_RATE = is_older("transformers", "4.51")
 RENAMED = {"learning_rate": "lr", "train_loss": "mean_loss"}
 TIMINGS = ("runtime", "_per_second", "_time")
 

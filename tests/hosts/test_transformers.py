@@ -6,6 +6,7 @@ import transformers
 
 import callbacks
 from callbacks.testing import FakeClock
+from tests.differential.transformers import LOGS_THE_NEXT_RATE, ROUNDING
 from tests.support.loops import Memory
 from tests.support.other_hosts import Transformers
 from tests.support.regression import assert_same_curves, batches, expected_curves, new_net
@@ -17,7 +18,11 @@ TRAIN, EVALUATION = batches([4, 4, 2, 4, 3]), batches([5, 2], seed=1)
 
 def reported(trainer, name):
     rows = trainer.state.log_history
-    return [(row["step"], pytest.approx(row[name], rel=1e-6)) for row in rows if name in row]
+    close = {"rel": 1e-6, "abs": ROUNDING if name == "loss" else 0}
+    points = [(row["step"], pytest.approx(row[name], **close)) for row in rows if name in row]
+    if name == "learning_rate" and LOGS_THE_NEXT_RATE:
+        return [(1, trainer.args.learning_rate), *((step + 1, v) for step, v in points[:-1])]
+    return points
 
 
 def language_model(suite, kind=transformers.Trainer, extras=None, **options):
@@ -36,6 +41,7 @@ def language_model(suite, kind=transformers.Trainer, extras=None, **options):
         num_train_epochs=2,
         save_strategy="no",
         use_cpu=True,
+        report_to=[],
         **options,
     )
     model = transformers.GPT2LMHeadModel(config)
@@ -61,12 +67,25 @@ def test_every_step_is_what_the_trainer_reports_with_logging_steps_1(variant):
     reference.train()
     memory = Memory()
     language_model([memory], logging_steps=4, hub_token="secret", **variant).train()
-    assert len(memory.curves["train/loss"]) == 6
+    assert len(memory.curves["train/loss"]) == reference.state.global_step >= 4
     for ours, theirs in {"loss": "loss", "grad_norm": "grad_norm", "lr": "learning_rate"}.items():
         assert memory.curves[f"train/{ours}"] == reported(reference, theirs)
     assert memory.curves.keys() - {*Transformers.extra_keys} == {"train/loss", "train/lr"}
     assert (memory.config["num_train_epochs"], memory.config["model/n_embd"]) == (2, 8)
     assert "secret" not in str(memory.config)
+
+
+def test_an_update_has_the_loss_of_all_its_batches_wherever_an_epoch_ends():
+    """transformers 4.46 carries an epoch's last batches over, and later versions do not."""
+
+    def trained(*suite, **options):
+        options |= {"max_steps": 5, "gradient_accumulation_steps": 3}
+        (trainer := Transformers().trainer(new_net(), suite, TRAIN, **options)).train()
+        return trainer
+
+    trained(memory := Memory(), logging_steps=2)
+    assert memory.curves["train/loss"] == reported(trained(logging_steps=1), "loss")
+    assert len(memory.curves["train/loss"]) == 5
 
 
 def test_a_loop_that_hides_its_loss_gives_the_trainers_own_logs(warned):
@@ -117,7 +136,7 @@ def test_what_the_user_gives_to_trainer_log_is_written():
         def log(self, logs, *args):
             super().log({**logs, "reward": 7}, *args)
 
-    language_model([memory := Memory()], kind=Logs, logging_steps=3).train()
+    language_model([memory := Memory()], kind=Logs, logging_steps=3, max_steps=6).train()
     assert memory.curves["train/reward"] == [(3, 7), (6, 7)]
 
 
