@@ -163,6 +163,7 @@ class TransformersHost(ListHost):
     def on_train_end(self) -> None:
         self._end_epoch()
         self.hooks.on_train_end()
+        self._train = None  # A missed call holds a frame, and so its callers' variables.
 
     def on_prediction_step(self) -> None:
         dataloader = self.dispatcher.eval_dataloader
@@ -203,8 +204,9 @@ class TransformersHost(ListHost):
     def enter_loop(self, watcher: TrainerWatcher, loop: TrainerCall) -> None:
         trainer, self.watcher = watcher.trainer, self.watcher or watcher
         self.args, self.state, self.control = trainer.args, trainer.state, trainer.control
-        is_given = isinstance(loop, WrappedCall)
-        dataloader = loop.argument("dataloader") if is_given else self.dispatcher.eval_dataloader
+        dataloader = self.dispatcher.eval_dataloader
+        if isinstance(loop, WrappedCall):  # The loop has not set that yet.
+            dataloader = loop.argument("dataloader")
         self.guarded(self._evaluations.enter, watcher, loop, dataloader)
 
     def leave_call(self, call: WrappedCall, error: BaseException | None) -> None:

@@ -17,7 +17,8 @@ def run_name(args: TrainingArguments, state: TrainerState) -> str | None:
 
 
 def hyperparameters(args: TrainingArguments, state: TrainerState, model: Any) -> dict[str, Any]:
-    found = {name: value for name, value in args.to_dict().items() if name not in _SECRETS}
+    given = args.to_dict()  # type: ignore[no-untyped-call]
+    found = {name: value for name, value in given.items() if name not in _SECRETS}
     if args.auto_find_batch_size and state.train_batch_size:
         found["per_device_train_batch_size"] = state.train_batch_size // max(args.n_gpu, 1)
     config = getattr(model, "config", None)

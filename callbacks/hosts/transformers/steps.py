@@ -96,11 +96,12 @@ class TrainerSteps:
         self._batches += 1
         earlier, values = self._earlier_shares, {}
         if updated:
-            values["loss"] = share if earlier is None else earlier + share
+            loss = {"loss": share if earlier is None else earlier + share}
+            self._hooks.report(loss, sort.TRAINER, weight=self._batches, gives_way=True)
             self._sees_norms = self._norm is not None
             if self._sees_norms:
                 values["grad_norm"], self._norm = self._norm, None
-            self._hooks.report(values, sort.TRAINER, weight=self._batches, gives_way=True)
+                self._hooks.report(values, sort.TRAINER, weight=1.0, gives_way=True)
             self._earlier_shares, self._batches = None, 0
         elif earlier is None:  # A copy, since a CUDA graph overwrites its outputs.
             wide = torch.promote_types(share.dtype, torch.float32)
@@ -146,7 +147,7 @@ class TrainerSteps:
 
     def _log(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         assert self._trainer is not None
-        logs, outer = args[0] if args else kwargs.get("logs"), self._periodic
+        logs, outer = args[0] if args else kwargs.get("logs", {}), self._periodic
         is_periodic = self._trainer.control.should_log and self._may_be_periodic(logs)
         self._periodic = dict(logs) if is_periodic else {}
         try:

@@ -137,7 +137,7 @@ class TrainerWatcher:
             result = method(*args, **kwargs)
         finally:
             self.is_predicting = False
-        loss = result[0] if isinstance(result, tuple | list) and result else None
+        loss: Any = result[0] if isinstance(result, tuple | list) and result else None
         self.batch_size, self.batch_loss = size, loss.detach() if is_tensor(loss) else None
         return result
 
