@@ -6,9 +6,9 @@ from typing import Any
 
 from ..._utils.arguments import checked_store
 from ...backends.destination import Destination
-from ...backends.tensorboard.given_writer import GivenWriterBackend
 from ...writers.direct_run import DirectRun
 from ...writers.metric_writer import MetricWriter, opened_run
+from .given_writer import GivenWriterBackend
 from .writer_cache import SummaryWriterCache
 
 Folder = str | os.PathLike[str] | None

@@ -37,7 +37,7 @@ class _GivenWriter(Writer):
         return kind in (*KINDS, TensorBoardEvents.kind)
 
     def write_item(self, item: Item) -> None:
-        from .summaries import summary_of
+        from ...backends.tensorboard.summaries import summary_of
 
         if isinstance(value := item.value, Embedding):  # It is files, and no summary.
             self._given.add_embedding(value.vectors, value.labels, None, item.step, item.key)
