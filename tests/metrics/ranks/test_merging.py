@@ -14,7 +14,7 @@ from tests.support.regression import assert_same_curves, batches, expected_curve
 from tests.support.tensorboard_files import read_scalars
 from tests.support.wandb_files import wandb_run
 
-IMPATIENT = f"{PRELUDE}\ncallbacks.pipeline.ranks.merger.LATE_SECONDS = 3\n"
+IMPATIENT = f"{PRELUDE}\ncallbacks.metrics.ranks.merger.LATE_SECONDS = 3\n"
 
 
 def test_values_are_merged_by_key_and_step_with_their_weights_and_reductions():
