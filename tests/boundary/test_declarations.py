@@ -66,7 +66,7 @@ def test_no_code_reads_bytecode():
 def test_a_library_with_private_names_has_generated_tests(library):
     has_names = any(names_of(one) for one in declared(Private) if one.library == library)
     tests = ROOT / f"tests/boundary/test_{library.name.replace('-', '_')}.py"
-    assert not has_names or "each_declared_name" in tests.read_text()
+    assert not has_names or "tests.support.declarations" in tests.read_text()
 
 
 def test_the_docs_table_has_each_librarys_tested_range():
