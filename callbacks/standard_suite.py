@@ -11,7 +11,6 @@ from .backends.stdout.callback import StdoutCallback
 from .backends.tensorboard.callback import TensorBoardCallback
 from .backends.wandb.callback import WandbCallback
 from .hooks.callback import Callback
-from .hosts import torch_stack  # noqa: F401 (its import registers it)
 from .monitors.alerts import Alerts
 from .monitors.copies import as_standard
 from .monitors.failure_report import FailureReport

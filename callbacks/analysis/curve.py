@@ -76,7 +76,7 @@ class Stretches(NamedTuple):
         return Stretches._make([*stamps, counts, means, *extremes, bad_steps])
 
 
-class Curve:
+class ThinnedCurve:
     """Exact up to `most` points, and thinned beyond that.
 
     Attributes:
@@ -92,7 +92,7 @@ class Curve:
         self.count, self.lowest, self.highest = 0, math.nan, math.nan
         self.first_step, self.last = _NEVER, Point(-_NEVER, math.nan)
         self.axis = axis
-        self.bounds: list[Curve] = []
+        self.bounds: list[ThinnedCurve] = []
         self.stretches = Stretches(*(column[:0] for column in first))
         self._most, self._shift = most, 0
         self.add(first, values)
@@ -120,7 +120,7 @@ class Curve:
         at = np.nanargmin(values) if lowest else np.nanargmax(values)
         return Point(int(steps[at]), float(values[at]))
 
-    def outline(self, most: int | None = None) -> "Curve":
+    def outline(self, most: int | None = None) -> "ThinnedCurve":
         """A copy whose extremes are those of its windows too, with at most so many stretches."""
         outline, stretches = copy.copy(self), self.stretches
         for bound in self.bounds:

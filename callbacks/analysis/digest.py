@@ -13,7 +13,7 @@ from ..reading.key_meanings import axis_of, is_of_the_machine
 from ..reading.reader import Entry
 from ..reading.stored_run import StoredRun, reader_of
 from ..values.keys import HIGHEST, LOWEST, is_extreme
-from .curve import Curve, Stretches
+from .curve import Stretches, ThinnedCurve
 
 MOST_STRETCHES = 2048
 _ALERTS_KEPT = 20
@@ -29,7 +29,7 @@ class Typed:
 
 @dataclass
 class _Values:
-    curves: dict[str, Curve] = field(default_factory=dict)
+    curves: dict[str, ThinnedCurve] = field(default_factory=dict)
     typed: dict[tuple[str, str], Typed] = field(default_factory=dict)
     alerts: list[Entry] = field(default_factory=list)
     waiting: list[Any] = field(default_factory=list)
@@ -92,7 +92,7 @@ class Digest:
             if key in values.curves:
                 values.curves[key].add(points, own)
             else:
-                values.curves[key] = Curve(
+                values.curves[key] = ThinnedCurve(
                     points, own, MOST_STRETCHES, axis_of(key, int(points.epochs[0]))
                 )
 

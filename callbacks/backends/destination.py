@@ -96,7 +96,7 @@ class Destination(Callback):
         handle_of(self).load_state_dict(state_dict)
 
     def __enter__(self: _Self) -> _Self:
-        handle_of(self).hold()
+        handle_of(self).keep_open()
         return self
 
     def __exit__(
@@ -106,7 +106,7 @@ class Destination(Callback):
         traceback: TracebackType | None,
     ) -> None:
         handle, fit, failure = handle_of(self), fit_of(self), failure_in(error)
-        if not handle.let_go():
+        if not handle.stop_keeping_open():
             return
         if fit is None:
             if handle.worker is not None:

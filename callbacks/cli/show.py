@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from ..analysis.cells import number
-from ..analysis.curve import Curve
+from ..analysis.curve import ThinnedCurve
 from ..analysis.digest import Digest
 from ..backends.stdout import text
 from ..reading.key_choice import KeyChoice
@@ -82,7 +82,7 @@ def _page(digest: Digest, keys: list[str] | None, console: Console) -> Group:
     return Group(*parts)
 
 
-def _summary(curves: dict[str, Curve], ascii_only: bool) -> Table:
+def _summary(curves: dict[str, ThinnedCurve], ascii_only: bool) -> Table:
     table = Table(box=None, pad_edge=False)
     table.add_column("key", overflow="fold")
     for title in ("last", "min", "max", "points"):

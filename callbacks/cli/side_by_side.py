@@ -9,7 +9,7 @@ from rich.table import Table
 
 from ..analysis.cells import number
 from ..analysis.comparison import differing
-from ..analysis.curve import Curve
+from ..analysis.curve import ThinnedCurve
 from ..analysis.digest import Digest, in_reading_order
 from ..analysis.directions import is_lower_better
 from ..analysis.results import Result, all_of, result_of, spelling_in, tell_apart
@@ -68,7 +68,7 @@ def tables_of(runs: Iterable[StoredRun], args: argparse.Namespace, width: int) -
     return Group(*parts, hint) if len(results) > at_once else Group(parts[0])
 
 
-def _cells(curve: Curve) -> _Cells:
+def _cells(curve: ThinnedCurve) -> _Cells:
     outline = curve.outline()
 
     def best(lowest: bool) -> str:

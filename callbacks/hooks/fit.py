@@ -81,7 +81,7 @@ class Fit:
         self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = self.is_retry = False
         self._transport: Transport | None = None
-        self._guard: SigtermHandler | None = None
+        self._sigterm: SigtermHandler | None = None
         self._preemption: Preemption | None = None
         self._trial: Trial | None = None
         self._is_finished = False
@@ -111,9 +111,9 @@ class Fit:
     def preemption(self) -> Preemption:
         """It is made at its first use, which must come at the same point on every rank."""
         if self._preemption is None:
-            self._guard = self._guard or SigtermHandler(lambda: None)
+            self._sigterm = self._sigterm or SigtermHandler(lambda: None)
             is_alone = self.world_size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
-            self._preemption = Preemption(self.actions, self._guard, self.host, is_alone)
+            self._preemption = Preemption(self.actions, self._sigterm, self.host, is_alone)
         return self._preemption
 
     def open(self, is_retry: bool = False) -> None:
@@ -248,7 +248,7 @@ class Fit:
         finally:
             self.close(error)
 
-    def give_way(self, cause: str) -> None:
+    def end_for_retry(self, cause: str) -> None:
         """To a retry. The callbacks hear of the failure, but the run has not failed."""
         try:
             self.runner.call(self.runner.listeners["on_failure"], [RetriedFitError(cause)])
@@ -267,22 +267,22 @@ class Fit:
         """Delivers everything, and lets go of the callbacks."""
         if not self._closing.acquire(blocking=False):
             return
-        progress, guard = self.progress, self._guard
+        progress, sigterm = self.progress, self._sigterm
         outcome = self._judged(error)
         finished = outcome is None and (self._is_finished or error is not None)
         with contextlib.ExitStack() as stack:  # Last first, whatever the others raise.
-            if guard is not None:
-                guard.hold()
+            if sigterm is not None:
+                sigterm.begin_closing()
                 if (preemption := self._preemption) is not None:
-                    preemption.hold(has_failed=error is not None)
+                    preemption.begin_closing(has_failed=error is not None)
                     if preemption.has_saved and self.evaluations.stack:
                         self.warn_once("cut", _CUT_SHORT.format(progress.step))
                     stack.callback(preemption.pass_on_what_came_late)
-                stack.callback(guard.remove)
+                stack.callback(sigterm.remove)
                 if preemption is not None:
                     stack.callback(preemption.remove)
                 is_complete = finished and progress.step >= (progress.total_steps or float("inf"))
-                if guard.was_signalled and not is_complete:
+                if sigterm.was_signalled and not is_complete:
                     outcome, finished = Preempted(), False
             for ending in (*self._on_close, progress.end, self._forget_parts):
                 stack.callback(ending)
@@ -309,7 +309,7 @@ class Fit:
         self.rates = (
             LearningRates(host.optimizers) if progress.training and host.optimizers else None
         )
-        self._guard = SigtermHandler(lambda: pipeline.flush(closes_windows=False))
+        self._sigterm = SigtermHandler(lambda: pipeline.flush(closes_windows=False))
 
     def _forget_parts(self) -> None:
         self._run_name, self.pipeline, self.recorder = self.run_name, None, None
@@ -322,7 +322,7 @@ class Fit:
         self.host.request_stop()
 
     def _close_at_exit(self, error: BaseException | None) -> None:
-        if error is None and self._guard is not None and self._guard.was_signalled:
+        if error is None and self._sigterm is not None and self._sigterm.was_signalled:
             error = Preempted()
         if error is None and self.progress.training and self.host.always_ends:
             error = AbandonedFitError(f"the process ended before {self.host.label}'s fit had")

@@ -99,8 +99,8 @@ class FitOwner:
         if failed.fit is not None:
             self._retried = list(failed.fit.runner.backends)
             for handle in self._retried:
-                handle.hold()
-            failed.fit.give_way(cause)
+                handle.keep_open()
+            failed.fit.end_for_retry(cause)
 
     def open(self, *, training: bool = False) -> Fit:
         """Begins a fit, or a run for several evaluations. The first hook does so by itself."""
@@ -113,12 +113,12 @@ class FitOwner:
         self._runner = HookRunner(self.callbacks)
         self._listeners = self._runner.listeners
         self.fit = fit = Fit(self._runner, self.host, self.progress)
-        fit.call_at_close(self._let_go)
+        fit.call_at_close(self._detach_callbacks)
         for callback in self.callbacks:
             binding_of(callback).begin_fit(self, training)
         retried, self._retried = self._retried, []
         for handle in retried:
-            handle.let_go()
+            handle.stop_keeping_open()
         try:
             fit.open(is_retry=bool(retried))
         except BaseException as error:
@@ -132,7 +132,7 @@ class FitOwner:
     def close(self) -> None:
         """Delivers everything, and finishes the run. Inside another's fit, that one goes on."""
         if self.fit is None or self.is_nested:
-            self._let_go()
+            self._detach_callbacks()
         else:
             self.fit.close()
 
@@ -146,7 +146,7 @@ class FitOwner:
                 self._runner = HookRunner(self.callbacks)
                 self._runner.call(self._runner.listeners["on_failure"], [error])
         finally:
-            self._let_go()
+            self._detach_callbacks()
 
     def _end_or_find_other_fits(self, training: bool) -> Fit | None:
         """An evaluation joins a live fit of its callbacks. Any other fit of theirs has died."""
@@ -185,7 +185,7 @@ class FitOwner:
         self.fit, self.progress, self._runner = outer, outer.progress, outer.runner
         listeners = HookRunner(guests).listeners
         self._listeners = {name: outer.runner.listeners[name] + listeners[name] for name in HOOKS}
-        outer.call_at_close(self._let_go)
+        outer.call_at_close(self._detach_callbacks)
         self.attach()
         self._time_hooks(outer)
         return outer
@@ -199,13 +199,13 @@ class FitOwner:
             for name in HOOKS:
                 setattr(self, name, fit.timeline.timed(getattr(self, name), fit.progress))
 
-    def _let_go(self) -> None:
+    def _detach_callbacks(self) -> None:
         fit, progress = self.fit, self.progress
         current_fit.set_up_a_fit(False)
         self._was_cut_off = fit is not None and fit.is_abandoned and not self.is_nested
         if fit is not None and self.is_nested:
             fit.evaluations.cut_short(owner=self)
-            fit.forget_at_close(self._let_go)
+            fit.forget_at_close(self._detach_callbacks)
         for callback in self.callbacks:
             binding_of(callback).detach(self, (progress.step, progress.epoch) if fit else None)
         for name in HOOKS if fit is not None and fit.timeline.is_on else ():

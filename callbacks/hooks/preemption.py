@@ -22,12 +22,12 @@ _TIME_IS_UP = 0
 
 
 class Preemption:
-    """Its handlers lie over the guard's and the host's, and get out of the way again at the end."""
+    """Its handlers lie over the fit's and the host's, and get out of the way again at the end."""
 
     def __init__(
-        self, actions: Actions, guard: SigtermHandler, host: TrainingLoop, is_alone: bool
+        self, actions: Actions, sigterm: SigtermHandler, host: TrainingLoop, is_alone: bool
     ) -> None:
-        self._actions, self._guard, self._host = actions, guard, host
+        self._actions, self._sigterm, self._host = actions, sigterm, host
         self._echo_seconds = 0 if is_alone else _ECHO_SECONDS
         self._saves: list[Callable[[], None]] = []
         self._grace_seconds = GRACE_SECONDS
@@ -62,10 +62,10 @@ class Preemption:
     def time_is_up(self) -> None:
         self._actions.ask_from_a_handler(self._topics[_TIME_IS_UP])
 
-    def hold(self, has_failed: bool) -> None:
+    def begin_closing(self, has_failed: bool) -> None:
         """The run is being delivered, which no signal may cut short."""
         if self._notice and (self._notice[0] == signal.SIGTERM or (has_failed and self.has_saved)):
-            self._guard.note_signal()
+            self._sigterm.note_signal()
         self._is_ending = True
 
     def remove(self) -> None:
@@ -108,7 +108,7 @@ class Preemption:
                     os.kill(self._pid, notice[0])  # As a second signal.
             else:
                 seconds = max(self._grace_seconds, self._echo_seconds)
-                start_thread("flush", self._guard.flush)  # A kill may follow.
+                start_thread("flush", self._sigterm.flush)  # A kill may follow.
 
     def _act(self, number: int) -> None:
         if self._is_ending or self._is_given_up or self.has_saved:
@@ -135,15 +135,15 @@ class Preemption:
         self._actions.before_the_next_batch, self.has_saved = None, False
         if self._is_given_up:
             return
-        self._guard.note_signal()
+        self._sigterm.note_signal()
         self._is_acting = self._is_ending = True
         for save in self._saves:  # That evaluation may have given the checkpoint its score.
             save()
-        if self._host.end_as_on_sigterm(self._guard.earlier):
+        if self._host.end_as_on_sigterm(self._sigterm.earlier):
             return
-        if number != signal.SIGTERM or not callable(self._guard.earlier):
+        if number != signal.SIGTERM or not callable(self._sigterm.earlier):
             raise Preempted
-        self._guard.earlier(number, None)  # The user's own handler decides how the fit ends.
+        self._sigterm.earlier(number, None)  # The user's own handler decides how the fit ends.
         self._notice, self._is_acting, self._is_ending = None, False, False
 
 

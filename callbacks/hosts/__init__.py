@@ -1,5 +1,6 @@
 """An adapter for each training library, and the door that tells which of them is calling."""
 
+from .._utils.tensors.passes import register_call_stack
 from ..hooks import gate
 from ..runs.trial import register_sweeps
 from .detect import Detector
@@ -7,6 +8,8 @@ from .sweeps.hydra import Hydra
 from .sweeps.optuna import Optuna
 from .sweeps.ray import RayTune
 from .sweeps.wandb import WandbAgent
+from .torch_stack import TorchStack
 
 gate.install(Detector())
 register_sweeps(Optuna(), RayTune(), WandbAgent(), Hydra())
+register_call_stack(TorchStack())

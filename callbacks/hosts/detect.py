@@ -54,6 +54,8 @@ class Detector:
 
     def apparent_class(self, callback: Callback) -> type:
         loop = _loop_in(module_of(frame_at(2)))
+        if loop and loop.adds_silently:
+            loop.import_adapter().on_init_end()
         return (loop and loop.checks_types and imported_class(loop.base)) or type(callback)
 
     def was_appended_by_a_host(self, thing: object) -> bool:

@@ -1,4 +1,4 @@
-"""`Host`."""
+"""The base class of an adapter, which turns a loop's events into our hooks."""
 
 import os
 from collections.abc import Callable

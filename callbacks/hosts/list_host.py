@@ -1,4 +1,4 @@
-"""`ListHost`."""
+"""The base class of an adapter for a loop that calls a list of callbacks."""
 
 import functools
 import threading

@@ -15,6 +15,7 @@ class KnownLoop(NamedTuple):
         passes_first: The class of what each of its calls passes first, if anything.
         checks_types: Whether it takes only instances of `base`.
         appends_own: Whether it appends callbacks of its own to the user's list.
+        adds_silently: Whether asking for a callback's class is all that it does when one is added.
     """
 
     modules: tuple[str, ...]
@@ -23,6 +24,7 @@ class KnownLoop(NamedTuple):
     passes_first: str | None = None
     checks_types: bool = False
     appends_own: bool = False
+    adds_silently: bool = False
 
     def import_adapter(self) -> Any:
         if isinstance(self.adapter, str):
@@ -64,6 +66,7 @@ LOOPS = [
         ("transformers.trainer_callback",),
         _adapter("transformers", "TransformersHost"),
         "transformers.trainer_callback:TrainerCallback",
+        adds_silently=True,
     ),
     KnownLoop(  # For a call that another callback forwards.
         (),

@@ -7,7 +7,6 @@ is logged inside a backward pass, or by another thread during an evaluation, lea
 
 import sys
 
-from .._utils.tensors.passes import register_call_stack
 from .frames import callers, module_of
 
 # Public modules: those of `backward` and `grad`, of `parallel_apply`, and of `checkpoint`.
@@ -32,6 +31,3 @@ class TorchStack:
 
     def is_in_replica(self) -> bool:
         return _REPLICAS in map(module_of, callers())
-
-
-register_call_stack(TorchStack())

@@ -42,7 +42,7 @@ class SigtermHandler:
         if (flush := self._flush) is not None:
             flush()
 
-    def hold(self) -> None:
+    def begin_closing(self) -> None:
         """The run is being delivered, which a signal must not cut short."""
         self._is_closing = True
 

@@ -1,4 +1,4 @@
-"""`BackendSuite`."""
+"""The tests that every backend passes, for the author of a new one."""
 
 import contextlib
 import math
@@ -10,11 +10,7 @@ from typing import Any
 
 from ..backends.destination import Destination
 from ..hooks.callback_list import CallbackList
-from .checks import Curve, check_curve, check_equal
-
-
-class _PlannedError(Exception):
-    pass
+from .checks import Curve, PlannedError, check_curve, check_equal
 
 
 class BackendSuite(ABC):
@@ -65,12 +61,12 @@ class BackendSuite(ABC):
         check_curve("eval/loss", curves.get("eval/loss"), [(2, 7)])
 
     def test_a_failed_fit_is_delivered_and_resumes_as_the_same_run(self, tmp_path: Path) -> None:
-        with contextlib.suppress(_PlannedError), CallbackList(self._made(tmp_path)) as hooks:
+        with contextlib.suppress(PlannedError), CallbackList(self._made(tmp_path)) as hooks:
             for step in range(1, 5):
                 hooks.on_train_batch_end(step, {"loss": 1})
                 if step == 2:
                     state = hooks.state_dict()
-            raise _PlannedError
+            raise PlannedError
         _fit(self._made(tmp_path), [2.0] * 3, state)
         stale = [] if self.replaces_steps else [(3, 1), (4, 1)]
         expected = sorted([(1, 1), (2, 1), *stale, (3, 2), (4, 2), (5, 2)])

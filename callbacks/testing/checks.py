@@ -20,3 +20,7 @@ def check_curve(what: str, found: Curve | None, expected: Curve) -> None:
     )
     if not is_same:
         raise AssertionError(f"{what}: expected {list(expected)!r}, and found {found!r}.")
+
+
+class PlannedError(Exception):
+    """What a suite raises to make a fit fail."""

@@ -1,4 +1,4 @@
-"""`HostSuite`."""
+"""The tests that every host passes, for the author of a new one."""
 
 import copy
 import pickle
@@ -11,7 +11,7 @@ from ..hooks.callback import Callback
 from ..hooks.callback_list import CallbackList
 from ..hooks.current_fit import log
 from ..hooks.loop import Loop
-from .checks import check_curve, check_equal
+from .checks import PlannedError, check_curve, check_equal
 from .doubles import MemoryCallback
 
 _TRAINING_HOOKS = (
@@ -19,10 +19,6 @@ _TRAINING_HOOKS = (
     *("on_train_batch_end", "on_epoch_end", "on_train_end"),
 )
 _EVALUATION_HOOKS = ("on_eval_begin", "on_eval_batch_end", "on_eval_end")
-
-
-class _PlannedError(Exception):
-    pass
 
 
 def _calling(action: Callable[[str, Loop], object], *hooks: str) -> Callback:
@@ -108,12 +104,12 @@ class HostSuite(ABC):
     def test_a_callbacks_exception_propagates_and_the_failed_run_is_delivered(self) -> None:
         def fail(hook: str, loop: Loop) -> None:
             if loop.step == 2:
-                raise _PlannedError
+                raise PlannedError
 
         memory = _memory()
         try:
             self.fit([memory, _calling(fail, "on_update")], 1)
-        except _PlannedError as error:
+        except PlannedError as error:
             check_equal("The run's error", memory.error, error)
         else:
             raise AssertionError("The loop has swallowed a callback's exception.")

@@ -1,4 +1,4 @@
-"""`Array`."""
+"""A whole array as a value to log."""
 
 from collections.abc import Mapping
 from typing import Any

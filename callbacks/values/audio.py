@@ -1,4 +1,4 @@
-"""`Audio`."""
+"""Sound as a value to log, with its sample rate."""
 
 import numbers
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""`Embedding`."""
+"""Vectors and their labels as a value to log."""
 
 from typing import Any
 

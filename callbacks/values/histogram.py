@@ -1,4 +1,4 @@
-"""`Histogram`."""
+"""A distribution as a value to log, counted into bins on its device."""
 
 import math
 from collections.abc import Iterator

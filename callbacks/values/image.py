@@ -1,4 +1,4 @@
-"""`Image`."""
+"""Pictures as a value to log, in any layout and range."""
 
 from collections.abc import Sequence
 from typing import Any

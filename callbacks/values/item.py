@@ -1,4 +1,4 @@
-"""`Item`."""
+"""A typed value with its key and its step, as a backend gets it."""
 
 from typing import NamedTuple
 

@@ -1,4 +1,4 @@
-"""`PointCloud`."""
+"""Points in space as a value to log."""
 
 import json
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""`PRCurve`."""
+"""A classifier's precision and recall as a value to log."""
 
 import math
 from typing import Any

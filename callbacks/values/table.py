@@ -1,4 +1,4 @@
-"""`Table`."""
+"""Rows and columns as a value to log."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence

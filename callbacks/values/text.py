@@ -1,4 +1,4 @@
-"""`Text`."""
+"""Plain text as a value to log."""
 
 from typing import Any
 

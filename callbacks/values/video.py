@@ -1,4 +1,4 @@
-"""`Video`."""
+"""Clips as a value to log, with their frame rate."""
 
 import numbers
 from collections.abc import Sequence

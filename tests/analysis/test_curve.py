@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from callbacks.analysis.curve import Curve, Stretches
+from callbacks.analysis.curve import Stretches, ThinnedCurve
 
 POINT = st.tuples(
     st.integers(-5, 10**4), st.floats(-1e6, 1e6) | st.sampled_from([math.nan, math.inf])
@@ -21,7 +21,7 @@ def test_each_stretch_has_the_extremes_and_the_mean_of_its_points(parts, most):
         steps, values = np.array([p[0] for p in part]), np.array([p[1] for p in part])
         points = Stretches.of_points(steps, values, steps * 1.0, steps * 0)
         if curve is None:
-            curve = Curve(points, values, most)
+            curve = ThinnedCurve(points, values, most)
         else:
             curve.add(points, values)
     everything, found = [point for part in parts for point in part], curve.stretches

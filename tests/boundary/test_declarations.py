@@ -57,9 +57,18 @@ def test_each_private_name_that_the_package_reads_is_declared():
     assert undeclared == {}
 
 
+def files_with(pattern):
+    paths = (path for path in PACKAGE.rglob("*.py") if re.search(pattern, path.read_text("utf-8")))
+    return [path.relative_to(PACKAGE).as_posix() for path in paths]
+
+
 def test_no_code_reads_bytecode():
-    pattern = re.compile(r"\bco_(names|code|consts)\b|import dis\b")
-    assert [path for path in PACKAGE.rglob("*.py") if pattern.search(path.read_text("utf-8"))] == []
+    assert files_with(r"\bco_(names|code|consts)\b|import dis\b") == []
+
+
+def test_one_file_reads_a_frames_variables_and_one_starts_threads():
+    assert files_with(r"\bf_locals\b") == ["hosts/frames.py"]
+    assert files_with(r"threading\.(Thread|Timer)\(") == ["_utils/threads.py"]
 
 
 @every_library

@@ -84,6 +84,12 @@ def test_callbacks_that_are_added_later_get_the_same_curves(kind, first):
     assert {"eval/a/loss", "eval/b/loss", "train/total_flos", "test/loss"} <= found.keys()
 
 
+def test_add_callback_is_noticed_before_the_first_batch():
+    (trainer := new_trainer([], AlsoCallsOurLog)).add_callback(memory := Memory())
+    trainer.evaluate()
+    assert memory.curves["eval/direct"] == [(0, pytest.approx(MEAN_SIZE))]
+
+
 def test_a_first_batch_that_nothing_announced_is_warned_of(warned):
     trainer = new_trainer([memory := Memory()], AlsoCallsOurLog, added=True)
     trainer.evaluate()

@@ -11,6 +11,13 @@ import sys
 import types
 
 _WRAPPERS = ("__func__", "fget", "fset", "fdel", "func", "__wrapped__")
+_PASSES_ON = """
+def make({free}):
+    def passes_on(*args, _call, **kwargs):
+        [{free}]
+        return _call(*args, **kwargs)
+    return passes_on
+"""
 
 
 @contextlib.contextmanager
@@ -82,13 +89,13 @@ def _take_the_old_keyword(function, code, name, new, undo):
     vars(function)["__signature__"] = inspect.signature(function)
     undo.callback(vars(function).pop, "__signature__")
 
-    def outer(*args, _call, **kwargs):
-        return _call(*args, **kwargs)
-
     def call(*args, **kwargs):
         return inner(*args, **{new if k == name else k: v for k, v in kwargs.items()})
 
-    function.__code__ = outer.__code__.replace(co_freevars=code.co_freevars)
+    # A function takes only code with as many free variables as it has.
+    free, made = ", ".join(f"free{n}" for n in range(len(code.co_freevars))), {}
+    exec(_PASSES_ON.format(free=free), made)
+    function.__code__ = made["make"](*code.co_freevars).__code__
     function.__kwdefaults__ = {"_call": call}
     return True
 

@@ -32,7 +32,7 @@ class Marked(NamedTuple):
     made: Event
 
 
-class Copy(NamedTuple):
+class PinnedCopy(NamedTuple):
     """A block on its way to pinned memory."""
 
     pinned: Tensor
@@ -85,7 +85,7 @@ def seconds_between(start: Event, end: Event) -> float:
     return float(start.elapsed_time(end)) / 1000
 
 
-def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
+def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> PinnedCopy:
     """Queues one gather and one copy for snapshots of one device and dtype."""
     import torch
 
@@ -102,7 +102,7 @@ def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> Copy:
     return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
 
 
-def copy_to_host(tensor: Tensor) -> Copy:
+def copy_to_host(tensor: Tensor) -> PinnedCopy:
     """Queues the copy on the current stream, so that it sees the values as they are now."""
     import torch
 
@@ -111,7 +111,7 @@ def copy_to_host(tensor: Tensor) -> Copy:
     pinned.copy_(tensor, non_blocking=True)
     done = torch.cuda.Event(blocking=True)  # The waiting thread sleeps, and does not spin.
     done.record(torch.cuda.current_stream(tensor.device))
-    return Copy(pinned, done)
+    return PinnedCopy(pinned, done)
 
 
 def _use_own_stream(device: torch.device) -> None:

@@ -11,7 +11,7 @@ from ..._utils.problems import describe, warn
 from ...backends.shared import encodings
 from ...reading.key_choice import KeyChoice, usual_keys
 from ...reading.reader import Entry
-from ..curve import Curve
+from ..curve import ThinnedCurve
 from ..digest import MOST_STRETCHES, Digest
 
 # In the whole page. A stretch takes about 20 bytes there.
@@ -26,7 +26,7 @@ class Picture(NamedTuple):
     address: str
 
 
-class Contents(NamedTuple):
+class PageContents(NamedTuple):
     """`curves` has each one as JSON, by its key's usual name. `problems` are titles and texts."""
 
     curves: dict[str, str]
@@ -35,7 +35,7 @@ class Contents(NamedTuple):
     problems: list[tuple[str, str]]
 
 
-def contents_of(digest: Digest, choice: KeyChoice, run_count: int) -> Contents:
+def contents_of(digest: Digest, choice: KeyChoice, run_count: int) -> PageContents:
     curves = {key: digest.curves[key] for key in choice.among(digest.curves)}
     most = min(max(_STRETCHES // (run_count * len(curves) or 1), _FEWEST_STRETCHES), MOST_STRETCHES)
     times = [curve.stretches.times[0] for curve in digest.curves.values()]
@@ -59,10 +59,10 @@ def contents_of(digest: Digest, choice: KeyChoice, run_count: int) -> Contents:
     for name, path in digest.files.items():
         if name.startswith("failure"):
             problems.append((name, _shortened(path.read_text("utf-8", errors="replace"))))
-    return Contents(lines, pictures, len(latest) - len(pictures), problems)
+    return PageContents(lines, pictures, len(latest) - len(pictures), problems)
 
 
-def _line(curve: Curve, began: float) -> str:
+def _line(curve: ThinnedCurve, began: float) -> str:
     """Steps are differences, which compress well. A column that would say nothing is left out."""
     found = curve.stretches
     has_value = ~np.isnan(found.lows)

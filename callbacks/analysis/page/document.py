@@ -15,7 +15,7 @@ from ..cells import cell_texts, is_numeric
 from ..comparison import Comparison, Question, Track, compare_runs, grouped
 from ..digest import Digest, in_reading_order
 from ..results import Result, all_of, spelling_in
-from .contents import Contents, contents_of
+from .contents import PageContents, contents_of
 
 PAGE_START = (
     '<!doctype html><html lang="en"><head><meta charset="utf-8">'
@@ -42,7 +42,7 @@ marks NaN or inf.</p>
 
 
 def page_of(runs: Sequence[StoredRun], question: Question, track: Track = iter) -> str:
-    contents: dict[str, Contents] = {}
+    contents: dict[str, PageContents] = {}
     choice = KeyChoice(question.keys and [*question.keys, *filter(None, [question.best])])
 
     def keep(digest: Digest) -> None:
@@ -98,7 +98,7 @@ def _bands(table: Comparison, question: Question) -> list[list[Result]]:
 
 def _chart_data(
     table: Comparison,
-    shown: list[tuple[Result, Contents]],
+    shown: list[tuple[Result, PageContents]],
     bands: list[list[Result]],
     best: str | None,
 ) -> str:
@@ -139,7 +139,7 @@ def _table(table: Comparison) -> Iterator[str]:
     yield "</tbody></table></div>"
 
 
-def _problems(shown: list[tuple[Result, Contents]]) -> Iterator[str]:
+def _problems(shown: list[tuple[Result, PageContents]]) -> Iterator[str]:
     found = []
     for result, contents in shown:
         is_broken = result.status == "failed" or result.status_text != result.status
@@ -153,7 +153,7 @@ def _problems(shown: list[tuple[Result, Contents]]) -> Iterator[str]:
         yield f"<pre>{escape(text)}</pre></details>"
 
 
-def _pictures(shown: list[tuple[Result, Contents]]) -> Iterator[str]:
+def _pictures(shown: list[tuple[Result, PageContents]]) -> Iterator[str]:
     figures: dict[str, list[str]] = {}
     size, left_out = 0, sum(contents.pictures_left_out for _, contents in shown)
     for result, contents in shown:  # The best runs come first.

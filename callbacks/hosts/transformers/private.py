@@ -21,15 +21,15 @@ RESUMED_FROM = Private(
     TRANSFORMERS,
     ("resume_from_checkpoint",),
     variables_of="train",
-    why="add_callback calls no hook, and a subclass's train may choose the checkpoint itself.",
+    why="Callbacks may join the list unseen, and a subclass's train may choose the checkpoint.",
     fallback="A resumed fit continues its run only if the checkpoint is in output_dir.",
 )
 PREFIX = Private(
     TRANSFORMERS,
     ("metric_key_prefix",),
     variables_of="evaluation_loop",
-    why="add_callback calls no hook, so an evaluation may be under way when the first one comes.",
-    fallback="After add_callback, the keys of a Trainer's first evaluation may lack its prefix.",
+    why="Callbacks may join the list unseen, and first hear of an evaluation that is under way.",
+    fallback="The keys of an evaluation whose start was not seen may lack its prefix.",
 )
 
 

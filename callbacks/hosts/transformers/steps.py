@@ -53,7 +53,7 @@ class TrainerSteps:
         ):
             if hasattr(owner, name):
                 self._hooks.fit.call_at_close(wrap_method(owner, name, wrapper).remove)
-        self._hooks.fit.call_at_close(self._let_go)
+        self._hooks.fit.call_at_close(self._drop_tensors)
 
     def begin_batch(self) -> None:
         if not self.in_batch:
@@ -128,7 +128,7 @@ class TrainerSteps:
     def _may_be_periodic(self, logs: object) -> bool:
         return isinstance(logs, Mapping) and logs.keys() >= _PERIODIC and not self.in_batch
 
-    def _let_go(self) -> None:
+    def _drop_tensors(self) -> None:
         self.batch = self._share = self._earlier_shares = self._norm = None
 
     def _training_step(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:

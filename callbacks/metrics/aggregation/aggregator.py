@@ -23,7 +23,7 @@ from ...values.scalars.reduction import merge_groups
 from ..ranks.exchange import Receiver, Sender
 from ..recording.blocks import GROUP, TIME, fetch
 from ..recording.captures import QueuedItem
-from ..recording.recorder import Batch, Recorder
+from ..recording.recorder import Recorded, Recorder
 from ..windows import Ticks
 from .backend_stream import BackendStream
 from .observer import Observers
@@ -165,7 +165,7 @@ class Aggregator:
         items += self._hand_on_items(batch)
         return in_step_order(join(points, self._collect(batch, at_once=True)[0]))
 
-    def _hand_on_items(self, batch: Batch) -> list[QueuedItem]:
+    def _hand_on_items(self, batch: Recorded) -> list[QueuedItem]:
         """One for each key and step, since TensorBoard would hide all others."""
         items = []
         for item in (item for block in batch.blocks for item in block.items):
@@ -180,7 +180,7 @@ class Aggregator:
             stream.add_items(items)
         return items
 
-    def _collect(self, batch: Batch, at_once: bool) -> tuple[Points, int]:
+    def _collect(self, batch: Recorded, at_once: bool) -> tuple[Points, int]:
         points = self._unfinished
         if batch.blocks:
             fetched, stamps = fetch(batch.blocks, self._reporter)

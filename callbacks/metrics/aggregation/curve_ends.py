@@ -10,7 +10,7 @@ from ..._utils.problems import Reporter
 from ...runs.run import CurveEnd
 from ...values.keys import is_evaluation_key
 from ...values.scalars.points import FIRST_EVALUATION, KEYS, Points, select
-from ..recording.sources import gives_way, is_unasked
+from ..recording.sources import is_fallback_value, is_unasked
 
 # The same weights on the same data may differ by this much, through the order of a sum.
 _SAME = 1e-5
@@ -66,7 +66,9 @@ class CurveEnds:
         taken: set[tuple[str, int]] = set()
         for index, (key, step, group, value, priority) in zip(at[order], fields, strict=True):
             name = KEYS.names[key]
-            is_silent = gives_way(priority) or (is_unasked(priority) and (name, group) in taken)
+            is_silent = is_fallback_value(priority) or (
+                is_unasked(priority) and (name, group) in taken
+            )
             taken.add((name, group))
             if (free := self._free_key(name, step, value, is_silent)) != name:
                 keys[index] = -1 if free is None else KEYS.id_of(free, KEYS.reductions[key])

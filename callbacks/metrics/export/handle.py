@@ -191,10 +191,10 @@ class BackendHandle:
     def add_source(self, source: Source) -> None:
         self._sources.append(source)
 
-    def hold(self) -> None:
+    def keep_open(self) -> None:
         self._holds += 1
 
-    def let_go(self) -> bool:
+    def stop_keeping_open(self) -> bool:
         """Ends one `with` block. Returns whether that was the last."""
         self._holds -= 1
         return not self._holds

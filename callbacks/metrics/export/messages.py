@@ -36,23 +36,27 @@ class Message:
     done: threading.Event = field(default_factory=threading.Event)
 
 
-class Steps(NamedTuple):
+class DroppedSteps(NamedTuple):
     """How many values a full queue has cost, and from which steps."""
 
     values: int
     first: int
     last: int
 
-    def after(self, earlier: "Steps | None") -> "Steps":
-        return Steps(earlier.values + self.values, earlier.first, self.last) if earlier else self
+    def after(self, earlier: "DroppedSteps | None") -> "DroppedSteps":
+        return (
+            DroppedSteps(earlier.values + self.values, earlier.first, self.last)
+            if earlier
+            else self
+        )
 
 
 class MessageQueue:
     """A message stays in it until it is finished. Its owner holds a lock around each call."""
 
     def __init__(self) -> None:
-        self.widened: Steps | None = None
-        self.dropped: Steps | None = None
+        self.widened: DroppedSteps | None = None
+        self.dropped: DroppedSteps | None = None
         self._messages: deque[Message] = deque()
         self._begun: set[Message] = set()
         self._newest: dict[str, Message] = {}
@@ -119,7 +123,9 @@ class MessageQueue:
         for message in later:
             self.finish(message)
         steps = points["step"]
-        self.widened = Steps(len(points), int(steps.min()), int(steps.max())).after(self.widened)
+        self.widened = DroppedSteps(len(points), int(steps.min()), int(steps.max())).after(
+            self.widened
+        )
         first.parts = [points := widen(points, MAX_BACKLOG // 2)]
         first.size = self._sizes[ROWS] = len(points)
 
@@ -130,4 +136,4 @@ class MessageQueue:
                 return
             self.finish(oldest)
             step = oldest.parts[0].step
-            self.dropped = Steps(1, step, step).after(self.dropped)
+            self.dropped = DroppedSteps(1, step, step).after(self.dropped)

@@ -11,7 +11,7 @@ from ...values.notices import FAILURE_ALERT, Alert, RunFile
 from ...values.scalars.points import Points, in_step_order, join
 from ..progress import Progress
 from ..recording.captures import QueuedItem
-from ..recording.recorder import Batch, Recorder
+from ..recording.recorder import Recorded, Recorder
 from . import merger
 from .reports import Encoder, decode
 from .transport import Transport
@@ -36,7 +36,12 @@ class Sender:
         self._error = error
 
     def send(
-        self, batch: Batch, points: Points, through: int, items: Sequence[QueuedItem], closed: bool
+        self,
+        batch: Recorded,
+        points: Points,
+        through: int,
+        items: Sequence[QueuedItem],
+        closed: bool,
     ) -> None:
         """Of the typed values, only the monitors' notices travel."""
         notices = []
@@ -89,7 +94,7 @@ class Receiver:
             return RankFailedError(self._failure)
         return own_error
 
-    def merged(self, batch: Batch, points: Points, through: int, last: bool) -> Points:
+    def merged(self, batch: Recorded, points: Points, through: int, last: bool) -> Points:
         now, evaluating = time.monotonic(), batch.is_evaluating
         posted = self._merger.add_own(points, through, batch.marks, evaluating, now)
         if last:  # `rest` follows.

@@ -51,7 +51,7 @@ class Mark(NamedTuple):
     group: int | None
 
 
-class Batch(NamedTuple):
+class Recorded(NamedTuple):
     """All that was queued, and which of it is complete."""
 
     blocks: list[Block]
@@ -266,7 +266,7 @@ class Recorder:
         if any(lane is TYPED for lane, _ in parts):
             self.wake.set()
 
-    def take(self) -> Batch:
+    def take(self) -> Recorded:
         """Hands all that is queued to the background side, the unfinished block included."""
         with self._lock:
             blocks, self._blocks = list(self._blocks), deque()
@@ -275,7 +275,7 @@ class Recorder:
             self._taken_step = self._finished[0]
             groups = [*self._cut_short, *(phase.group or 0 for phase in self._evaluations)]
             typed_keys = self._claims.passed_over()
-            batch = Batch(
+            batch = Recorded(
                 blocks, *self._finished, bool(self._evaluations), groups, marks, typed_keys
             )
         if entries:

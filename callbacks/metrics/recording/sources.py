@@ -43,7 +43,7 @@ EVALUATION_LOGS = Source("the evaluation's logs", unasked=("loss",), is_result=T
 EPOCH_LOGS = Source("the epoch's logs", unasked=("loss",), is_result=True)
 
 
-def gives_way(priority: int) -> bool:
+def is_fallback_value(priority: int) -> bool:
     return priority % _RESULT == _FALLBACK
 
 
