@@ -75,11 +75,11 @@ class Snapshot:
 
     @property
     def has_arrived(self) -> bool:
-        return not isinstance(self._copy, cuda.Copy) or self._copy.has_arrived()
+        return not isinstance(self._copy, cuda.PinnedCopy) or self._copy.has_arrived()
 
     def wait(self) -> NDArray[Any]:
         copy: Any = (
-            self._copy.wait() if isinstance(self._copy, cuda.Copy | foreign.Copy) else self._copy
+            self._copy.wait() if isinstance(self._copy, cuda.PinnedCopy | foreign.Copy) else self._copy
         )
         if is_tensor(copy):
             if copy.is_floating_point() and copy.element_size() < 4 and _name(copy) != "float16":

@@ -30,7 +30,7 @@ class LateDevice:
                 device.go.wait()
                 pinned.copy_(values)
 
-        return cuda.Copy(pinned, Done())
+        return cuda.PinnedCopy(pinned, Done())
 
 
 @pytest.fixture

@@ -18,7 +18,7 @@ from ..modules import loaded
 
 if TYPE_CHECKING:
     from torch import Tensor, UntypedStorage, dtype
-    from torch._C._distributed_c10d import Store
+    from torch.distributed import Store  # type: ignore[attr-defined]
     from torch.nn import Module
     from torch.optim import Optimizer
 

@@ -114,7 +114,7 @@ def _array(load: _Load) -> NDArray[Any]:
     if isinstance(values, list):
         dtype = np.int64 if load.name == "int" else np.float64
         return np.fromiter(itertools.chain.from_iterable(values), dtype)
-    tensor = values.wait() if isinstance(values, cuda.Copy) else values.cpu()
+    tensor = values.wait() if isinstance(values, cuda.PinnedCopy) else values.cpu()
     if tensor.is_floating_point() and tensor.element_size() < 4:
         tensor = tensor.float()  # NumPy has no bfloat16.
     array: NDArray[Any] = tensor.numpy()
