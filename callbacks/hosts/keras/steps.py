@@ -1,5 +1,6 @@
 """Watches the calls of a model's `train_function` or `test_function`, each of which is a step."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -96,7 +97,7 @@ class TrainSteps(Steps):
         self.batches_an_update: int = (
             getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
         )
-        self.reads_the_rate = False
+        self.reads_the_rate = self._rate_is_a_variable = False
         self.batch: Any = None
         self.rate: Any = None
         self.count = 1
@@ -138,13 +139,14 @@ class TrainSteps(Steps):
         return next(integers, self._optimizer.variables[0])
 
     def _learning_rate(self, state: State) -> Any:
-        if state is None:
-            rate = self._optimizer.learning_rate
-        else:  # A schedule reads the counter, whose value is in the state.
-            counter = self._counter()
+        is_plain = state is None or self._rate_is_a_variable
+        rate = self._optimizer.learning_rate if is_plain else None
+        if state is not None and not is_keras_variable(rate):
+            counter = self._counter()  # A schedule reads it, and its value is in the state.
             with keras.StatelessScope([(counter, self._value(counter, state))]):
                 rate = self._optimizer.learning_rate
-        return self._copy(rate, state) if is_keras_variable(rate) else rate
+        self._rate_is_a_variable = is_keras_variable(rate)
+        return self._copy(rate, state) if self._rate_is_a_variable else rate
 
     def _value(self, variable: "keras.Variable", state: State) -> Any:
         if state is None:
@@ -157,4 +159,12 @@ class TrainSteps(Steps):
         value = self._value(variable, state)
         if hasattr(value, "detach"):
             return value.detach().clone()
-        return value.read_value() if hasattr(value, "read_value") else value.copy()
+        return value.read_value() if hasattr(value, "read_value") else _jax_copy()(value)
+
+
+@functools.cache
+def _jax_copy() -> Any:
+    """Several times as fast as an array's `copy`."""
+    import jax
+
+    return jax.jit(jax.numpy.copy)

@@ -129,14 +129,21 @@ class _JaxSums(Sums):
         super().__init__(means, method)
         places = {id(variable): at for at, variable in enumerate(model.metrics_variables)}
         self._places = [places[id(variable)] for variable in self._variables]
-        self._begin, self._end = _jax_functions(method)
+        self._stack, self._new_zeros, self._end = _jax_functions(method)
+        self._zeros: Sequence[Any] = ()
 
     def begin(self, state: State) -> State:
-        self._before, zeros = self._begin([state[-1][at] for at in self._places])
-        return self._replaced(state, zeros)
+        """A step takes over the memory of its state, so zeros serve only once."""
+        values = [state[-1][at] for at in self._places]
+        if not self._method.clears:
+            self._before = self._stack(values)
+            return state
+        self._before, zeros, self._zeros = values, self._zeros, ()
+        return self._replaced(state, zeros or self._new_zeros(values))
 
     def end(self, state: State) -> tuple[State, Shares]:
-        shares, sums = self._end(self._before, [state[-1][at] for at in self._places])
+        values = [state[-1][at] for at in self._places]
+        shares, sums, self._zeros = self._end(self._before, values)
         return self._replaced(state, sums), shares
 
     def _replaced(self, state: State, values: Sequence[Any]) -> State:
@@ -156,14 +163,17 @@ def sums_of(
 
 
 @functools.cache
-def _jax_functions(method: Method) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _jax_functions(method: Method) -> tuple[Callable[..., Any], ...]:
     import jax
 
-    def begin(values: Sequence[Any]) -> tuple[Any, list[Any]]:
-        zeros = [jax.numpy.zeros_like(value) for value in values if method.clears]
-        return jax.numpy.stack(values), zeros
+    def zeros(values: Sequence[Any]) -> list[Any]:
+        return [jax.numpy.zeros_like(value) for value in values if method.clears]
 
-    return jax.jit(begin), jax.jit(functools.partial(_shares, jax.numpy, tuple, method))
+    def end(before: Any, values: Sequence[Any]) -> tuple[Any, ...]:
+        """It makes the next step's zeros too, which saves a dispatch."""
+        return *_shares(jax.numpy, tuple, method, jax.numpy.asarray(before), values), zeros(values)
+
+    return jax.jit(jax.numpy.stack), jax.jit(zeros, keep_unused=True), jax.jit(end)
 
 
 def _shares(
