@@ -32,8 +32,11 @@ def test_the_same_holds_on(backend, monkeypatch):
 
 
 def test_keras_2_trains_and_gets_one_message(monkeypatch):
-    skip_without("tf_keras")
-    monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")
+    found, fix = "keras 2.", "pip install 'tensorflow>=2.16' 'keras>=3.0'"
+    if keras_checks.since("3"):
+        skip_without("tf_keras")
+        monkeypatch.setenv("TF_USE_LEGACY_KERAS", "1")
+        found, fix = "tf_keras 2.", "unset TF_USE_LEGACY_KERAS"
     monkeypatch.delenv("KERAS_BACKEND")
     done = run_script(
         """
@@ -49,5 +52,5 @@ def test_keras_2_trains_and_gets_one_message(monkeypatch):
         """
     )
     (message,) = [line for line in done.stderr.splitlines() if "LoggingWarning" in line]
-    assert "Nothing is logged, because this is tf_keras 2." in message
-    assert "TF_USE_LEGACY_KERAS" in message
+    assert f"Nothing is logged, because this is {found}" in message
+    assert fix in message

@@ -51,12 +51,11 @@ class Shares(NamedTuple):
 class Sums:
     """The totals and counts of some means. `begin` comes before each step, and `end` after it."""
 
-    _arrays: Any = keras.ops
-
     def __init__(self, means: Mapping[str, "keras.metrics.Mean"], method: Method) -> None:
         self.names = tuple(means)
         self._method = method
         self._variables = [m.total for m in means.values()] + [m.count for m in means.values()]
+        self._arrays: Any = keras.ops
         self._before: Any = None
 
     def begin(self, state: State) -> State:
