@@ -2,10 +2,13 @@
 
 import contextlib
 import functools
+import inspect
 import io
 import os
 import re
 import secrets
+import threading
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO, cast
@@ -14,6 +17,8 @@ from .problems import warn
 
 _LOCAL_PROTOCOLS = ("file", "local", "memory")
 _BUCKET_MOUNT = re.compile("gcsfuse|s3fs|goofys|mountpoint-s3|blobfuse|rclone")
+_TRIES_TO_CLAIM = 8
+_CLAIMANT = secrets.token_hex(8)
 # Where each write is an object of its own, scalars are gathered for this long.
 SECONDS_AN_OBJECT = 15.0
 
@@ -105,6 +110,8 @@ def write_whole(path: Any, content: bytes) -> None:
 
 def create_file(path: Any, content: bytes) -> bool:
     """False if it exists. Of several processes that try at once, one succeeds."""
+    if is_remote(path) and "mode" not in inspect.signature(path.fs.pipe_file).parameters:
+        return _create_under_a_claim(path, content)
     make_folder(path.parent)
     try:
         if is_remote(path):
@@ -120,6 +127,29 @@ def create_file(path: Any, content: bytes) -> bool:
             path.unlink()
             raise
     return True
+
+
+def _create_under_a_claim(path: Any, content: bytes) -> bool:
+    """For a store with no exclusive write, as before fsspec 2024.12.
+
+    Each writer leaves a claim and then lists the claims, so no two can both see only their own.
+    """
+    # The same at each retry, so that a claim which an outage has left is not in our own way.
+    writer = f"{_CLAIMANT}-{os.getpid()}-{threading.get_ident()}"
+    claim = path.with_name(f".claims-{path.name}") / writer
+    for attempt in range(_TRIES_TO_CLAIM):
+        write_whole(claim, b"claim")
+        try:
+            is_alone = names_in(claim.parent) == [claim.name]
+            if path.exists():
+                return False
+            if is_alone:
+                write_whole(path, content)
+                return True
+        finally:
+            path.fs.rm_file(claim.path)
+        time.sleep(secrets.randbelow(20 << attempt) / 1000)
+    return False  # A writer was killed while it held its claim.
 
 
 def replace_file(path: Path, content: bytes, durably: bool = False) -> None:

@@ -1,5 +1,7 @@
 """Folders on a real S3-compatible server."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -115,6 +117,23 @@ def test_every_kind_arrives_and_a_taken_name_gets_a_suffix(store, capsys):
     assert f"tensorboard --logdir {URL} " in capsys.readouterr().out
     assert main(["show", f"{URL}/one-2"]) == 0
     assert "train/loss" in capsys.readouterr().out
+
+
+def test_one_of_two_writers_creates_a_file_in_a_store_with_no_exclusive_write(store, monkeypatch):
+    def pipe_file(place, content):
+        if threading.get_ident() not in waited:  # Both are about to write for the first time.
+            waited.add(threading.get_ident())
+            together.wait(60)
+        write(place, content)
+
+    path, waited, together = storage.as_folder(URL) / "record", set(), threading.Barrier(2)
+    write = path.fs.pipe_file
+    monkeypatch.setattr(path.fs, "pipe_file", pipe_file)
+    with ThreadPoolExecutor(2) as pool:
+        created = list(pool.map(lambda content: storage.create_file(path, content), (b"0", b"1")))
+    assert sorted(created) == [False, True]
+    assert path.read_bytes() == str(created.index(True)).encode()
+    assert store.find("bucket") == ["bucket/logs/record"]
 
 
 def test_a_missing_bucket_is_reported_and_not_created(store, warned):

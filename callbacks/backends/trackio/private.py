@@ -1,6 +1,26 @@
-"""What Trackio's `log` does to a typed value before its bulk call, which takes only plain data."""
+"""The versions of Trackio that are supported, and all use of its private names."""
 
 from typing import Any
+
+from ..._utils.libraries import Library, Private
+
+TRACKIO = Library("trackio", ("trackio",), oldest="0.47.0", newest="0.47.0")
+
+TYPED_VALUES = Private(
+    TRACKIO,
+    (
+        *(f"{kind}._save" for kind in ("Image", "Video", "Audio", "Object3D")),
+        *(f"{kind}._to_dict" for kind in ("Image", "Histogram", "Markdown", "Table")),
+    ),
+    why="Trackio's bulk call takes typed values only as the plain data that its log() makes.",
+    fallback="Images, tables and other typed values are kept among the project's files.",
+)
+
+
+def takes_typed_values() -> bool:
+    import trackio
+
+    return TYPED_VALUES.verify(trackio)
 
 
 def stored_media(media: Any, project: str, run: str, step: int) -> Any:

@@ -22,6 +22,7 @@ from ...values.scalars.rows import Rows
 from ..shared.files import files_of
 from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
+from .private import TRACKIO, takes_typed_values
 
 _REMOTE = ("TRACKIO_SPACE_ID", "TRACKIO_SERVER_URL")
 
@@ -42,6 +43,8 @@ class TrackioWriter(Writer):
 
         from .store import open_store, stamps
 
+        TRACKIO.check_version()
+        self._takes_typed_values = takes_typed_values()
         self.context.claim_folder()
         run = self.context.run
         self._store = open_store(self._project, run.name, run.id)
@@ -86,11 +89,13 @@ class TrackioWriter(Writer):
             self._store.alert(key, value.text, step, when)
         elif isinstance(value, RunFile):
             replace_file(self._files / key, value.text.encode())
-        elif isinstance(value, Array):
-            stem = f"arrays/{self._stems.of(key, step)}"
-            for ending, content in files_of(value).items():
-                replace_file(self._files / (stem + ending), content)
-            self._log([{name_of(key): f"{stem}.npy"}], [step], [when])
+        elif isinstance(value, Array) or not self._takes_typed_values:
+            folder = "arrays" if isinstance(value, Array) else "values"
+            stem = f"{folder}/{self._stems.of(key, step)}"
+            files = {stem + ending: content for ending, content in files_of(value).items()}
+            for name, content in files.items():
+                replace_file(self._files / name, content)
+            self._log([{name_of(key): next(iter(files))}], [step], [when])
             self._stems.use(key, step)
         else:
             with tempfile.TemporaryDirectory() as scratch:

@@ -12,6 +12,8 @@ from .private import WANDB, exit_handler_remover
 if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
 
+_SPARES_A_FORKED_CHILD = "0.28.1"  # From this version on, its exit handler does.
+
 _remove_exit_handler: Callable[[], None] | None = None
 
 
@@ -48,7 +50,7 @@ def start_service() -> None:
 
     wandb.setup()
     shutdown.go_first()  # W&B has just registered its teardown, and ours must run before it.
-    if WANDB.is_older_than("0.28.1"):
+    if WANDB.is_older_than(_SPARES_A_FORKED_CHILD):
         _remove_exit_handler = exit_handler_remover()
 
 
