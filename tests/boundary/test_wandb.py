@@ -15,6 +15,7 @@ from callbacks.backends.wandb.objects import from_wandb
 from callbacks.values.native import WandbObject
 from tests.support.declarations import check_fallback, each_declared_name
 from tests.support.loops import fit_with_losses
+from tests.support.renaming import renamed
 from tests.support.wandb_files import wandb_run
 
 CURVES = {"train/loss": [(1, 3), (2, 1), (3, 2)]}
@@ -50,16 +51,29 @@ def without_the_record_class():
         yield
 
 
+@contextlib.contextmanager
+def without_inform_finish():
+    """A field of the service's protocol has that name too, and must keep it."""
+    from wandb.sdk.lib.service.service_connection import ServiceConnection
+
+    with renamed(["wandb.sdk.wandb_run"], "inform_finish"), pytest.MonkeyPatch.context() as patch:
+        method = ServiceConnection.inform_finish
+        patch.setattr(ServiceConnection, "inform_finish_renamed", method, raising=False)
+        patch.delattr(ServiceConnection, "inform_finish")
+        yield
+
+
 @each_declared_name("wandb")
 def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, monkeypatch):
     program, taken_away = offline_fit, None
-    if declared.private in (private.REQUESTS, private.ENCODER):
+    if declared.private in (private.REQUESTS, private.SUMMARY, private.ENCODER):
         if private.WANDB.is_older_than("0.28"):
             pytest.skip("this wandb gets the public calls")
     elif declared.private is private.FREEING:
         if not client.takes_several_runs():
             pytest.skip("this wandb is restarted after a failed start")
         program, wandb_server.status = fit_after_a_failed_start, 401
+        taken_away = without_inform_finish() if declared.name == "inform_finish" else None
     elif declared.private is private.EXIT_HANDLER:
         monkeypatch.setattr(client, "_SPARES_A_FORKED_CHILD", "999")
     elif declared.private is private.IMAGE_PARTS:
@@ -72,7 +86,7 @@ def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, 
 def test_without_the_record_class_a_folder_is_refused_by_name(warned):
     offline_fit(os.curdir)
     with without_the_record_class(), pytest.raises(ValueError, match="cannot be read with wandb"):
-        callbacks.read_run("wandb").keys()
+        callbacks.read_run("wandb").scalars()
     assert ["has no Record" in message for message in warned()] == [True]
 
 

@@ -7,7 +7,7 @@ import wandb
 
 from ..._utils import shutdown
 from ..._utils.threads import reset_after_fork
-from .private import WANDB, exit_handler_remover
+from .private import WANDB, exit_handler_remover, free_id
 
 if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
@@ -64,6 +64,16 @@ def init(**options: Any) -> "Run":
             "run first, or run: pip install 'wandb>=0.19.10'"
         )
     return wandb.init(**options, reinit="create_new")
+
+
+def release(run_id: str, may_restart: bool) -> None:
+    """After a failed `wandb.init`, which leaves its id in use. A restart ends all other runs."""
+    # The earliest clients give the failed run the replies to the next. 0.31.0 never answers.
+    must_restart = not takes_several_runs() or WANDB.version in ("0.31.0", "0.31.1")
+    is_free = not (must_restart and may_restart) and free_id(run_id)
+    if may_restart and not is_free:
+        wandb.teardown()
+        start_service()
 
 
 def _leave_the_service_to_the_parent() -> None:

@@ -13,7 +13,7 @@ from ..._utils.problems import describe, is_permanent, warn
 from ...metrics.export.context import RunContext
 from . import client, login
 from .arguments import SETTING_OF, settings_of
-from .private import free_id, is_finished
+from .private import is_finished
 from .sync import resumes_offline
 
 if TYPE_CHECKING:
@@ -102,11 +102,7 @@ def abandon(run: "Run") -> None:
 def _init_after_failure(context: RunContext, arguments: dict[str, Any]) -> "Run":
     run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
     with contextlib.suppress(Exception, SystemExit):
-        # In a client that takes one run, the failed one would get the replies to the next.
-        is_free = client.takes_several_runs() and free_id(run_id)
-        if not is_free and wandb.run is None and not _our_runs:
-            wandb.teardown()
-            client.start_service()
+        client.release(run_id, may_restart=wandb.run is None and not _our_runs)
     for _ in range(_TRIES_TO_FREE_AN_ID):
         with contextlib.suppress(Exception):
             return _init(context, arguments, offline=True)

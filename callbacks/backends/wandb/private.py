@@ -28,9 +28,14 @@ REQUESTS = Private(
     (
         *("_interface._assign", "_interface._asyncer", "_interface._client", "_local_step"),
         *("_interface.publish_partial_history", "_interface.publish_summary"),
-        "summary._set_update_callback",
     ),
     why="No public call sends several rows, and each call holds the GIL.",
+    fallback=_SLOWER,
+)
+SUMMARY = Private(
+    WANDB,
+    ("_set_update_callback",),
+    why="It shows which request the client makes of a summary, with nothing sent.",
     fallback=_SLOWER,
 )
 ENCODER = Private(
@@ -124,7 +129,8 @@ class Requests:
 
         if WANDB.is_older_than("0.28") or run.disabled:  # Those are known to have other insides.
             return None
-        if not (FINISHED.verify(run) and REQUESTS.verify(run) and ENCODER.verify(wandb)):
+        owners = {FINISHED: run, REQUESTS: run, SUMMARY: type(run.summary), ENCODER: wandb}
+        if not all(names.verify(owner) for names, owner in owners.items()):
             return None
         try:
             return cls(run, ENCODER.read(wandb))
