@@ -120,15 +120,16 @@ def test_every_kind_arrives_and_a_taken_name_gets_a_suffix(store, capsys):
 
 
 def test_one_of_two_writers_creates_a_file_in_a_store_with_no_exclusive_write(store, monkeypatch):
-    def pipe_file(place, content):
+    def write_together(place, content):
         if threading.get_ident() not in waited:  # Both are about to write for the first time.
             waited.add(threading.get_ident())
             together.wait(60)
-        write(place, content)
+        write_whole(place, content)
 
     path, waited, together = storage.as_folder(URL) / "record", set(), threading.Barrier(2)
-    write = path.fs.pipe_file
-    monkeypatch.setattr(path.fs, "pipe_file", pipe_file)
+    pipe_file, write_whole = path.fs.pipe_file, storage.write_whole
+    monkeypatch.setattr(path.fs, "pipe_file", lambda place, content: pipe_file(place, content))
+    monkeypatch.setattr(storage, "write_whole", write_together)
     with ThreadPoolExecutor(2) as pool:
         created = list(pool.map(lambda content: storage.create_file(path, content), (b"0", b"1")))
     assert sorted(created) == [False, True]
