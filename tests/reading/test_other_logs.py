@@ -126,7 +126,8 @@ def test_transformers_state_and_its_event_files():
 
 
 def test_a_wandb_run_with_nested_values_media_and_a_failure(warned):
-    run = wandb.init(mode="offline", config={"opt": {"lr": 0.1}})
+    settings = {"allow_offline_artifacts": False}  # Or wandb 0.19.0 asks a server about the table.
+    run = wandb.init(mode="offline", config={"opt": {"lr": 0.1}}, settings=settings)
     run.log({"a": 1, "n": {"b": math.inf}, "big": "x" * 100_000}, step=5)
     run.log({"a": 2, "picture": wandb.Image(np.full((2, 3, 3), 9, np.uint8), caption="c")}, step=9)
     run.log({"rows": wandb.Table(["x"], [[1]]), "spread": wandb.Histogram([1, 2, 2])}, step=10)
