@@ -88,9 +88,10 @@ def abandon(run: "Run") -> None:
         run.status()
     except Exception:  # The service is dead, and only a teardown starts a new one.
         with _init_lock:
-            for step in (lambda: run.finish(exit_code=1), wandb.teardown):
-                with contextlib.suppress(Exception, SystemExit):
-                    step()
+            with contextlib.suppress(Exception, SystemExit):
+                run.finish(exit_code=1)
+            with contextlib.suppress(Exception, SystemExit):
+                wandb.teardown()
             if wandb.run is run:  # Or it would pass for a run of the user's.
                 wandb.run = None
     else:
