@@ -138,6 +138,16 @@ def test_a_table_in_the_users_offline_run_holds_up_no_row(warned):
     assert (curves["train/loss"], "train/x" in curves) == ([(2, 1)], not is_refused)
 
 
+def test_a_folder_that_a_plain_sync_would_misplace_ends_with_the_right_command(monkeypatch):
+    said = []
+    monkeypatch.setattr(wandb, "termwarn", lambda message, **_: said.append(message))
+    hooks = fit_with_losses([1], offline())
+    assert [message for message in said if "sync" in message] == []
+    evaluate(hooks, result={"loss": 7}, phase="test")
+    appends = [message for message in said if "&& wandb sync --append" in message]
+    assert len(appends) == bulk.WANDB.is_older_than("0.28.1")
+
+
 def test_a_sweeps_values_win_in_every_destination(monkeypatch):
     Path("sweep.yaml").write_text("wandb_version: 1\nlr:\n  value: 0.25\n")
     monkeypatch.setenv("WANDB_SWEEP_ID", "sweep")

@@ -12,6 +12,7 @@ import wandb
 import callbacks
 from callbacks.backends.wandb import client, private
 from callbacks.backends.wandb.objects import from_wandb
+from callbacks.hosts.sweeps.private import AGENT_STOP, AGENT_STOP_MARK
 from callbacks.values.native import WandbObject
 from tests.support.declarations import check_fallback, each_declared_name
 from tests.support.loops import fit_with_losses
@@ -66,7 +67,9 @@ def without_inform_finish():
 @each_declared_name("wandb")
 def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, monkeypatch):
     program, taken_away = offline_fit, None
-    if declared.private in (private.REQUESTS, private.SUMMARY, private.ENCODER):
+    if declared.private in (AGENT_STOP, AGENT_STOP_MARK):
+        pytest.skip("test_wandb_agent.py takes it away under an agent")
+    elif declared.private in (private.REQUESTS, private.SUMMARY, private.ENCODER):
         if private.WANDB.is_older_than("0.28"):
             pytest.skip("this wandb gets the public calls")
     elif declared.private is private.FREEING:
