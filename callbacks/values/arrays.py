@@ -79,7 +79,9 @@ class Snapshot:
 
     def wait(self) -> NDArray[Any]:
         copy: Any = (
-            self._copy.wait() if isinstance(self._copy, cuda.PinnedCopy | foreign.Copy) else self._copy
+            self._copy.wait()
+            if isinstance(self._copy, cuda.PinnedCopy | foreign.Copy)
+            else self._copy
         )
         if is_tensor(copy):
             if copy.is_floating_point() and copy.element_size() < 4 and _name(copy) != "float16":

@@ -4,11 +4,13 @@ import json
 import math
 import time
 
+import numpy as np
 from tensorboard.compat.proto.event_pb2 import Event
-from tensorboard.plugins.hparams import api_pb2, metadata, plugin_data_pb2
+from tensorboard.plugins.hparams import api_pb2, plugin_data_pb2
 
 from ..._utils.config import Config
 from .records import record
+from .tensors import tensor_of
 
 
 def hparams_records(config: Config, name: str, started: float, failed: bool | None) -> bytes:
@@ -26,19 +28,21 @@ def hparams_records(config: Config, name: str, started: float, failed: bool | No
         else:
             text = json.dumps(value, ensure_ascii=False) if isinstance(value, list) else str(value)
             start.hparams[key].string_value = text
-    records = _record(metadata.SESSION_START_INFO_TAG, session_start_info=start)
+    records = _record("session_start_info", start)
     if failed is not None:
         status = api_pb2.STATUS_FAILURE if failed else api_pb2.STATUS_SUCCESS
         end = plugin_data_pb2.SessionEndInfo(status=status, end_time_secs=time.time())
-        records += _record(metadata.SESSION_END_INFO_TAG, session_end_info=end)
+        records += _record("session_end_info", end)
     return records
 
 
-def _record(tag: str, **content: object) -> bytes:
+def _record(kind: str, info: object) -> bytes:
+    """Up to TensorBoard 2.17, the plugin's own module for this cannot be imported under NumPy 2."""
+    content = plugin_data_pb2.HParamsPluginData(**{kind: info}).SerializeToString()
     event = Event(wall_time=time.time())
     event.summary.value.add(
-        tag=tag,
-        tensor=metadata.NULL_TENSOR,
-        metadata=metadata.create_summary_metadata(plugin_data_pb2.HParamsPluginData(**content)),
+        tag=f"_hparams_/{kind}",
+        tensor=tensor_of(np.empty(0, np.float32)),
+        metadata={"plugin_data": {"plugin_name": "hparams", "content": content}},
     )
     return record(event)

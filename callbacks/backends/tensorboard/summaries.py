@@ -13,7 +13,6 @@ from tensorboard.plugins.mesh import metadata as mesh
 from tensorboard.plugins.mesh.plugin_data_pb2 import MeshPluginData
 from tensorboard.plugins.pr_curve import metadata as pr_curve
 from tensorboard.plugins.text import metadata as text
-from tensorboard.util.tensor_util import make_tensor_proto
 
 from ...values.array import Array
 from ...values.audio import Audio
@@ -26,6 +25,7 @@ from ...values.text import Text
 from ...values.value import Value
 from ...values.video import Video
 from ..shared import encodings
+from .tensors import tensor_of
 
 
 def summary_of(key: str, value: Value) -> Any:
@@ -60,7 +60,7 @@ def summary_of(key: str, value: Value) -> Any:
 
 
 def _entry(tag: str, content: Any, metadata: Any) -> Any:
-    return Summary.Value(tag=tag, tensor=make_tensor_proto(content), metadata=metadata)
+    return Summary.Value(tag=tag, tensor=tensor_of(content), metadata=metadata)
 
 
 def _pictures(key: str, data: Any, encoded: list[bytes]) -> Any:
