@@ -1,6 +1,5 @@
 """The base class of an adapter for a loop that calls a list of callbacks."""
 
-import functools
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar, TypeVar
@@ -16,7 +15,6 @@ from .host import Host
 from .loops import KnownLoop
 
 _Self = TypeVar("_Self", bound="ListHost")
-_Handlers = Mapping[str, Callable[..., None]]
 
 
 class ListHost(Host):
@@ -129,21 +127,6 @@ class ListHost(Host):
         """An exception fails the fit, since few loops have a hook that would tell us."""
         if (handler := getattr(self, name, None)) is not None:
             self.guarded(handler, *args, **kwargs)
-
-    def surround_the_list(
-        self, kind: type, first: _Handlers, last: _Handlers
-    ) -> Callable[[], None]:
-        """Gets some hooks before all other callbacks, and some after. Returns what undoes that.
-
-        Args:
-            kind: A class of the loop's own callbacks, which does nothing.
-        """
-        ends, listed = (kind(), kind()), self.dispatcher.callbacks
-        for callback, handlers in zip(ends, (first, last), strict=True):
-            for name, handler in handlers.items():
-                setattr(callback, name, functools.partial(self.guarded, handler))
-        self.dispatcher.callbacks = [ends[0], *listed, ends[1]]
-        return functools.partial(setattr, self.dispatcher, "callbacks", listed)
 
     def other_hosts(self) -> list[Any]:
         """Those of the running fits that its callbacks are in."""

@@ -45,6 +45,8 @@ def named_parameters(model: Any) -> dict[str, Any]:
 
 
 def torch_parameters(model: object) -> dict[str, Tensor]:
+    if not hasattr(model, "named_parameters"):  # On JAX, Keras's weights may not be readable.
+        return {}
     return {name: p for name, p in named_parameters(model).items() if is_tensor(p)}
 
 

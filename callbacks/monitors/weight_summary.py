@@ -3,6 +3,7 @@
 from typing import Any
 
 from .._utils.arguments import checked_steps
+from .._utils.tensors.foreign import sum_of_squares
 from .._utils.tensors.private import verify_wrappers
 from .._utils.tensors.scalars import is_tensor
 from ..compat.tensorflow.own_writer import Folder
@@ -69,7 +70,7 @@ class WeightSummary(NormMonitor):
         names, tensors = [f"weight_norm/{name}" for name in (*named, "all")], list(named.values())
         if not is_tensor(tensors[0]):
             tensors = [t.detach() if hasattr(t, "detach") else t for t in tensors]
-            sums = [(tensor.astype("float32") ** 2).sum() for tensor in tensors]
+            sums = list(map(sum_of_squares, tensors))
             self._log({n: s**0.5 for n, s in zip(names, [*sums, sum(sums)], strict=True)})
             return
         import torch

@@ -43,7 +43,6 @@ class HostSuite(ABC):
     """
 
     # How many more updates the loop makes after `request_stop()`.
-    late_steps = 0
     # False for a loop that has no epochs. `fit` then makes at least 3 updates for each of `epochs`.
     has_epochs = True
 
@@ -99,7 +98,7 @@ class HostSuite(ABC):
         )
         self.fit([memory := _memory(), stops], 3)
         steps = [step for step, _ in memory.curves["train/loss"]]
-        check_equal("The steps", (steps, memory.error), ([*range(1, 3 + self.late_steps)], None))
+        check_equal("The steps", (steps, memory.error), ([1, 2], None))
 
     def test_a_callbacks_exception_propagates_and_the_failed_run_is_delivered(self) -> None:
         def fail(hook: str, loop: Loop) -> None:

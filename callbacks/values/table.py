@@ -49,16 +49,18 @@ class Table(Value):
 
     def capture(self) -> tuple[dict[str, Any], Finish]:
         names, columns = _by_column(self._data, self._names)
-        if len({len(column) for column in columns}) > 1:
-            lengths = ", ".join(f"{n!r} has {len(c)}" for n, c in zip(names, columns, strict=True))
+        if len(set(map(_length, columns))) > 1:
+            lengths = ", ".join(
+                f"{n!r} has {_length(c)}" for n, c in zip(names, columns, strict=True)
+            )
             raise BadValueError(f"its columns differ in length ({lengths}). Pad them with None.")
         if len(set(names)) < len(names) or not names:
             raise BadValueError(
                 f"its column names, {names}, are not all different. Give each column a name of "
                 "its own."
             )
-        check_limit(len(columns[0]), MAX_ROWS, "rows")
-        self._cells = len(columns[0]) * len(names)
+        check_limit(_length(columns[0]), MAX_ROWS, "rows")
+        self._cells = _length(columns[0]) * len(names)
         check_limit(self._cells, MAX_CELLS, "cells")
 
         given: dict[str, Any] = {}
@@ -126,7 +128,7 @@ def _by_column(data: Any, given: list[Any] | None) -> tuple[list[str], list[Any]
             raise BadValueError(f"it has no column {missing[0]!r}. Leave columns= out.")
         columns = [data[name] for name in names]
     elif len(getattr(data, "shape", ())) == 2:
-        columns = list(data.T)
+        columns = [data[:, at] for at in range(data.shape[1])]
         names = list(range(len(columns))) if given is None else given
     elif isinstance(data, list | tuple) and data and all(isinstance(r, Mapping) for r in data):
         names = given or list(dict.fromkeys(name for row in data for name in row))
@@ -147,6 +149,11 @@ def _by_column(data: Any, given: list[Any] | None) -> tuple[list[str], list[Any]
     if not all(map(_is_sequence, columns)):
         raise BadValueError("a column is a single value. Pass a list for each, or a list of dicts.")
     return [encodable(str(name)) for name in names], columns
+
+
+def _length(column: Any) -> int:
+    """A TensorFlow variable has no `len`."""
+    return int(column.shape[0]) if hasattr(column, "shape") else len(column)
 
 
 def _is_sequence(thing: Any) -> bool:

@@ -165,7 +165,7 @@ def test_a_requested_stop_ends_the_fit_in_good_order(host):
                 self.loop.request_stop()
 
     host.fit(new_net(), [Stop(), callbacks.TensorBoardCallback()], TRAIN, epochs=4)
-    assert [step for step, _ in read_scalars()["train/loss"]] == [1, 2, 3, 4][: 3 + host.late_steps]
+    assert [step for step, _ in read_scalars()["train/loss"]] == [1, 2, 3]
     assert read_status() == "success"
 
 

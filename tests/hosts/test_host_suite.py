@@ -40,7 +40,6 @@ class TestBuiltIn(HostSuite):
     @pytest.fixture(autouse=True, params=[name for name in HOSTS if "pytorch" not in name])
     def host(self, request):
         self.make = HOSTS[request.param]
-        self.late_steps = self.make().late_steps
 
     def fit(self, callbacks, epochs):
         self.make().fit(new_net(), callbacks, TRAIN, epochs=epochs)

@@ -1,6 +1,7 @@
 """A backend that fails harms neither training nor the other backends, and loses nothing unsaid."""
 
 import re
+import sys
 import threading
 
 import pytest
@@ -150,3 +151,13 @@ def test_warnings_turned_into_errors_still_do_not_end_training():
     )
     assert done.stdout == "2\n"
     assert "LoggingWarning: 'loss' was not logged" in done.stderr
+
+
+def test_a_library_that_cannot_be_imported_costs_only_its_own_backend(monkeypatch, warned):
+    monkeypatch.delitem(sys.modules, "callbacks.runs.tables.writing", raising=False)
+    monkeypatch.delitem(sys.modules, "callbacks.backends.datatable.writer", raising=False)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with callbacks.CallbackList([callbacks.DatatableCallback(), memory := Memory()]) as hooks:
+        hooks.on_train_batch_end(0, {"loss": 1})
+    assert memory.curves == {"train/loss": [(1, 1)]}
+    assert ["the datatables" in one and "pyarrow" in one for one in warned()] == [True]

@@ -80,8 +80,6 @@ def test_each_typed_value_takes_them(make):
 
     kinds = one_of_each(wrap)
     del kinds["array"]  # JAX has no 64-bit integers.
-    if "Variable" in type(make(0)).__name__:
-        del kinds["table"]  # It has no length.
     fit_with_logs([{k: value for k, (value, _) in kinds.items()}], callbacks.DatatableCallback())
     for kind, (_, expected) in kinds.items():
         assert_content(getattr(Datatables(), kind)(f"train/{kind}"), expected)

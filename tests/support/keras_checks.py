@@ -207,7 +207,7 @@ def a_stop_acts_at_its_step_and_a_monitor_sees_that_steps_weights():
     assert memory.curves["train/weight"][-1] == (2, model.get_weights()[0].item())
 
 
-@check(where=BACKEND != "tensorflow")
+@check
 def the_weights_are_summarized():
     train(model := regression(0.1), [memory := MemoryCallback(), callbacks.WeightSummary(3)])
     assert_has(

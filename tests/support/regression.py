@@ -36,7 +36,7 @@ class Host:
 
     has_gradients = True
     runs_the_net = True  # Otherwise it trains a copy of the weights.
-    late_steps = reads_at_the_start = 0
+    reads_at_the_start = 0
     extra_keys = missing_keys = ()
     weighs_batches = True
     ends_groups_with_epochs = True

@@ -114,7 +114,9 @@ def _parts_of(packages, _module_count):
             continue
         seen[id(part)], kind = part, type(part)
         if issubclass(kind, types.ModuleType | type):
-            if is_inside(part.__module__ if issubclass(kind, type) else part.__name__):
+            if is_inside(
+                getattr(part, "__module__", "") if issubclass(kind, type) else part.__name__
+            ):
                 namespaces.append(part)
                 pending += list(vars(part).values())
         elif kind is types.FunctionType:

@@ -1,1 +1,1 @@
-"""Tensors of torch, JAX and Paddle: told apart and copied, with no wait for their device."""
+"""Tensors of torch, JAX, TensorFlow and Paddle: told apart and copied, with no wait."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..._utils.config import Config
 from ..._utils.modes import Mode
+from ..._utils.problems import describe
 from ...runs.store import RUN_RECORD
 from ...values.item import Item
 from ...values.kinds import KINDS
@@ -127,3 +128,23 @@ class Backend(ABC):
 
     @abstractmethod
     def writer(self, context: RunContext) -> Writer: ...
+
+
+class _NoWriter(Writer):
+    keeps_rows = False
+
+    def write(self, rows: Rows) -> None:
+        pass
+
+
+def writer_of(backend: Backend, context: RunContext) -> Writer:
+    """pip may install versions that cannot work together, which must not end the fit."""
+    try:
+        return backend.writer(context)
+    except ImportError as error:
+        message = (
+            f"Nothing is written to {backend.label}, because a library cannot be imported "
+            f"({describe(error)}). Install a version of it that works with your other packages."
+        )
+        context.warn_once("import", message, error)
+        return _NoWriter(context)

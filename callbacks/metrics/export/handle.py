@@ -23,7 +23,7 @@ from ...runs.store import RunStore
 from ...runs.trial import Trial
 from ...values.keys import KeyFilter
 from ..progress import Progress, SharedFacts
-from .backend import Backend
+from .backend import Backend, writer_of
 from .context import RunContext
 from .pending import PendingMetrics, SavedRun
 from .worker import ExportWorker
@@ -174,7 +174,7 @@ class BackendHandle:
             _lock=lock,
             _expects_its_name=expects_its_name,
         )
-        writer = self.backend.writer(context)
+        writer = writer_of(self.backend, context)
         try:
             writer.prepare()
         except Exception as error:
