@@ -68,8 +68,8 @@ def init(**options: Any) -> "Run":
 
 def release(run_id: str, may_restart: bool) -> None:
     """After a failed `wandb.init`, which leaves its id in use. A restart ends all other runs."""
-    # The earliest clients give the failed run the replies to the next. 0.31.0 never answers.
-    must_restart = not takes_several_runs() or WANDB.version in ("0.31.0", "0.31.1")
+    # Several earlier services never answer again for an id that was freed.
+    must_restart = WANDB.is_older_than("0.31.2")
     is_free = not (must_restart and may_restart) and free_id(run_id)
     if may_restart and not is_free:
         wandb.teardown()
