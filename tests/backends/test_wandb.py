@@ -107,6 +107,7 @@ def test_the_users_run_is_adopted_and_left_open_with_a_word_on_what_it_overrules
     with wandb.init(project="theirs", name="same", mode="offline") as run:
         fit_with_losses([1], offline(project="ours", name="same"))
         run.log({"still": "open"})
+    wandb.teardown()  # An old service writes the file after `finish`.
     assert wandb_run().curves == {"train/loss": [(1, 1)]}
     assert wandb_run().summary["still"] == "open"
     assert ["ignores project='ours'." in message for message in warned()] == [True]
@@ -132,6 +133,7 @@ def test_a_run_that_cannot_open_beside_another_is_reported_with_its_rows_saved(
 def test_a_table_in_the_users_offline_run_holds_up_no_row(warned):
     with wandb.init(mode="offline"):
         fit_with_logs([{"x": callbacks.Table({"n": [1]})}, {"loss": 1}], offline())
+    wandb.teardown()  # An old service writes the file after `finish`.
     is_refused = bulk.WANDB.is_older_than("0.19.5")
     assert ["allow_offline_artifacts" in m for m in warned()] == [True] * is_refused
     curves = wandb_run().curves

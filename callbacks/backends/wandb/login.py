@@ -1,6 +1,7 @@
 """Tells whether a run can go online: there is a login, and the server can be reached."""
 
 import contextlib
+import http.client
 import netrc
 import os
 import socket
@@ -8,14 +9,16 @@ import sys
 import time
 import urllib.request
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 import wandb
 
 from ..._utils.problems import describe
 from .arguments import settings_of
+from .private import WANDB
 
 _CONNECT_SECONDS = 4.0
+_ANSWER_SECONDS = 15.0
 
 
 def prompt_for_login(arguments: dict[str, Any]) -> None:
@@ -43,7 +46,20 @@ def obstacle(arguments: dict[str, Any]) -> str | None:
                 return f"{url.hostname} cannot be reached ({describe(error)})"
             time.sleep(1)
         else:
-            return None
+            # Earlier clients wait for minutes on such a server, whatever their `init_timeout`.
+            is_silent = WANDB.is_older_than("0.30") and _is_silent(url)
+            return f"{url.hostname} does not answer" if is_silent else None
+
+
+def _is_silent(url: SplitResult) -> bool:
+    kind = http.client.HTTPSConnection if url.scheme == "https" else http.client.HTTPConnection
+    with contextlib.closing(kind(url.hostname or "", url.port, timeout=_ANSWER_SECONDS)) as server:
+        try:
+            server.request("HEAD", "/")
+            server.getresponse()
+        except (OSError, http.client.HTTPException) as error:  # The client may know better.
+            return isinstance(error, TimeoutError)
+    return False
 
 
 def _has_login(arguments: dict[str, Any]) -> bool:
