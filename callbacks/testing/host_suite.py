@@ -42,7 +42,6 @@ class HostSuite(ABC):
             def evaluate(self, callbacks): ...
     """
 
-    # How many more updates the loop makes after `request_stop()`.
     # False for a loop that has no epochs. `fit` then makes at least 3 updates for each of `epochs`.
     has_epochs = True
 
