@@ -45,6 +45,13 @@ class WritingMonitor(Monitor):
         for at, one in enumerate(step.tolist()):
             run.write(one, run.snapshot({key: curve[at] for key, curve in values.items()}))
 
-    def log_at(self, step: Any, values: Mapping[str, Any], **options: Any) -> None:
-        super().log_at(step, values, **options)
+    def log_at(
+        self,
+        step: Any,
+        values: Mapping[str, Any],
+        *,
+        reduce: str = "mean",
+        is_episode: bool = False,
+    ) -> None:
+        super().log_at(step, values, reduce=reduce, is_episode=is_episode)
         self.write_own(step, values)

@@ -82,8 +82,8 @@ def test_a_device_for_one_thread_is_read_by_the_training_thread(monkeypatch):
             name,
             lambda t, *a, f=original, **k: copied(t) if t.device.type == "meta" else f(t, *a, **k),
         )
-    gather = blocks._gather
-    monkeypatch.setattr(blocks, "_gather", lambda s, b: handed_on.extend(s) or gather(s, b))
+    gather = blocks.joined
+    monkeypatch.setattr(blocks, "joined", lambda s, b: handed_on.extend(s) or gather(s, b))
     fit_with_losses([torch.empty((), device="meta")] * 2, memory := Memory())
     assert arrays.Snapshot(torch.empty(2, device="meta")).wait().tolist() == [1, 1]
     assert memory.curves["train/loss"] == [(1, 1), (2, 1)]

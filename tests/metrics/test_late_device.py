@@ -36,7 +36,7 @@ class LateDevice:
 @pytest.fixture
 def device(monkeypatch):
     late = LateDevice()
-    monkeypatch.setattr(blocks, "_gather", late.gather)
+    monkeypatch.setattr(blocks, "joined", late.gather)
     yield late
     late.go.set()
 
