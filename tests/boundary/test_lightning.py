@@ -10,6 +10,7 @@ import lightning.pytorch as pl
 import pytest
 import torch
 from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
+from lightning.pytorch.loops.optimization import _AutomaticOptimization, _ManualOptimization
 from lightning.pytorch.trainer.connectors import accelerator_connector, signal_connector
 from lightning.pytorch.trainer.connectors.logger_connector import logger_connector, result
 
@@ -25,7 +26,7 @@ from tests.support.renaming import renamed
 PRIVATE_CLASSES = (
     *(result._ResultCollection, result._ResultMetric, result._Metadata, result._Sync),
     *(logger_connector._LoggerConnector, signal_connector._SignalConnector, _EvaluationLoop),
-    accelerator_connector._AcceleratorConnector,
+    *(accelerator_connector._AcceleratorConnector, _AutomaticOptimization, _ManualOptimization),
 )
 
 

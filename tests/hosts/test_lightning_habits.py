@@ -149,3 +149,13 @@ def test_the_prediction_of_a_last_batch_of_one_is_no_metric(wrap):
 
     trainer_with(memory := Memory()).validate(Predicts(), given(1, 400, sizes=[2, 1]))
     assert memory.curves == {"eval/batch_size": [(0, 3)]}
+
+
+def test_another_callback_is_left_as_it_is():
+    class SavesItsAttributes(pl.Callback):
+        def on_train_batch_end(self, *_):
+            seen.update(vars(self))
+
+    seen = set()
+    trainer_with(SavesItsAttributes(), Memory()).fit(Given(), given(1))
+    assert seen == {"log", "log_dict"}

@@ -267,16 +267,58 @@ def test_the_same_numbers_give_the_same_steps_whatever_the_code_around_the_call(
         assert memory.curves[f"train/{name}"] == [(1, 1), (2, 1), (3, 1)]
 
 
-def test_a_counter_that_parts_from_the_trainers_loses_no_value_and_says_so(warned):
-    class ByEpoch(Given):
+@pytest.mark.parametrize("accumulate", [1, 2])
+def test_counters_that_start_at_0_beside_the_trainers_keep_their_steps(accumulate):
+    class Counts(Given):
         def training_step(self, batch, batch_idx):
+            log, index = self.logger.log_metrics, 4 * self.current_epoch + batch_idx
             if batch_idx == 0:
-                self.logger.log_metrics({"x": 5 + self.current_epoch}, step=self.current_epoch)
+                log({"by_epoch": 1}, step=self.current_epoch)
+                self.logger.experiment.add_text("said", "hello", self.current_epoch)
+            log({"by_sample": 1}, step=8 * index)
+            log({"by_step": self.loss(batch)}, step=self.global_step)
             return self.loss(batch)
 
-    trainer_with(memory := Memory(), max_epochs=3).fit(ByEpoch(), given(1, 2))
-    assert memory.curves["train/x"] == [(1, 5), (1, 6), (2, 7)]
-    assert ["'train/x' has two points at step 1" in message for message in warned()] == [True]
+    trainer = trainer_with(memory := Memory(), max_epochs=3, accumulate_grad_batches=accumulate)
+    trainer.fit(Counts(), given(1, 4, 2, 8, sizes=[1, 2, 2, 2]))
+    assert memory.curves["train/by_epoch"] == [(0, 1), (1, 1), (2, 1)]
+    assert [item.step for item in memory.items] == [0, 1, 2]
+    assert memory.curves["train/by_sample"] == [(8 * index, 1) for index in range(12)]
+    assert memory.curves["train/by_step"] == memory.curves["train/loss"]
+
+
+def test_a_counter_that_parts_from_the_trainers_later_loses_no_value_and_says_so(warned):
+    class ByBatch(Given):
+        def training_step(self, batch, batch_idx):
+            self.logger.log_metrics({"x": self.global_step}, step=batch_idx)
+            return self.loss(batch)
+
+    trainer_with(memory := Memory(), max_epochs=2).fit(ByBatch(), given(1, 2, 3))
+    assert sorted(memory.curves["train/x"]) == [(0, 3), (1, 0), (1, 4), (2, 1), (2, 5), (3, 2)]
+    assert ["'train/x' has two points at step 2" in message for message in warned()] == [True]
+
+
+def test_a_trainer_that_has_only_an_earlier_trainers_logger_says_so(warned):
+    trainer = trainer_with(memory := Memory(), max_epochs=1)
+    trainer.fit(Validates(), given(1, 2))
+    before = dict(memory.curves)
+    trainer_with(logger=trainer.logger).test(Validates(), given(5), verbose=False)
+    assert memory.curves == before
+    assert ["Pass both" in message for message in warned()] == [True]
+
+
+def test_a_fit_after_a_crash_traces_no_graph():
+    class Crashes(Given):
+        def training_step(self, batch, batch_idx):
+            if crashes:
+                raise crashes.pop()
+            return self.loss(batch)
+
+    module, crashes, memory = Crashes(), [MemoryError()], Memory()
+    with pytest.raises(MemoryError):
+        trainer_with(memory, max_epochs=1).fit(module, given(1))
+    trainer_with(memory, max_epochs=1).fit(module, given(1))
+    assert memory.curves["train/loss"] == [(1, 1)]
 
 
 @pytest.mark.parametrize("comes_first", [True, False])
@@ -312,7 +354,8 @@ def test_a_failure_before_any_callback_is_called_gives_only_the_users_error():
     shutdown._close_all()
 
 
-def test_only_the_users_own_call_adds_a_graph():
+@pytest.mark.parametrize(("hook", "step"), [("on_fit_start", 0), ("on_train_end", 1)])
+def test_only_the_users_own_call_adds_a_graph(hook, step):
     class Traced(Given):
         def setup(self, stage):
             self.example_input_array = torch.ones(1)
@@ -321,12 +364,10 @@ def test_only_the_users_own_call_adds_a_graph():
             traced.append(self.global_step)
             return batch * 2
 
-        def on_train_end(self):
-            self.logger.log_graph(self)
-
+    setattr(Traced, hook, lambda self: self.logger.log_graph(self))
     traced, options = [], {"max_epochs": 1, "enable_model_summary": False}
     trainer_with(callbacks.TensorBoardCallback(), **options).fit(Traced(), given(1))
-    assert set(traced) == {1}
+    assert set(traced) == {step}
     assert EventAccumulator(str(run_folders()[0])).Reload().Graph().node
 
 

@@ -75,8 +75,9 @@ class LightningHost(ListHost):
         self._at_the_end = contextlib.ExitStack()
         self.in_batch = self._in_epoch = False
         self._batch: Any = None
-        # The arguments of the batch's end, while callbacks before ours in the list have that hook.
-        self._batch_end: tuple[Any, ...] | None = None
+        self._batch_index = 0
+        # While the callbacks before ours in the list hear of the batch's end.
+        self._outputs_of_batch: tuple[Any] | None = None
         self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
         self._evaluation: EvaluationLoop | None = None
         self._is_restored = self._is_saving = False
@@ -93,8 +94,8 @@ class LightningHost(ListHost):
 
     def catch_up(self) -> None:
         """A callback before ours in the list may evaluate at the end of a batch."""
-        if self.in_batch and self._batch_end is not None:
-            self.on_train_batch_end(*self._batch_end)
+        if self.in_batch and self._outputs_of_batch is not None:
+            self.on_train_batch_end(*self._outputs_of_batch, self._batch, self._batch_index)
             self._is_caught_up = True
 
     def request_stop(self) -> None:
@@ -175,7 +176,7 @@ class LightningHost(ListHost):
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if not self._in_epoch:  # Lightning skips the epoch's start when it resumes inside one.
             self.on_train_epoch_start()
-        self.in_batch, self._batch = True, batch
+        self.in_batch, self._batch, self._batch_index = True, batch, batch_idx
         self.hooks.on_train_batch_begin(batch_idx)
         self._deliver_held()
 
@@ -191,7 +192,7 @@ class LightningHost(ListHost):
         if self._is_caught_up:
             self._is_caught_up = False
             return
-        self.in_batch, self._batch, self._batch_end = False, batch, None
+        self.in_batch, self._batch, self._outputs_of_batch = False, batch, None
         trainer = self.trainer
         accumulate = trainer.accumulate_grad_batches
         logs, shown = self._logs_of(outputs, batch, training=True)
@@ -208,6 +209,7 @@ class LightningHost(ListHost):
 
     def on_train_end(self) -> None:
         self._self_log.catch_up()
+        self._place_first_values()
         self.hooks.on_train_end(more_follows=True)
 
     def on_validation_start(self) -> None:
@@ -247,6 +249,7 @@ class LightningHost(ListHost):
     def on_exception(self, exception: BaseException) -> None:
         with self._at_the_end:
             try:
+                self._place_first_values()
                 # A pruner raises at an evaluation's end, which we may not have heard of yet.
                 # With several ranks, a result could wait for one that has not raised.
                 is_complete = self._evaluation and self._evaluation.has_had_last_batch
@@ -254,7 +257,7 @@ class LightningHost(ListHost):
                     self.on_validation_epoch_end()
                     self.on_validation_end()
             finally:
-                self._batch = self._batch_end = None
+                self._batch = self._outputs_of_batch = None
                 self.hooks.on_failure(exception)
 
     def teardown(self, stage: str) -> None:
@@ -277,24 +280,19 @@ class LightningHost(ListHost):
     def _listen_before_the_others(self) -> None:
         """A callback before ours in the list may evaluate, or raise, before we have had a hook."""
 
-        def note_batch_end(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-            self._batch_end = args[2:]
-            hook(*args, **kwargs)
+        def run_batch(run: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+            self._outputs_of_batch = (outputs := run(*args, **kwargs),)
+            return outputs
 
-        def note_last_batch(hook: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        def end_validation(end: Callable[[], Any]) -> Any:
             if self._evaluation is not None:
                 self._evaluation.has_had_last_batch = True
-            hook(*args, **kwargs)
+            return end()
 
         first = self.callbacks_of(self.trainer)[0]
-        wrappers = {
-            "on_train_batch_end": note_batch_end,
-            "on_validation_epoch_end": note_last_batch,
-        }
-        is_ours = isinstance(first, Callback) or hasattr(first, "fit_callbacks")
-        for name, wrapper in () if is_ours else wrappers.items():
-            if callable(getattr(first, name, None)):
-                self._at_the_end.callback(wrap_method(first, name, wrapper).remove)
+        if not (isinstance(first, Callback) or hasattr(first, "fit_callbacks")):
+            for method in private.wrap_loops(self.trainer, run_batch, end_validation):
+                self._at_the_end.callback(method.remove)
 
     def _listen(self) -> None:
         self.config = saved_hyperparameters(self.trainer)
@@ -305,6 +303,11 @@ class LightningHost(ListHost):
     def _deliver_held(self) -> None:
         for relay in self._relays:
             relay.deliver()
+            relay.place_first_values()
+
+    def _place_first_values(self) -> None:
+        for relay in self._relays:
+            relay.place_first_values(is_over=True)
 
     def _logs_of(self, outputs: Any, batch: Any, training: bool) -> tuple[Any, Any]:
         """What is yet to be recorded, and what `self.log` has had."""

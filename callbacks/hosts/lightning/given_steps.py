@@ -48,7 +48,7 @@ class GivenSteps:
             self._own.add(key)
         joined = self._joined.get(key, range(0))
         if key not in self._own:
-            if in_training_batch:
+            if in_training_batch and step:  # A value at step 0 waits in `FirstValues`.
                 self._joined[key] = range(joined.start or step + 1, step + 2)
             return None
         if step in joined:  # A counter of its own could not be told from the trainer's until now.

@@ -17,7 +17,6 @@ from ..frames import nearest_receiver
 from ..loops import imported_class
 from .experiment import Experiment, as_config
 from .hyperparameters import NOT_HYPERPARAMETERS, saved_hyperparameters
-from .private import RUNNING_HOOK
 from .relay import Relay
 from .wandb_media import as_images, as_table, as_wandb_media
 
@@ -49,6 +48,8 @@ class LightningLogger(TensorBoardLogger):
         self.relay = Relay()
         self.relay.root = None if save_dir is None else os.fspath(save_dir)
         self.relay.on_connect = self._make_folder
+        # Lightning asks for the graph as it starts, and then calls `save`. The user may ask before.
+        self._graph_requests: list[Any] = []
         self._stand_in: Experiment | None = None
         self._reporter = Reporter()
         if other := sys.modules.get("pytorch_lightning.loggers"):
@@ -137,21 +138,27 @@ class LightningLogger(TensorBoardLogger):
 
     @rank_zero_only
     def log_graph(self, model: Any, input_array: Any = None) -> None:
-        if input_array is None and _is_between_hooks(model):  # Lightning asks as each fit starts.
-            self.relay.check_connected()
+        if input_array is None and self.relay.awaits_start and _asks_for_a_graph(model):
+            self._graph_requests.append(model)
         else:
             inputs = model.example_input_array if input_array is None else input_array
             self.experiment.add_graph(model, inputs)
 
     def save(self) -> None:
         """The callbacks write by themselves."""
+        requests, self._graph_requests = self._graph_requests, []
+        if requests:
+            self.relay.note_start()
+        for model in requests[:-1]:
+            self.experiment.add_graph(model, model.example_input_array)
 
     @rank_zero_only
     def finalize(self, status: str) -> None:
+        self._graph_requests = []
         self.relay.note_end(has_failed=status == "failed")
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_stand_in": None}
+        return {**super().__getstate__(), "_stand_in": None, "_graph_requests": []}
 
     @rank_zero_only
     def _make_folder(self) -> None:
@@ -169,11 +176,10 @@ class LightningLogger(TensorBoardLogger):
             )
 
 
-def _is_between_hooks(module: Any) -> bool:
-    """Whether its trainer is running, and none of the user's code is."""
+def _asks_for_a_graph(module: Any) -> bool:
+    """Whether it has a running trainer that does."""
     try:
-        is_running = module.trainer.state.status == "running"
-    except (AttributeError, RuntimeError):  # It has no trainer.
+        trainer = module.trainer
+    except (AttributeError, RuntimeError):
         return False
-    # Lightning leaves that name behind when a checkpoint has no state of callbacks.
-    return is_running and RUNNING_HOOK.read(module) in (None, "on_load_checkpoint")
+    return trainer.state.status == "running" and getattr(trainer, "enable_autolog_hparams", True)

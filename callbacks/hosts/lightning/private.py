@@ -45,6 +45,16 @@ FORWARDING = Private(
     fallback="LightningLogger makes Lightning wait for the device every log_every_n_steps, and "
     "drops what ThroughputMonitor logs.",
 )
+LOOP_RESULTS = Private(
+    LIGHTNING,
+    (
+        *(f"fit_loop.epoch_loop.{kind}_optimization.run" for kind in ("automatic", "manual")),
+        "fit_loop.epoch_loop.val_loop.on_run_end",
+    ),
+    why="A callback before ours in the list may evaluate, or raise, before we have had a hook.",
+    fallback="If a callback before ours evaluates at a batch's end, that is written one step "
+    "early, and if it prunes a trial, the last evaluation is not written.",
+)
 CLUSTER = Private(
     LIGHTNING,
     ("_accelerator_connector.cluster_environment",),
@@ -71,6 +81,7 @@ def verify(trainer: Trainer) -> None:
     root = package_of(trainer).partition(".")[0]
     dataclasses.replace(LIGHTNING, name=root.replace("_", "-"), modules=(root,)).check_version()
     SIGTERM_HANDLING.verify(trainer)
+    LOOP_RESULTS.verify(trainer)
 
 
 def logs_hyperparameters(owner: LightningModule | LightningDataModule | None) -> bool:
@@ -104,3 +115,17 @@ def wrap_forwarding(
         return []
     wrappers = {"log_metrics": log_metrics, **dict.fromkeys(_FORWARDERS, forward)}
     return [wrap_method(trainer._logger_connector, *each) for each in wrappers.items()]
+
+
+def wrap_loops(
+    trainer: Trainer, run_batch: Callable[..., Any], end_validation: Callable[..., Any]
+) -> list[WrappedMethod]:
+    """`run_batch` wraps what makes the outputs for `on_train_batch_end`."""
+    if not LOOP_RESULTS.verify(trainer):
+        return []
+    loop = trainer.fit_loop.epoch_loop
+    return [
+        wrap_method(loop.automatic_optimization, "run", run_batch),
+        wrap_method(loop.manual_optimization, "run", run_batch),
+        wrap_method(loop.val_loop, "on_run_end", end_validation),
+    ]

@@ -24,6 +24,8 @@ from ...values.keys import Scope, curve_key
 from ...values.kinds import as_typed
 from ...values.native import Native, TensorBoardEvents, WandbObject
 from ..afterwards import reopened
+from ..batches import batch_size_of
+from .first_values import FIRST_UPDATE, FirstValues
 from .given_steps import GivenSteps
 from .logger_calls import LoggerCalls
 from .private import RUNNING_HOOK
@@ -62,11 +64,12 @@ class Relay:
         self._host: Any = None
         self._is_connected = False
         self._held: list[_Work] = []
-        self._steps = GivenSteps()
+        self._steps, self._first = GivenSteps(), FirstValues(self._write_row)
         self._calls: LoggerCalls | None = None
         self._config: Config = {}
         self._promised: Run | None = None  # The next run, whose id someone has asked for.
         self._awaits_next_fit = self._is_spawned_away = self._has_failed = False
+        self._lacks_callbacks = self._has_started = False
         self._reporter = Reporter()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -90,6 +93,7 @@ class Relay:
     def connected(self, host: Any) -> Iterator[None]:
         outer = self._host if self._is_connected else None  # It may evaluate inside its fit.
         self._host, self._is_connected, self._awaits_next_fit = host, True, False
+        self._has_started = False
         self.root = self.root or host.trainer.default_root_dir
         self.on_connect()
         trainer, outer_calls = host.trainer, self._calls
@@ -115,17 +119,27 @@ class Relay:
         """The one that is running."""
         return self._host.trainer if self._is_connected else None
 
+    @property
+    def awaits_start(self) -> bool:
+        return not (self._is_connected and self._has_started)
+
     def check_connected(self) -> None:
         if self._host is None and not self._has_failed:
             self._reporter.report("no callbacks", _NO_CALLBACKS)
 
+    def note_start(self) -> None:
+        """A trainer has called its callbacks' `setup`, and so ours if it has any."""
+        self._has_started, self._lacks_callbacks = True, not self._is_connected
+        if self._lacks_callbacks:
+            self._reporter.report("no callbacks", _NO_CALLBACKS)
+
     def note_end(self, has_failed: bool) -> None:
         """A trainer may fail before it has called any callback, as in `prepare_data`."""
-        self._has_failed = has_failed
+        self._has_failed, self._lacks_callbacks = has_failed, False
         self.check_connected()
 
     def log_metrics(self, metrics: Mapping[str, Any], step: Any) -> None:
-        if self._calls is None or not self._calls.are_lightnings(metrics):
+        if not (self._lacks_callbacks or (self._calls and self._calls.are_lightnings(metrics))):
             self.log(metrics, step)
 
     def log(self, values: Mapping[str, Any], step: Any) -> None:
@@ -136,12 +150,25 @@ class Relay:
         for name, value in given.items():
             key = curve_key(name, scope)
             at = None if step is None else self._steps.own_step(key, step, trainer, is_training)
+            if is_training and step == 0 and at is None:
+                size = batch_size_of(self._host.current_batch())
+                self._first.add(key, _copy_of(value), 1 if size is None else size)
+                continue
+            if key in self._first.waiting:
+                self._first.place(key, in_the_update=at is None)
             is_in_batch = in_batch and at is None and as_typed(value) is None
             value = value if self._is_ready() else _copy_of(value)
             if is_in_batch:
                 self._send(functools.partial(_add_to_batch, name, value))
             else:
-                self._send(functools.partial(_add_row, key, value, at))
+                self._write_row(key, value, at)
+
+    def place_first_values(self, is_over: bool = False) -> None:
+        """Those whose keys did not come again in the second update, if there was one."""
+        if self._first.waiting:
+            has_had_second = self._host.hooks.progress.step > FIRST_UPDATE
+            for key in list(self._first.waiting) if has_had_second or is_over else ():
+                self._first.place(key, in_the_update=not has_had_second)
 
     def log_config(self, config: Config) -> None:
         # A setting that changes after a fit is the next fit's, as in a loop over folds.
@@ -193,6 +220,9 @@ class Relay:
         with running if self._is_connected else reopened(host.hooks.callbacks, host.model) as hooks:
             for work in held:
                 work(hooks)
+
+    def _write_row(self, key: str, value: Any, step: int | None) -> None:
+        self._send(functools.partial(_add_row, key, value, step))
 
     def _send(self, work: _Work) -> None:
         if self._is_ready():
