@@ -21,10 +21,12 @@ ROWS = {
         "`TensorBoardCallback`",
         10_000,
     ),
+    "`SummaryWriter`": ("hand_written", "TENSORBOARD", "Floats to our `SummaryWriter`", 10_000),
     "Hand-written, to W&B": ("hand_written", "WANDB", "`every=1`", 3_000),
     "Hand-written, disabled": ("hand_written", "DISABLED", "`standard()`", 100_000),
     "Lightning, values returned": ("lightning_step", "SUITE", "20 returned, ours", 1_000),
-    "Lightning, `self.log` kept": ("lightning_step", "SUITE", "`self.log` of 20, ours", 100),
+    "Lightning, `self.log` kept": ("lightning_step", "SUITE", "`self.log` of 20, ours", 1_000),
+    "Lightning, `self.log` of 3": ("lightning_step", "SUITE", "`self.log` of 3, ours", 1_000),
 }
 
 

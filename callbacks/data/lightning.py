@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning.pytorch import Callback
+from lightning.pytorch import Callback, LightningModule, Trainer
 
 from .pipeline import Pipeline
 
@@ -17,7 +17,9 @@ class RestorePipeline(Callback):
     def __init__(self) -> None:
         self._states: list[Any] = []
 
-    def on_load_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(
+        self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]
+    ) -> None:
         fit_loop = checkpoint.get("loops", {}).get("fit_loop")
         if not fit_loop or trainer.state.fn != "fit":
             return
@@ -26,7 +28,7 @@ class RestorePipeline(Callback):
         if batches["is_last_batch"] and epochs["processed"] == epochs["started"]:
             batches.update(current=dict.fromkeys(batches["current"], 0), is_last_batch=False)
 
-    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         states, self._states = self._states, []
         if states and isinstance(trainer.train_dataloader, Pipeline):
             trainer.train_dataloader.load_state_dict(states[0])

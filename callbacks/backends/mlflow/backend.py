@@ -4,7 +4,7 @@ import importlib.util
 
 from ...metrics.export.backend import Backend, Writer
 from ...metrics.export.context import RunContext
-from .opening import Options, absolute
+from .opening import RunOptions, absolute
 
 
 class MLflowBackend(Backend):
@@ -12,7 +12,7 @@ class MLflowBackend(Backend):
 
     def __init__(self, experiment: str | None, name: str | None, tracking_uri: str | None) -> None:
         self.name = name
-        self._options = Options(experiment, name, tracking_uri and absolute(tracking_uri))
+        self._options = RunOptions(experiment, name, tracking_uri and absolute(tracking_uri))
 
     def writer(self, context: RunContext) -> Writer:
         from .writer import MLflowWriter

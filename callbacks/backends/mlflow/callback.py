@@ -1,4 +1,4 @@
-"""`MLflowCallback`."""
+"""The callback that writes a run to MLflow or Azure ML, and its arguments."""
 
 import os
 

@@ -14,7 +14,7 @@ from ..shared.paths import lasting_path
 _ID_TAG = "fit_callbacks.id"
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
     experiment: str | None
     name: str | None
     tracking_uri: str | None
@@ -28,7 +28,7 @@ class Surroundings(NamedTuple):
     experiment_id: str | None
 
 
-def surroundings(options: Options, offline: bool) -> Surroundings:
+def surroundings(options: RunOptions, offline: bool) -> Surroundings:
     mlflow = loaded("mlflow")
     their_uri = mlflow.get_tracking_uri() if mlflow else os.environ.get("MLFLOW_TRACKING_URI")
     active = mlflow.active_run() if mlflow else None
@@ -80,7 +80,7 @@ def shown(uri: str) -> str:
     return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
 
 
-def adopt(client: Any, run_id: str, options: Options) -> Any:
+def adopt(client: Any, run_id: str, options: RunOptions) -> Any:
     run = client.get_run(run_id)
     overruled = [f"name={options.name!r}"] if options.name not in (None, run.info.run_name) else []
     if (
@@ -96,7 +96,7 @@ def adopt(client: Any, run_id: str, options: Options) -> Any:
     return run
 
 
-def own_run(client: Any, context: RunContext, options: Options, found: Surroundings) -> Any:
+def own_run(client: Any, context: RunContext, options: RunOptions, found: Surroundings) -> Any:
     record = context.run
     if record.backend_id is not None and (run := _if_it_exists(client, record.backend_id)):
         if run.info.lifecycle_stage != "deleted":

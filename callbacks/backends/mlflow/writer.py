@@ -31,7 +31,7 @@ _FORBIDDEN = r"[^\w ./-]" if os.name == "nt" else r"[^\w ./:-]"
 class MLflowWriter(Writer):
     replay_target = "mlflow"
 
-    def __init__(self, context: RunContext, options: opening.Options) -> None:
+    def __init__(self, context: RunContext, options: opening.RunOptions) -> None:
         super().__init__(context)
         self._options = options
         self._client: Any = None

@@ -1,4 +1,4 @@
-"""`TrackioCallback`."""
+"""The callback that writes a run to Trackio, and its arguments."""
 
 from typing_extensions import Unpack
 

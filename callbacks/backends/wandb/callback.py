@@ -1,4 +1,4 @@
-"""`WandbCallback`."""
+"""The callback that writes a run to Weights & Biases, and its arguments."""
 
 import os
 import time

@@ -13,7 +13,7 @@ _ROWS_KEPT = 1000
 AXES = {"step", "epoch", "attempt", "_timestamp", *OWN_AXES.values()}
 
 
-class History:
+class RunHistory:
     """It outlives a run that breaks. No row has `step=`, since W&B drops one that goes back."""
 
     def __init__(self, x_axis: str) -> None:

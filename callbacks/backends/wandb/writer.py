@@ -36,7 +36,7 @@ from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
 from . import client, login, opening, run_folder
 from .bulk import Bulk
-from .history import AXES, History
+from .history import AXES, RunHistory
 from .media import media_row
 from .pace import GuidanceTrigger
 from .private import WANDB, is_finished
@@ -73,7 +73,7 @@ class WandbWriter(Writer):
         self.wandb_run: Any = None
         self._arguments = {k: v for k, v in arguments.items() if k not in _CONFIG_FILTERS}
         self._config_filters = [arguments.get(name) for name in _CONFIG_FILTERS]
-        self._history, self._root = History(x_axis), root
+        self._history, self._root = RunHistory(x_axis), root
         self._is_broken = False
         self._probed = 0.0
         self._adopted = False

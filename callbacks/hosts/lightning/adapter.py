@@ -26,6 +26,7 @@ from .steps import Updates
 
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
+    from torch import GradScaler
     from torch.optim import Optimizer
 
 # Lightning calls these for every batch, and skips a hook that is None at no cost.
@@ -332,7 +333,7 @@ class LightningHost(ListHost):
         self._evaluation.begin()
 
 
-def _unscale(scaler: Any, optimizer: Optimizer) -> None:
+def _unscale(scaler: GradScaler, optimizer: Optimizer) -> None:
     if any(p.grad is not None for group in optimizer.param_groups for p in group["params"]):
         scaler.unscale_(optimizer)
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from lightning.fabric.loggers.logger import rank_zero_experiment
 from lightning.fabric.utilities.cloud_io import get_filesystem
+from lightning.pytorch import LightningModule
 from lightning.pytorch.loggers import TensorBoardLogger
 from lightning.pytorch.utilities import rank_zero_only
 
@@ -176,7 +177,7 @@ class LightningLogger(TensorBoardLogger):
             )
 
 
-def _asks_for_a_graph(module: Any) -> bool:
+def _asks_for_a_graph(module: LightningModule) -> bool:
     """Whether it has a running trainer that does."""
     try:
         trainer = module.trainer

@@ -273,7 +273,7 @@ def relays_of(trainer: Trainer) -> list[Relay]:
     return [vars(logger)["relay"] for logger in trainer.loggers if _has_relay(logger)]
 
 
-def _has_relay(logger: Any) -> bool:
+def _has_relay(logger: object) -> bool:
     return isinstance(vars(logger).get("relay"), Relay)
 
 

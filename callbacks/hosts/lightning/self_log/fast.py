@@ -23,7 +23,7 @@ from . import records
 from .batch_metrics import BatchMetrics
 
 if TYPE_CHECKING:
-    from lightning.pytorch import Trainer
+    from lightning.pytorch import LightningModule, Trainer
 
 _LOG_PARAMETERS = (
     *("self", "name", "value", "prog_bar", "logger", "on_step", "on_epoch", "reduce_fx"),
@@ -163,7 +163,7 @@ class FastLog:
         return True
 
 
-def _is_replaced(module: Any, base: type) -> bool:
+def _is_replaced(module: LightningModule, base: type) -> bool:
     """An override, a wrapper or a mock must get every call, and may change it on its way."""
     log = module.log
     while isinstance(log, WrappedMethod):
