@@ -36,8 +36,11 @@ def imported_class(path: str | type | None) -> Any:
     """None if nobody has imported its module."""
     if not isinstance(path, str):
         return path
-    module, _, name = path.partition(":")
-    return getattr(sys.modules.get(module), name, None)
+    module, _, names = path.partition(":")
+    found = sys.modules.get(module)
+    for name in names.split("."):
+        found = getattr(found, name, None)
+    return found
 
 
 def _adapter(folder: str, name: str) -> str:
@@ -57,7 +60,7 @@ LOOPS = [
         for package in ("lightning.pytorch", "pytorch_lightning")
     ),
     KnownLoop(("lightning.fabric.", "lightning_fabric."), _adapter("fabric", "FabricHost")),
-    KnownLoop(("keras.",), _adapter("keras", "KerasHost"), "keras.src.callbacks.callback:Callback"),
+    KnownLoop(("keras.",), _adapter("keras", "KerasHost"), "keras:callbacks.Callback"),
     KnownLoop(("tf_keras.",), f"{__package__}.keras.keras_2:Keras2Host"),
     KnownLoop(("paddle.hapi.",), _adapter("paddle", "PaddleHost"), "paddle.callbacks:Callback"),
     KnownLoop(("lightgbm.engine",), _adapter("lightgbm", "LightGBMHost")),

@@ -50,6 +50,7 @@ def test_a_name_is_taken_away(declared, warned):
         ),
         *((name, "evaluate") for name in ("logs", "epoch_iterator", "use_cached_eval_dataset")),
         *((name, None) for name in ("_iterations", "_learning_rate", "_loss_tracker")),
+        ("compile_metrics", None),
     ],
 )
 def test_other_names_do_not_matter(name, function):

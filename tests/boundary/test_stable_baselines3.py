@@ -4,6 +4,7 @@ import pytest
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 import callbacks
+from callbacks.hooks.binding import binding_of
 from callbacks.testing import MemoryCallback
 from tests.support.declarations import check_fallback, each_declared_name
 from tests.support.renaming import renamed
@@ -47,3 +48,19 @@ def test_other_names_do_not_matter(name, function):
     expected = learn("with")
     with renamed(["stable_baselines3"], name, function):
         assert learn("without") == expected
+
+
+def test_the_name_of_learns_code_does_not_matter(monkeypatch):
+    """A fit that has died is told from a running one by that call."""
+
+    class Fails(callbacks.Callback):
+        def on_update(self):
+            hosts.append(host := binding_of(self).attached[0].host)
+            assert host.is_alive()
+            raise KeyError
+
+    hosts, function = [], OnPolicyAlgorithm.learn
+    monkeypatch.setattr(function, "__code__", function.__code__.replace(co_name="other"))
+    with pytest.raises(KeyError):
+        function(ppo(), 48, [Fails()])
+    assert not hosts[0].is_alive()

@@ -153,6 +153,92 @@ def an_accuracy_of_zero_is_known_with_a_step_of_the_users_own():
         assert_has(fit_on(model, [0, 1, 2]), {"train/accuracy": points([1, 0, 0])})
 
 
+def returning(make_logs, **trackers):
+    """A model whose step trains nothing, and returns `make_logs(model, the batch's target)`."""
+
+    class Returns(keras.Sequential):
+        def train_step(self, *args):
+            target = keras.ops.mean(args[-1][1])
+            if BACKEND != "jax":
+                return make_logs(self, target)
+            *rest, values = args[0]
+            variables = self.metrics_variables
+            with keras.StatelessScope(list(zip(variables, values, strict=True))) as scope:
+                logs = make_logs(self, target)
+            return logs, (*rest, [scope.get_current_value(one) for one in variables])
+
+    model = new_model(kind=Returns)
+    for name, tracker in trackers.items():
+        setattr(model, name, tracker)
+    return model
+
+
+def curves_and_warnings(model, targets, **options):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        curves = fit_on(model, targets, **options)
+    return curves, [str(one.message) for one in caught if one.category is callbacks.LoggingWarning]
+
+
+def tracked(metric, *values, **options):
+    metric.update_state(*values, **options)
+    return metric.result()
+
+
+@check
+def a_returned_result_is_the_batchs_own_and_any_other_value_is_as_it_is():
+    def logs(model, y):
+        return {
+            "loss": tracked(model.a, y),  # Under another name than its tracker's.
+            "raw": y,
+            "tenfold": 10 * y + 0 * tracked(model.b, 7 - y),  # Not its namesake's result.
+            "inner": {"rest": model.b.result()},
+            "chance": 0 * y + 3,  # The result of `a` at the second step.
+        }
+
+    model = returning(logs, a=keras.metrics.Mean(name="a"), b=keras.metrics.Mean(name="tenfold"))
+    curves, said = curves_and_warnings(model, [1, 5, 6], epochs=2)
+    expected = {"loss": [1, 5, 6], "raw": [1, 5, 6], "tenfold": [10, 50, 60], "rest": [6, 2, 1]}
+    expected["chance"] = [3, 3, 3]
+    assert_has(curves, {f"train/{key}": points(one * 2) for key, one in expected.items()})
+    assert said == [] and not any("inner" in key for key in curves), (said, curves)
+
+
+@check
+def a_returned_loss_needs_no_tracker():
+    curves, said = curves_and_warnings(returning(lambda _, y: {"loss": y}), [1, 0, 6])
+    assert (curves["train/loss"], said) == (points([1, 0, 6]), [])
+
+
+@check
+def a_result_whose_share_is_not_known_is_left_out():
+    def twins(model, y):
+        """Both have 1 and then 3 as their results, from other shares."""
+        model.b.update_state((3 * y + 1) / 4, sample_weight=(y + 3) / 4)
+        return {"value": tracked(model.a, y)}
+
+    for model in (
+        returning(twins, a=keras.metrics.Mean(name="a"), b=keras.metrics.Mean(name="b")),
+        returning(lambda model, y: {"value": tracked(model.a, y)}, a=keras.metrics.Sum(name="a")),
+    ):
+        curves, said = curves_and_warnings(model, [1, 5])
+        assert (curves["train/value"], len(said)) == (points([1]), 1), (curves, said)
+
+
+@check(where=BACKEND != "jax")
+def the_results_of_all_metrics_may_be_returned_as_they_come():
+    class Guide(keras.Sequential):
+        def train_step(self, data):
+            outputs = self(data[0])
+            for metric in self.metrics:
+                metric.update_state(*([data[1]] if metric.name == "loss" else [data[1], outputs]))
+            return {metric.name: metric.result() for metric in self.metrics}
+
+    curves, said = curves_and_warnings(new_model(kind=Guide, metrics=["mse"]), [1, 5, 6])
+    assert_has(curves, {"train/loss": points([1, 5, 6]), "train/mse": points([1, 25, 36])})
+    assert said == [] and not any("compile" in key for key in curves), (said, curves)
+
+
 @check
 def keras_reports_what_it_does_without_us():
     def reported(*ours):
@@ -226,6 +312,33 @@ def steps_per_execution_gives_a_point_for_each_call():
 def steps_per_execution_counts_a_short_last_step():
     curves = fit_on(new_model(steps_per_execution=2), [1, 3, 5, 7, 9], epochs=2)
     assert_has(curves, {"train/loss": points([2, 6, 9] * 2, [2, 4, 5, 7, 9, 10])})
+
+
+@check(where=BACKEND == "tensorflow" and not since("3.0.1"))
+def a_call_in_which_the_data_runs_out_counts_and_has_no_point():
+    held_out = np.zeros((2, 1)), np.ones((2, 1))
+    model = new_model(steps_per_execution=2)
+    curves, said = curves_and_warnings(model, [1, 3, 5], epochs=3, validation_data=held_out)
+    expected = {"train/loss": points([2] * 3, [2, 5, 8]), "eval/loss": points([1] * 3, [3, 6, 9])}
+    assert_has(curves, expected)
+    assert ["last batches have no point." in message for message in said] == [True], said
+
+
+@check(where=BACKEND == "tensorflow")
+def a_short_call_on_data_of_unknown_length_counts_or_gives_a_warning():
+    import tensorflow as tf
+
+    targets = np.array([[1], [3], [5]], "float32")
+    data = tf.data.Dataset.from_tensor_slices((0 * targets, targets)).batch(1)
+    memory, model = MemoryCallback(), new_model(steps_per_execution=2)
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        model.fit(data.filter(lambda *_: True), epochs=2, callbacks=[memory], **QUIET)
+    said = [str(one.message) for one in caught if one.category is callbacks.LoggingWarning]
+    if since("3.16"):
+        assert (memory.curves["train/loss"], said) == (points([2, 5] * 2, [2, 3, 5, 6]), [])
+    else:
+        assert ["do not count as steps" in message for message in said] == [True], said
 
 
 @check

@@ -13,11 +13,12 @@ import keras
 from ..._utils.ranks import current_rank
 from ..._utils.wrapping import wrap_method
 from ...hooks.callback import Callback
-from ..call import Call
+from ..call import Call, Forwarding
 from ..frames import callers, is_running, module_of, receiver_of, variables_of
 from ..list_host import ListHost
 from .keras_2 import Keras2Host
 from .private import ASKED_BY_KERAS_2, BATCH_SIZE_ARGUMENT, KERAS, TENSORFLOW, validation_steps
+from .returned import flattened
 from .steps import Steps, TrainSteps
 
 Logs = Mapping[str, Any] | None
@@ -90,6 +91,10 @@ class KerasHost(ListHost):
         else:
             super().receive(call)
 
+    @classmethod
+    def receive_forwarded(cls, call: Call, forwarding: Forwarding) -> bool:
+        return not _IS_KERAS_2 and super().receive_forwarded(call, forwarding)
+
     def ranks(self) -> tuple[int, int]:
         if keras.backend.backend() != "jax":
             return current_rank()
@@ -101,9 +106,13 @@ class KerasHost(ListHost):
         return is_running(self._call, self.thread)
 
     def prepare_model(self) -> None:
-        """On JAX, the variables' values are out of the model while it trains."""
-        if sync := getattr(self.model, "state_sync", getattr(self.model, "jax_state_sync", None)):
-            sync()
+        """On JAX, the variables' values are out of the model while it trains.
+
+        Keras puts them back when one of its own callbacks asks for the model.
+        """
+        asker = keras.callbacks.Callback()
+        asker.set_model(self.model)
+        _ = asker.model
 
     def request_stop(self) -> None:
         self.model.stop_training = True
@@ -137,6 +146,7 @@ class KerasHost(ListHost):
             self.hooks.report(self._training.values.in_phase(added), _ADDED, to="last batch")
 
     def on_test_begin(self, logs: Logs = None) -> None:
+        self._end_a_cut_step()
         begin: dict[str, Any] = {"phase": "eval", "metrics": self._testing.values.names()}
         if steps := self._evaluation_steps():
             begin["steps"] = steps
@@ -153,6 +163,7 @@ class KerasHost(ListHost):
         self.hooks.on_eval_end(self._testing.values.in_phase(logs))
 
     def on_epoch_end(self, epoch: int, logs: Logs = None) -> None:
+        self._end_a_cut_step()
         self._steps_of_epochs[epoch] = self.hooks.progress.step
         self._epoch_logs = (logs or {}, set(logs or ()))
         self.hooks.on_epoch_end(epoch, self._training.values.in_phase(logs), more_follows=True)
@@ -235,7 +246,7 @@ class KerasHost(ListHost):
 
     def _end_train_batch(self, _: int, logs: Logs) -> None:
         steps, hooks = self._training, self.hooks
-        self._raw_names = tuple(logs or ())
+        self._raw_names = tuple(flattened(logs) if steps.values.has_own_step else logs or ())
         batch = steps.take(logs)
         before, self._batches = self._batches, self._batches + steps.count
         updates = self._batches // steps.batches_an_update - before // steps.batches_an_update
@@ -244,6 +255,10 @@ class KerasHost(ListHost):
         index = steps.index + steps.count - 1
         hooks.on_train_batch_end(index, batch.logs, updated=updates, shown=batch.rough)
         steps.batch = None
+
+    def _end_a_cut_step(self) -> None:
+        if self._training.count_a_cut_step():
+            self._end_train_batch(self._training.index, {})
 
     def _begin_test_batch(self, index: int) -> None:
         self._testing.expect(index, self._wants_values())

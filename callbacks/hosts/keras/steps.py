@@ -6,8 +6,10 @@ from typing import Any
 
 import keras
 
+from ..._utils.problems import warn
 from ..._utils.tensors.scalars import is_keras_variable
 from ..._utils.wrapping import WrappedMethod, wrap_method
+from .private import KERAS
 from .sums import State
 from .values import Batch, BatchValues
 
@@ -26,6 +28,7 @@ class Steps:
         self.index = 0  # That of the step's first batch.
         self._model, self._is_kerass_loop = model, is_kerass_loop
         self._measures = True
+        self._has_raised = False
         self._wrapped: WrappedMethod | None = None
         self._last_function: Callable[..., Any] | None = None
 
@@ -62,6 +65,7 @@ class Steps:
             result = function(state, *args[1:]) if has_state else function(*args)
         except BaseException:  # Also when the data has run out.
             if not has_state:  # On JAX, Keras goes on with the state that it gave us.
+                self._has_raised = True
                 self.values.end(None, None)
             raise
         logs, state = result if has_state else (result, None)
@@ -77,7 +81,7 @@ class Steps:
         return self.values.begin(state) if self._measures else state
 
     def _end(self, state: State, logs: Any) -> tuple[State, Any]:
-        return self.values.end(state, logs) if self._measures else (state, logs)
+        return self.values.end(state, logs, self.index == 0) if self._measures else (state, logs)
 
 
 class TrainSteps(Steps):
@@ -102,6 +106,9 @@ class TrainSteps(Steps):
         self.rate: Any = None
         self.count = 1
         self._counter_before: Any = None
+        self._first_counter: Any = None  # Before the first call with several batches.
+        self._counted = 0  # The batches since then.
+        self._has_warned = False
         self._places: dict[int, int] = {}
 
     @property
@@ -113,8 +120,35 @@ class TrainSteps(Steps):
         """It waits for the device."""
         return int(self._counter().value) if self._optimizer else 0
 
+    def count_a_cut_step(self) -> int:
+        """The batches of a call in which the data ran out, which the first versions never end.
+
+        TensorFlow has then run some parts of the missing batches' steps too, so neither the means
+        nor the optimizer's count are true. It waits for the device.
+        """
+        has_raised, self._has_raised = self._has_raised, False
+        if not has_raised or self._first_counter is None:
+            return 0
+        counted = self._counted
+        self._counted = int(self._value(self._counter(), None) - self._first_counter)
+        if 0 < counted == self._counted:  # The call did nothing.
+            return 0
+        left = (self._length or 0) - self.index
+        self.count = left if 0 < left < self.count else 0
+        if not self._has_warned:
+            self._has_warned = True
+            loss = "have no point" if self.count else "have no point, and do not count as steps"
+            warn(
+                f"Keras {KERAS.version} reports nothing of a call in which the data runs out, so "
+                f"an epoch's last batches {loss}. Upgrade Keras, or pass a steps_per_epoch that "
+                "steps_per_execution divides."
+            )
+        return self.count
+
     def _begin(self, state: State, data: Any) -> State:
         self.count, self._counter_before = self._model.steps_per_execution, None
+        if self.count > 1 and state is None and self._first_counter is None and self._optimizer:
+            self._first_counter, self._counted = self._copy(self._counter(), None), 0
         if isinstance(data, list) and data:
             self.batch, self.count = data[0], len(data)
         elif self.count > 1 and self._optimizer and self.index + self.count > (self._length or 0):
@@ -129,6 +163,7 @@ class TrainSteps(Steps):
             left = self._length - self.index if self._length else self.count
             counted = int(self._value(self._counter(), state) - self._counter_before)
             self.count = counted if 0 < counted <= self.count else left
+        self._counted += self.count
         return super()._end(state, logs)
 
     def _counter(self) -> "keras.Variable":

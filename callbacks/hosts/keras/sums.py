@@ -40,12 +40,14 @@ class Shares(NamedTuple):
         count: What the step added to the first mean's count.
         rough: Without clearing, the step's values however much they are rounded.
         running: With clearing, what the step would have returned without it.
+        sums: Without clearing, one vector of the totals and then the counts after the step.
     """
 
     own: Sequence[Any]
     count: Any
     rough: Sequence[Any] = ()
     running: Sequence[Any] = ()
+    sums: Any = ()
 
 
 class Sums:
@@ -196,4 +198,4 @@ def _shares(
     was_reset = (counts <= 0) & (totals != 0)
     own = arrays.where(is_lost | was_reset, LOST, means)
     own = arrays.where(least < math.inf, own, LOST)  # A sum keeps a NaN for good.
-    return Shares(unstack(own), counts[0], rough=unstack(means)), ()
+    return Shares(unstack(own), counts[0], rough=unstack(means), sums=now), ()

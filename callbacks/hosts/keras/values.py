@@ -1,7 +1,7 @@
 """Each batch's own values, in place of the running means that Keras keeps over an epoch."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import keras
@@ -12,11 +12,13 @@ from ..._utils.problems import describe, warn
 from ...values.keys import BATCH_SIZE, split_phase
 from ...values.kinds import as_typed
 from .private import KERAS, compiled_metrics
+from .returned import ReturnedValues, could_be_a_result, flattened
 from .sums import Method, Shares, State, Sums, sums_of
 
 _LARGEST_ERROR = 1e-3
-_COMPILED = "compile_metrics"  # The name of the metric that holds those given to `compile`.
 _COUNTS_EXAMPLES = not KERAS.is_older_than("3.2")  # Before that, the loss counts batches.
+
+_Taken = list[tuple[tuple[str, ...], Shares]]
 
 
 class Batch(NamedTuple):
@@ -36,15 +38,21 @@ class BatchValues:
     def __init__(self, model: "keras.Model", phase: str, is_kerass_loop: bool) -> None:
         self._model, self._phase, self._is_kerass_loop = model, phase, is_kerass_loop
         mode = "train" if phase == "train" else "test"
-        self._has_own_step = not (is_kerass_loop and _is_from_keras(model, f"{mode}_step"))
+        self.has_own_step = not (is_kerass_loop and _is_from_keras(model, f"{mode}_step"))
         # Code of the user's own may read a running mean, and must find it as it is.
         makers = (f"{mode}_step", f"make_{mode}_function", "compute_metrics", "get_metrics_result")
         self._may_clear = (
             is_kerass_loop and _is_from_keras(model, *makers) and not _has_replicas(model)
         )
+        # Replicas return values that are merged, so those are matched to metrics by name.
+        self._compares = is_kerass_loop and self.has_own_step and not _has_replicas(model)
+        self._returned: dict[tuple[object, ...], ReturnedValues] = {}
+        self._compared: tuple[dict[str, Any], dict[str, Any]] = ({}, {})
+        self._other_metrics: dict[str, keras.Metric] = {}  # Those that are no plain means.
+        self._said: set[str] = set()
         self._sums: dict[tuple[object, ...], Sums] = {}
         self._begun: list[Sums] = []
-        self._shares: list[tuple[tuple[str, ...], Shares]] = []
+        self._shares: _Taken = []
         self._just_built: set[str] = set()  # Means that hold only the last step.
         self._names: set[str] = set()
         self._outputs_like_phases: tuple[str, ...] = ()
@@ -65,7 +73,7 @@ class BatchValues:
             self._give_up(error)
         return state
 
-    def end(self, state: State, logs: Any) -> tuple[State, Any]:
+    def end(self, state: State, logs: Any, is_first: bool = False) -> tuple[State, Any]:
         """Returns the state and the logs as Keras would have had them."""
         begun, self._begun = self._begun, []
         try:
@@ -79,6 +87,8 @@ class BatchValues:
                 self._find_metrics(state)
                 self._just_built = self._means() - known
                 self._is_settled = True
+            if self._compares and logs:
+                self._compare(state, flattened(logs), is_first)
         except Exception as error:
             self._give_up(error)
         return state, logs
@@ -86,6 +96,45 @@ class BatchValues:
     def take(self, logs: Mapping[str, Any] | None) -> Batch:
         """`logs` is what the step returned."""
         taken, self._shares = self._shares, []
+        if self.has_own_step and self._is_kerass_loop:
+            return self._take_returned(taken, logs)
+        return self._take_by_name(taken, logs)
+
+    def _take_returned(self, taken: _Taken, logs: Mapping[str, Any] | None) -> Batch:
+        logs = flattened(logs)
+        if not self._compares:
+            unreturned = self._names - logs.keys() - {"loss"}
+            if unreturned and (unsure := _possible_results(logs, self._names)):
+                self._warn_once(
+                    f"{', '.join(unsure)} may be running means, and are not logged. In distributed "
+                    "training, return each metric's result under that metric's name."
+                )
+                logs = {name: value for name, value in logs.items() if name not in unsure}
+            return self._take_by_name(taken, logs)
+        (own, rough), self._compared = self._compared, ({}, {})
+        rest = self._take_by_name([], {n: value for n, value in logs.items() if n not in own})
+        return Batch({**self.in_phase(own), **rest.logs}, self.in_phase(rough))
+
+    def _compare(self, state: State, logs: Mapping[str, Any], is_first: bool) -> None:
+        keys = _possible_results(logs, self._other_metrics)
+        means = [name for names, _ in self._shares for name in names]
+        others = {n: one for n, one in self._other_metrics.items() if keys and n not in logs}
+        results = {name: _result(self._model, one, state) for name, one in others.items()}
+        results = {name: one for name, one in flattened(results).items() if could_be_a_result(one)}
+        if keys and (metrics := (*means, *results)):
+            if (signature := (keys, metrics)) not in self._returned:
+                self._returned[signature] = ReturnedValues(*signature)
+            shares = [one for _, one in self._shares]
+            self._compared = self._returned[signature].of_the_step(
+                logs, shares, list(results.values()), is_first
+            )
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._said:
+            self._said.add(message)
+            warn(message)
+
+    def _take_by_name(self, taken: _Taken, logs: Mapping[str, Any] | None) -> Batch:
         own: dict[str, Any] = {}
         rough: dict[str, Any] = {}
         for names, shares in taken:
@@ -98,7 +147,7 @@ class BatchValues:
         for name, value in logs.items():
             if name in own or name in just_built:
                 found[name] = own.get(name, value)
-            elif name in self._names or not self._has_own_step:
+            elif name in self._names or not self.has_own_step:
                 if self._phase == "train":  # An evaluation's result is the last running value.
                     found[f"{name}_running"] = value
             elif np.ndim(value) == 0 or as_typed(value) is not None:
@@ -130,6 +179,8 @@ class BatchValues:
         for (method, _), means in groups.items():
             key = (method, *means)
             self._sums[key] = known.get(key) or sums_of(self._model, means, method, state)
+        plain = self._means()
+        self._other_metrics = {name: metric for name, metric in named if name not in plain}
 
     def _means(self) -> set[str]:
         return {name for sums in self._sums.values() for name in sums.names}
@@ -141,7 +192,7 @@ class BatchValues:
         return Method(False, rounding / _LARGEST_ERROR, type(mean).__name__.endswith("Accuracy"))
 
     def _give_up(self, error: Exception) -> None:
-        self._sums, self._is_broken = {}, True
+        self._sums, self._is_broken, self._compares = {}, True, False
         warn(
             f"Each batch's own values could not be read from Keras {KERAS.version} "
             f"({describe(error)}). Means over the epoch so far are logged, as <name>_running."
@@ -150,10 +201,27 @@ class BatchValues:
 
 def _named_metrics(model: "keras.Model") -> Iterator[tuple[str, "keras.Metric"]]:
     for metric in model.metrics:
-        if metric.name == _COMPILED:
+        if _is_a_container(metric):
             yield from compiled_metrics(metric)
         else:
             yield metric.name, metric
+
+
+def _is_a_container(metric: "keras.Metric") -> bool:
+    """The one that holds the metrics of `compile` is of a class that Keras does not offer."""
+    kind = type(metric)
+    return kind.__module__.startswith("keras.") and not hasattr(keras.metrics, kind.__name__)
+
+
+def _possible_results(logs: Mapping[str, Any], known: Container[str]) -> tuple[str, ...]:
+    return tuple(n for n, value in logs.items() if n not in known and could_be_a_result(value))
+
+
+def _result(model: "keras.Model", metric: "keras.Metric", state: State) -> Any:
+    if state is None:
+        return metric.result()
+    with keras.StatelessScope(list(zip(model.metrics_variables, state[-1], strict=True))):
+        return metric.result()
 
 
 def _metrics_of_layers(model: "keras.Model") -> list["keras.Metric"]:

@@ -1,8 +1,10 @@
 """Translates the hooks of Stable-Baselines3's `learn` into ours."""
 
+import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
+from types import FrameType
 from typing import Any, ClassVar
 
 from stable_baselines3.common.base_class import BaseAlgorithm
@@ -41,7 +43,7 @@ class StableBaselinesHost(ListHost):
 
     def __init__(self, dispatcher: CallbackList, callbacks: Sequence[Callback]) -> None:
         super().__init__(dispatcher, callbacks)
-        self._call = next((frame for frame in callers() if frame.f_code.co_name == "learn"), None)
+        self._call: FrameType | None = None
         self._stopped = False
 
     @classmethod
@@ -85,6 +87,7 @@ class StableBaselinesHost(ListHost):
     def init_callback(self, algorithm: BaseAlgorithm) -> None:
         """Around the outermost list, we begin before any callback, and end after all."""
         STABLE_BASELINES.check_version()
+        self._call = _call_of_learn(algorithm)
         self._algorithm, self.model = algorithm, algorithm.policy
         self._step, self._batches = algorithm.num_timesteps, 0
         self._episodes, self._records = Episodes(algorithm), Records(self)
@@ -162,6 +165,13 @@ class StableBaselinesHost(ListHost):
         if (fit := self.hooks.fit) is not None:
             fit.timeline.switch(activity)
             self._records.listen_to(self._algorithm.logger)
+
+
+def _call_of_learn(algorithm: BaseAlgorithm) -> FrameType | None:
+    """The nearest call of that public method, in whichever of the algorithm's classes."""
+    methods = [vars(kind)["learn"] for kind in type(algorithm).__mro__ if "learn" in vars(kind)]
+    codes = [getattr(inspect.unwrap(method), "__code__", None) for method in methods]
+    return next((frame for frame in callers() if frame.f_code in codes), None)
 
 
 def _go_on(*_: Any) -> bool:
