@@ -53,4 +53,19 @@ def failure_in(error: BaseException | None) -> BaseException | None:
     return None if type(error) is SystemExit and not error.code else error
 
 
+class _AfterAllHandlers:
+    """Closes what another exit handler opens after ours has run.
+
+    `atexit` calls no handler that is added so late. But it lets go of its handlers after the last
+    has run, and before the interpreter stops the other threads.
+    """
+
+    def __call__(self) -> None:
+        pass
+
+    def __del__(self) -> None:
+        _close_all()
+
+
+atexit.register(_AfterAllHandlers())
 reset_after_fork(_closers.clear)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import sys
 import threading
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -20,6 +21,11 @@ from ..metrics.metrics_pipeline import MetricsPipeline
 from ..metrics.progress import Location, Progress
 from ..metrics.recording.snapshot import Part
 from ..values.scalars.points import FIRST_EVALUATION
+
+_TOO_LATE = (
+    "Values that were logged while Python was shutting down, as from a __del__ method, are not "
+    "written. Log them before the script ends, or from an atexit handler."
+)
 
 _runs: weakref.WeakSet[DirectRun] = weakref.WeakSet()
 
@@ -95,6 +101,7 @@ class DirectRun:
 
     def flush(self, awaits_retries: bool = True) -> bool:
         """Whether all was delivered in time."""
+        self._abandon_if_python_has_ended()
         with self._lock:  # It waits for another thread's `close`, but holds up no write.
             pipeline = self._pipeline if self.is_open else None
         if pipeline is None:
@@ -105,6 +112,7 @@ class DirectRun:
 
     def close(self, error: BaseException | None = None) -> None:
         """A later write opens the run again."""
+        self._abandon_if_python_has_ended()
         with self._lock:
             if not self.is_open:
                 return
@@ -118,6 +126,13 @@ class DirectRun:
         """For a forked child, which has none of the threads, not even one that held the lock."""
         self._is_forked |= self._pipeline is not None
         self.is_open, self._lock = False, threading.RLock()
+
+    def _abandon_if_python_has_ended(self) -> None:
+        """As in a `__del__` at exit. No other thread runs any more, so none may be waited for."""
+        if sys.is_finalizing():
+            if self._pipeline is not None:
+                warn(_TOO_LATE)
+            self._pipeline, self._lock = None, threading.RLock()
 
     def _opened(self) -> MetricsPipeline | None:
         if not self.is_open:
@@ -138,7 +153,9 @@ class DirectRun:
                 "parent. Create a writer in each process."
             )
         self._pipeline = None
-        if handles:
+        if handles and sys.is_finalizing():  # A new thread would never start.
+            warn(_TOO_LATE)
+        elif handles:
             progress = Progress(training=self._is_new, has_epochs=self._has_epochs)
             self._pipeline = MetricsPipeline(handles, progress, mode=self._mode)
             self._on_open(self._pipeline)
