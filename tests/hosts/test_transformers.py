@@ -89,11 +89,12 @@ def test_an_update_has_the_loss_of_all_its_batches_wherever_an_epoch_ends():
 
 
 def test_a_loop_that_hides_its_loss_gives_the_trainers_own_logs(warned):
-    class Unwraps(transformers.TrainerCallback):
-        def on_epoch_begin(self, *_, **__):
-            trainer.training_step = functools.partial(transformers.Trainer.training_step, trainer)
+    class Hides(transformers.Trainer):
+        @property
+        def training_step(self):  # A property comes before a wrapper on the instance.
+            return functools.partial(transformers.Trainer.training_step, self)
 
-    trainer = language_model([memory := Memory(), Unwraps()], logging_steps=2)
+    trainer = language_model([memory := Memory()], kind=Hides, logging_steps=2)
     trainer.train()
     assert memory.curves["train/loss"] == reported(trainer, "loss") != []
     assert ["logging_steps=1" in message for message in warned()] == [True]

@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import functools
 import pickle
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
@@ -308,3 +310,95 @@ def test_each_trial_of_a_search_has_a_run_and_its_state_in_its_own_checkpoints()
     for curves in map(read_scalars, folders := run_folders()):
         assert (len(curves["train/loss"]), len(curves["eval/loss"])) == (2, 1)
     assert len(folders) == 2
+
+
+# Each epoch ends on an update of two batches.
+STEPS = {"gradient_accumulation_steps": 4, "logging_steps": 1, "eval_strategy": "epoch"}
+PROBE = {"x": EVALUATION[0][0][:1] * 9, "labels": EVALUATION[0][1][:1]}
+
+
+class Shown(callbacks.Callback):
+    def __init__(self):
+        self.batches = []
+
+    def on_train_batch_end(self, step, logs=None):
+        self.batches.append((step, logs["batch_size"], float(logs["loss"])))
+
+    on_eval_batch_end = on_train_batch_end
+
+
+def outcome(before=(), after=(), kind=transformers.Trainer, **options):
+    """The curves, and what callbacks see of each batch. The others get the `trainer`."""
+    suite = [*before, memory := Memory(), shown := Shown(), *after]
+    trainer = new_trainer(suite, kind, **STEPS | options)
+    trainer.model = trainer.model_wrapped = trainer.callback_handler.model = Quiet()
+    for other in (*before, *after):
+        other.trainer = trainer
+    trainer.train()
+    assert len(memory.curves["train/loss"]) == trainer.state.global_step > 1
+    return untimed(memory.curves), shown.batches
+
+
+def probe(trainer):
+    """It leaves the fit's own gradients as they are."""
+    model = copy.deepcopy(trainer.model)
+    vars(trainer).setdefault("current_gradient_accumulation_steps", 4)  # Unset before a step.
+    trainer.training_step(model, dict(PROBE))
+    trainer.accelerator.clip_grad_norm_(model.parameters(), 1.0)
+    trainer.prediction_step(model, dict(PROBE), True)
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
+def test_a_callbacks_own_batches_are_not_the_loops(place):
+    hooks = [name for name in vars(transformers.TrainerCallback) if name.startswith("on_")]
+    hooks.remove("on_init_end")
+    methods = dict.fromkeys(hooks, lambda self, *_, **__: probe(self.trainer))
+    probes = type("Probes", (transformers.TrainerCallback,), methods)()
+    assert outcome(**{place: [probes]}) == outcome()
+
+
+def test_a_training_step_inside_an_evaluation_is_not_the_loops():
+    class Adapts(transformers.Trainer):
+        def evaluate(self, *args, **kwargs):
+            self.training_step(copy.deepcopy(self.model), dict(PROBE))
+            return super().evaluate(*args, **kwargs)
+
+    assert outcome(kind=Adapts) == outcome()
+
+
+@pytest.mark.parametrize("where", ["class", "instance", "around ours"])
+def test_training_step_may_be_patched_and_restored_during_a_fit(where):
+    class Own(transformers.Trainer):
+        pass
+
+    class Patches(transformers.TrainerCallback):
+        def on_step_begin(self, *_, **__):
+            trainer = self.trainer
+            plain = functools.partial(transformers.Trainer.training_step, trainer)
+            inner = trainer.training_step if where == "around ours" else plain
+            owner = Own if where == "class" else trainer
+            self.patch = mock.patch.object(owner, "training_step", side_effect=inner)
+            patches.append(self.patch.start())
+
+        def on_step_end(self, *_, **__):
+            self.patch.stop()
+
+    patches, pairs = [], {"gradient_accumulation_steps": 2}
+    assert outcome(after=[callback := Patches()], kind=Own, **pairs) == outcome(**pairs)
+    assert sum(patch.call_count for patch in patches) == 12
+    assert "training_step" not in vars(callback.trainer)
+
+
+def test_no_curve_depends_on_the_trainers_count_of_an_updates_batches():
+    class Hides(transformers.Trainer):
+        """Only its own `training_step` finds the attribute."""
+
+        def __setattr__(self, name, value):
+            vars(self)["hidden" if name == count else name] = value
+
+        def training_step(self, *args, **kwargs):
+            with mock.patch.dict(vars(self), {count: vars(self).get("hidden")}):
+                return super().training_step(*args, **kwargs)
+
+    count = "current_gradient_accumulation_steps"
+    assert outcome(kind=Hides)[0] == outcome()[0]

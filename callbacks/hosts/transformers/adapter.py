@@ -133,7 +133,7 @@ class TransformersHost(ListHost):
     def on_epoch_begin(self) -> None:
         self._end_epoch()
         epoch, self._steps.index = self._next_batch
-        self._next_batch = (epoch + 1, 0)
+        self._next_batch, self._steps.has_begun = (epoch + 1, 0), True
         self.hooks.on_epoch_begin(epoch)
 
     def on_step_begin(self) -> None:

@@ -4,9 +4,9 @@ An evaluation may come at any time, so these wrappers stay on the `Trainer`. The
 count calls while it has none of our callbacks.
 """
 
+import contextlib
 import functools
-from collections.abc import Callable, Mapping
-from types import MethodType
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Protocol
 
 from transformers import Trainer
@@ -40,7 +40,7 @@ class TrainerWatcher:
 
     def __init__(self, trainer: Trainer, find_host: HostFinder) -> None:
         self.trainer, self._find_host = trainer, find_host
-        self.is_predicting = False
+        self.is_predicting = self._in_hook = False
         self.batch_size: Any = None
         self.batch_loss: Any = None
         self._hosts: list[CallListener] = []
@@ -48,9 +48,9 @@ class TrainerWatcher:
         vars(trainer)[RESERVED] = self
         for name in (*TRAIN, *EVALUATE, *LOOPS):
             if hasattr(trainer, name):
-                self._wrap(name, functools.partial(self._run, name))
-        self._wrap("prediction_step", self._predict)
-        self._wrap("__reduce_ex__", self._reduce)
+                wrap_method(trainer, name, functools.partial(self._run, name))
+        wrap_method(trainer, "prediction_step", self._predict)
+        wrap_method(trainer, "__reduce_ex__", self._reduce)
 
     @classmethod
     def of(cls, trainer: Trainer, find_host: HostFinder) -> "TrainerWatcher":
@@ -74,16 +74,6 @@ class TrainerWatcher:
             return last if (last := self._calls[-1]).name in LOOPS else None
         return missed_call(self.trainer, LOOPS)
 
-    def _wrap(self, name: str, wrapper: Callable[..., Any]) -> None:
-        trainer, is_own = self.trainer, name in vars(self.trainer)
-
-        def call(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            # Other libraries patch the class, or exchange it, after the Trainer is made.
-            method = original if is_own else MethodType(getattr(type(trainer), name), trainer)
-            return wrapper(method, *args, **kwargs)
-
-        wrap_method(trainer, name, call)
-
     def _run(self, name: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         call = WrappedCall(name, args, kwargs)
         if name == "evaluate":
@@ -94,7 +84,8 @@ class TrainerWatcher:
         try:
             if name in LOOPS:
                 self._announce(call)
-            result = method(*args, **kwargs)
+            with contextlib.nullcontext() if name in TRAIN else self._noting_hooks():
+                result = method(*args, **kwargs)
         except BaseException as error:
             self._leave(call, error)
             raise
@@ -103,6 +94,24 @@ class TrainerWatcher:
             return result
         finally:
             self.is_predicting, self.batch_size, self.batch_loss = interrupted
+
+    @contextlib.contextmanager
+    def _noting_hooks(self) -> Iterator[None]:
+        """For one evaluation, which may itself run inside a hook."""
+        wrapped = wrap_method(self.trainer.callback_handler, "call_event", self._call_hooks)
+        outer, self._in_hook = self._in_hook, False
+        try:
+            yield
+        finally:
+            self._in_hook = outer
+            wrapped.remove()
+
+    def _call_hooks(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        outer, self._in_hook = self._in_hook, True
+        try:
+            return method(*args, **kwargs)
+        finally:
+            self._in_hook = outer
 
     def _count_sets(self, call: WrappedCall) -> None:
         if self._calls and (outer := self._calls[-1]).sets_left:
@@ -129,6 +138,8 @@ class TrainerWatcher:
         self._hosts = [host for host in self._hosts if host.is_open()]
 
     def _predict(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        if self._in_hook:  # A callback's own batch is none of the evaluation's.
+            return method(*args, **kwargs)
         if (loop := self.running_loop()) is not None and not isinstance(loop, WrappedCall):
             self._announce(loop)
         size = batch_size_of(batch_in(args, kwargs))
