@@ -20,8 +20,8 @@ def without_absent(points: Points, reporter: Reporter) -> Points:
         reporter.report(
             "lost in a sum",
             f"{KEYS.names[point['key']]!r} has no point at step {point['step']}, and may miss "
-            "more in this epoch. Keras keeps only a running sum of it, which has grown too large "
-            "to recover one batch's value from. Training is not affected. Log the value yourself "
-            "to have it at every step.",
+            "more in this epoch. Keras keeps only a running result of it, from which one batch's "
+            "value cannot be recovered, as when its sum has grown too large. Training is not "
+            "affected. Log the value yourself to have it at every step.",
         )
     return select(points, ~is_absent)
