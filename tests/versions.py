@@ -13,6 +13,7 @@ import sys
 import sysconfig
 import time
 import venv
+from importlib.metadata import version
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -27,11 +28,13 @@ def install(name):
     if not (stamp.exists() and stamp.read_text() == wanted):
         print(f"Installing {name}", flush=True)
         venv.create(folder, clear=True, symlinks=True)
-        (packages,) = folder.glob("lib/*/site-packages")
-        (packages / "usual.pth").write_text(sysconfig.get_path("purelib"))
+        (own,) = folder.glob("lib/*/site-packages")
+        (own / "usual.pth").write_text(sysconfig.get_path("purelib"))
         # The usual packages ask for the usual versions, which is no matter here.
         options = ["--quiet", "--no-warn-conflicts", "--no-compile"]
-        subprocess.run([python, "-m", "pip", "install", *options, "-r", PINS[name]], check=True)
+        # Without torch's pin, a conflict would make pip fetch another torch of several GB.
+        packages = ["-r", PINS[name], f"torch=={version('torch')}"]
+        subprocess.run([python, "-m", "pip", "install", *options, *packages], check=True)
         stamp.write_text(wanted)
     return python
 
