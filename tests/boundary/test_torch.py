@@ -136,7 +136,7 @@ def logs(compile=lambda step: step):
 
 
 def compiled_logs():
-    return logs(torch.compile(backend=CompileCounter()))
+    return logs(functools.partial(torch.compile, backend=CompileCounter()))
 
 
 @contextlib.contextmanager
@@ -230,6 +230,10 @@ def test_a_missing_name_is_one_warning_and_its_fallback(name, warned, monkeypatc
     declared, (program, take_away, lacking) = DECLARED[name], CASES[name]
     if declared.private is private.FRAME_COMPILER and private.TORCH.is_older_than("2.13"):
         pytest.skip("older versions may lack it, with no warning")
+    if name == "_get_default_store" and not hasattr(
+        torch.distributed.ProcessGroup, "get_group_store"
+    ):
+        pytest.skip("the fallback is for later versions, and this one has the name")
 
     def run(folder):
         forget_what_was_verified()

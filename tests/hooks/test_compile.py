@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 import torch
 from torch._dynamo.testing import CompileCounter
@@ -14,7 +16,7 @@ def fresh_compiler():
 def test_log_is_one_graph_break_and_causes_no_recompiling():
     counter = CompileCounter()
 
-    @torch.compile(backend=counter)
+    @functools.partial(torch.compile, backend=counter)  # Lightning 2.2's patch wants the function.
     def step(x):
         doubled = x * 2
         callbacks.log({"doubled": doubled.sum()})

@@ -70,9 +70,9 @@ class Experiment(SummaryMethods):
     def __getattr__(self, name: str) -> Any:
         if name.startswith(("_", "add_")):
             raise AttributeError(name)
-        import wandb
+        from wandb.sdk.wandb_run import Run  # Older versions have no `wandb.Run`.
 
-        if callable(getattr(wandb.Run, name)):
+        if callable(getattr(Run, name)):
             return functools.partial(self._relay.call_wandb, name)
         if (run := self._relay.wandb_run()) is None:
             self._reporter.report(
