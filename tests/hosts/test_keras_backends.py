@@ -32,6 +32,7 @@ def test_the_same_holds_on(backend, monkeypatch):
 
 
 def test_keras_2_trains_and_gets_one_message(monkeypatch):
+    skip_without("tensorflow")
     found, fix = "keras 2.", "pip install 'tensorflow>=2.16' 'keras>=3.0'"
     if keras_checks.since("3"):
         skip_without("tf_keras")

@@ -22,6 +22,7 @@ from tests.support.mlflow_store import mlflow_runs
 from tests.support.regression import batches, new_net
 from tests.support.sweeps import losses, statuses, stored
 from tests.support.trees_and_rl import BOOSTERS
+from tests.support.versions import needs
 from tests.support.wandb_files import wandb_runs
 from tests.support.warm import run_warm
 
@@ -65,6 +66,7 @@ def test_reused_callbacks_give_each_trial_a_run_with_its_own_parameters():
     assert record["notes"]["trial"] == {"sweep": "study", "name": "1"}
 
 
+@needs("wandb", "0.19.10", "a process holds one run at a time before it")
 def test_trials_on_several_threads_keep_their_own_parameters_and_verdicts():
     def objective(trial):
         lr = trial.suggest_float("lr", 0, 1)

@@ -13,7 +13,7 @@ from tests.support.sweeps import statuses, stored
 
 @pytest.fixture(autouse=True)
 def quick_heartbeat(monkeypatch):
-    monkeypatch.setattr(Agent, "HEARTBEAT_SLEEP_SECONDS", 0.02)
+    monkeypatch.setattr(Agent, "HEARTBEAT_SLEEP_SECONDS", 0.02, raising=False)
 
 
 def test_each_trial_is_a_run_of_the_sweep_with_reused_callbacks(wandb_server):
