@@ -69,7 +69,9 @@ def tensorboard_callback() -> dict[str, Any]:
 
 
 def loggers() -> dict[str, Any]:
-    return {"logger": [TensorBoardLogger("runs"), WandbLogger()], "log_every_n_steps": 1}
+    # An older W&B's service would take a relative folder as in its own first directory.
+    both = [TensorBoardLogger("runs"), WandbLogger(save_dir=os.getcwd())]
+    return {"logger": both, "log_every_n_steps": 1}
 
 
 def default_logger() -> dict[str, Any]:

@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from callbacks.data import Pipeline, PipelineError
+from tests.support.versions import needs
 
 
 def batches(source, **options):
@@ -58,6 +59,7 @@ def test_a_transform_does_not_change_the_source(kind, wrap, unwrap):
     assert source == before
 
 
+@needs("numpy", "1.25", "a generator has no `spawn` before it")
 def test_spawned_and_jumped_streams_are_distinct_and_repeatable():
     def draws(_, rng):
         jumped = np.random.Generator(rng.bit_generator.jumped())

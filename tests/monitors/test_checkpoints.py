@@ -20,7 +20,7 @@ from tests.support.regression import (
     new_net,
 )
 from tests.support.tensorboard_files import read_scalars
-from tests.support.versions import trainer_resumes
+from tests.support.versions import needs, trainer_resumes
 from tests.support.wandb_files import records, wandb_run
 
 TRAIN = batches([4, 2, 3])
@@ -187,7 +187,7 @@ def resume_transformers(host, suite):
     "name",
     [
         "hand-written",
-        "model",
+        pytest.param("model", marks=needs("lightning", "2.5", "before it, a batch is repeated")),
         "keras",
         "paddle",
         pytest.param("transformers", marks=trainer_resumes),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import wandb
 
-from ..._utils.problems import describe, is_permanent, warn
+from ..._utils.problems import Reporter, describe, is_permanent, warn
 from ...metrics.export.context import RunContext
 from . import client, login
 from .arguments import SETTING_OF, settings_of
@@ -25,6 +25,7 @@ _TRIES_TO_FREE_AN_ID = 20
 _our_runs: weakref.WeakSet["Run"] = weakref.WeakSet()
 # `wandb.init` looks at the active run, so two callbacks must not call it at once.
 _init_lock = threading.Lock()
+_modes = Reporter()  # Once a run, since an opening that fails is tried again.
 
 
 def users_run(context: RunContext, arguments: dict[str, Any]) -> "Run | None":
@@ -36,9 +37,10 @@ def users_run(context: RunContext, arguments: dict[str, Any]) -> "Run | None":
     if arguments.get("reinit") not in (None, "default", "return_previous"):
         return None
     if context.mode == "offline" and not (run.offline or run.disabled):
-        warn(
+        _modes.report(
+            context.run.id,
             "An online W&B run is open, but this WandbCallback is offline, so it writes an offline "
-            "run of its own. Give both the same mode to share one run."
+            "run of its own. Give both the same mode to share one run.",
         )
         return None
     if overruled := _overruled(run, arguments):
