@@ -249,7 +249,7 @@ class Fit:
             self.close(error)
 
     def end_for_retry(self, cause: str) -> None:
-        """To a retry. The callbacks hear of the failure, but the run has not failed."""
+        """The callbacks hear of the failure, but the run has not failed."""
         try:
             self.runner.call(self.runner.listeners["on_failure"], [RetriedFitError(cause)])
         finally:

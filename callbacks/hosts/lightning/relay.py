@@ -123,7 +123,7 @@ class Relay:
     def awaits_start(self) -> bool:
         return not (self._is_connected and self._has_started)
 
-    def check_connected(self) -> None:
+    def _check_connected(self) -> None:
         if self._host is None and not self._has_failed:
             self._reporter.report("no callbacks", _NO_CALLBACKS)
 
@@ -136,7 +136,7 @@ class Relay:
     def note_end(self, has_failed: bool) -> None:
         """A trainer may fail before it has called any callback, as in `prepare_data`."""
         self._has_failed, self._lacks_callbacks = has_failed, False
-        self.check_connected()
+        self._check_connected()
 
     def log_metrics(self, metrics: Mapping[str, Any], step: Any) -> None:
         if not (self._lacks_callbacks or (self._calls and self._calls.are_lightnings(metrics))):
@@ -264,7 +264,7 @@ class Relay:
 
     def _deliver_at_exit(self, error: BaseException | None) -> None:
         if self._held and error is None:
-            self.check_connected()
+            self._check_connected()
             self._awaits_next_fit = False
             self.deliver()
 

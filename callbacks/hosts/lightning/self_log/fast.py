@@ -108,9 +108,8 @@ class FastLog:
     ) -> None:
         module, connector, state = self._module, self._connector, self._trainer.state
         hook = module._current_fx_name
-        if type(module).log is not self._lightnings:  # As by a mock. Our wrapper would hide it.
-            original, hook = inspect.getattr_static(type(module), "log"), None
-            original = original.__get__(module) if hasattr(original, "__get__") else original
+        if type(module).log is not self._lightnings:  # As by a mock, which must get every call.
+            hook = None
         stage = (id(state.stage), id(state.fn))  # These enums hash themselves in Python.
         key = (hook, name, stage) if hook and type(name) is str else None
         # In a loop's first batch, and outside batches, Lightning also resets its records.
