@@ -34,7 +34,7 @@ def test_a_long_fit_keeps_to_500_000_rows(total_steps):
 
 
 def test_media_past_the_guidance_are_named(monkeypatch, warned):
-    monkeypatch.setattr("callbacks.backends.wandb.writer._FILES_A_RUN", 3)
+    monkeypatch.setattr("callbacks.backends.wandb.items._FILES_A_RUN", 3)
     logs = [{"picture": callbacks.Image(np.full((2, 2), n / 9))} for n in range(6)]
     fit_with_logs(logs, callbacks.WandbCallback(mode="offline"))
     assert sum("train/picture" in row for row in wandb_run().history) == 6

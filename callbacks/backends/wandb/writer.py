@@ -1,65 +1,38 @@
 """Writes one run through the `wandb` client."""
 
 import contextlib
-import glob
-import math
-import re
-import tempfile
-from collections import Counter
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import wandb
-
 from ..._utils.config import Config, flatten_config
 from ..._utils.problems import COMMAND
-from ..._utils.storage import replace_file
 from ...metrics.export.backend import Writer
 from ...metrics.export.context import RunContext
-from ...metrics.progress import Location
 from ...metrics.triggers import Trigger
-from ...runs.preemption import Preempted
-from ...runs.run import NON_FINITE_LOSS
-from ...runs.trial import PRUNED
-from ...values.array import Array
 from ...values.item import Item
-from ...values.keys import OWN_AXES
-from ...values.native import TensorBoardEvents, WandbObject
-from ...values.notices import Alert, RunFile, Upload
+from ...values.native import TensorBoardEvents
 from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
 from ...values.spelling import nearest
-from ..shared.files import files_of
-from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
-from . import client, login, opening, run_folder
+from . import location, login, opening, outcome, run_folder
 from .bulk import Bulk
+from .earlier_rows import SENT_UNTIL, EarlierRows
 from .history import AXES, RunHistory
-from .media import media_row
+from .items import ItemWriter
 from .pace import GuidanceTrigger
 from .private import WANDB, is_finished
+from .rows import name_of, named_rows, with_axes
 from .summary import RunSummary
-from .sync import resumes_offline, sync_command, sync_overwrites
+from .sync import resumes_offline
 
-_NOT_IN_A_PATH = r'[\x00-\x1f\x7f\\<>:"|?*\[\]]'
-_FAILED, _PREEMPTED, _KILLED = 1, 143, 255
 _PROBE_SECONDS = 1.0
 # A kill loses the last block of a run's file, and what has not yet gone to the server: 15 seconds.
 _AT_RISK_OFFLINE, _AT_RISK_ONLINE = 2_000, 10_000
-_FILES_A_RUN = 1000  # By W&B's guidance.
-# The summary may reach the server one row before the history does. This key of it never does.
-_SENT_UNTIL = "_sent_until"
 _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
-_STILL_TRYING = (
-    "{}. wandb {} holds the rest in memory and cannot stop trying, so this process waits for the "
-    "server before it exits. From wandb 0.27 on, that wait has a limit"
-)
-_OTHER_COMMAND = (
-    "This folder continues a run. With wandb {}, a plain sync would overwrite the run's earlier "
-    "rows. Upload it with: {}"
-)
 
 
 class WandbWriter(Writer):
@@ -79,10 +52,9 @@ class WandbWriter(Writer):
         self._adopted = False
         self._sweep: Config = {}
         self._queued: Rows | None = None
-        self._held: tuple[float, float] | None = None  # The last row of earlier attempts.
-        self._stems = Stems()
-        self._files: Counter[str] = Counter()
-        self._summary = RunSummary(context, self._name_of)
+        self._earlier: EarlierRows | None = None
+        self._items = ItemWriter(context, self._history)
+        self._summary = RunSummary(context, partial(name_of, context))
 
     def prepare(self) -> None:
         WANDB.check_version()
@@ -110,8 +82,8 @@ class WandbWriter(Writer):
         if run.resumed:
             self._summary.go_on_from(dict(run.summary))
         self.values_at_risk = _AT_RISK_OFFLINE if run.offline else _AT_RISK_ONLINE
-        if self.context.first_step and self._held is None:
-            self._held = self._last_row_so_far()
+        if self.context.first_step and self._earlier is None:
+            self._earlier = EarlierRows.of(run, self.context.first_step)
         self._bulk = Bulk(run)
         self._history.begin(run, self._bulk)
         self.files_folder = short_path(run.dir)
@@ -139,16 +111,7 @@ class WandbWriter(Writer):
 
     def write_item(self, item: Item) -> None:
         with self._watched():
-            self._write_item(item)
-        self._files[item.key] += 1
-        if self._files.total() == _FILES_A_RUN + 1:
-            self.context.warn_once(
-                "files",
-                f"The W&B run has over {_FILES_A_RUN:,} media files at step {item.step}, the "
-                f"largest share under the key {self._files.most_common(1)[0][0]!r}. They are "
-                "still sent, but W&B slows such runs down. Log that key less often, or list it in "
-                "WandbCallback(exclude=...).",
-            )
+            self._items.write(self.wandb_run, item)
 
     def all_totals(self) -> dict[str, Total]:
         return self._summary.totals()
@@ -204,39 +167,13 @@ class WandbWriter(Writer):
             "replay <its run folder> --to wandb",
         )
 
-    def _write_item(self, item: Item) -> None:
-        step, epoch, time, key, value = item
-        if isinstance(value, Upload):
-            name = re.sub(r"[^\w.-]", "_", f"{key}-{self.wandb_run.id}", flags=re.ASCII)
-            self.wandb_run.log_artifact(value.folder, name, "model", aliases=[f"step-{step}"])
-            return
-        if isinstance(value, Alert):
-            self.wandb_run.alert(key[:64], value.text[:4000], "WARN", wait_duration=0)
-        if isinstance(value, RunFile):
-            self._save(key, value.text.encode())
-            return
-        name = self._name_of(safe_name(key, _NOT_IN_A_PATH))  # W&B names its files by the key.
-        with tempfile.TemporaryDirectory() as scratch:
-            if isinstance(value, Array):
-                stem = f"arrays/{self._stems.of(key, step)}"
-                for ending, content in files_of(value).items():
-                    self._save(stem + ending, content)
-                row = {name: f"{stem}.npy"}
-            elif isinstance(value, WandbObject):
-                row = {name: value.content}
-            else:
-                row = media_row(name, value, Path(scratch))
-            client.check_tables(self.wandb_run, row)
-            self._history.send_media(self._with_axes(step, epoch, time, row))
-        self._stems.use(key, step)
-
     def close(self, error: BaseException | None) -> None:
         if error is None and self.context.first_step is not None:
             self._report_misspelt_axis()
         if self._adopted:
             with contextlib.suppress(Exception):  # The user may have finished the run already.
                 self._write_summary()
-                self._set_tag(PRUNED, self.context.run.pruned)
+                outcome.mark_users_run(self.wandb_run, self.context)
             return
         self._probed = 0.0
         with self._watched():
@@ -252,43 +189,29 @@ class WandbWriter(Writer):
             )
 
     def _finish(self, error: BaseException | None) -> None:
-        if is_finished(self.wandb_run):  # By the user.
-            opening.forget(self.wandb_run)
+        run, notes, history = self.wandb_run, self.context.run.notes, self._history
+        if is_finished(run):  # By the user.
+            opening.forget(run)
             return
         self._write_summary()
-        self._set_tag(NON_FINITE_LOSS, self.context.run.non_finite_loss is not None)
-        self._set_tag(PRUNED, self.context.run.pruned)
-        code = _KILLED if isinstance(error, KeyboardInterrupt) else _FAILED
-        if isinstance(error, Preempted):
-            code = _PREEMPTED
-            self.wandb_run.mark_preempting()
-        self._locate(synced=False)  # In case `finish` never returns.
-        if not (self.wandb_run.offline or client.accepts(finish_timeout=1)):
-            where = _STILL_TRYING.format(self.wandb_run.url, WANDB.version)
-            self.location = Location("W&B", where, None)
+        exit_code = outcome.mark_our_run(run, self.context, error)
+        self.location = location.locate_while_finishing(run, notes)
         try:
-            self.wandb_run.finish(exit_code=code if self.context.run.failed else 0)
+            run.finish(exit_code=exit_code)
         except TimeoutError as timeout:
             self.context.warn_once(
                 "unsynced",
                 "The upload to W&B timed out at the end of the run. The whole run is on disk; "
-                f"upload it with: {self._sync_command()}",
+                f"upload it with: {self._locate(synced=False)}",
                 timeout,
             )
         else:
-            self._locate(synced=not self.wandb_run.offline)
-            run, history = self.wandb_run, self._history
+            command = self._locate(synced=not run.offline)
             has_rows = run.offline and history.has_sent_numbers and not run.disabled
             if has_rows and not run_folder.ends_at(run.settings.sync_file, history.last_timestamp):
                 self._report_loss("its offline file does not hold the last steps")
-            if self._needs_our_command():  # Just under W&B's own advice.
-                wandb.termwarn(_OTHER_COMMAND.format(WANDB.version, self._sync_command()))
-        opening.forget(self.wandb_run)
-
-    def _set_tag(self, tag: str, is_wanted: bool) -> None:
-        tags = tuple(self.wandb_run.tags or ())
-        if (tag in tags) != is_wanted and not self.wandb_run.disabled:
-            self.wandb_run.tags = tuple(sorted({*tags} ^ {tag}))
+            location.correct_the_sync_advice(run, notes, command)
+        opening.forget(run)
 
     def _start(self) -> None:
         with contextlib.suppress(OSError):  # W&B finds another folder; only our record is missing.
@@ -308,94 +231,30 @@ class WandbWriter(Writer):
             self.context.warn_once(
                 "offline",
                 f"The W&B run is kept offline, because {why_offline}. "
-                f"Upload it later with: {self._sync_command()}",
+                f"Upload it later with: {self._locate(synced=False)}",
             )
 
-    def _needs_our_command(self) -> bool:
-        """Whether the command that W&B prints would put this folder's rows over earlier ones."""
-        run, first_folder = self.wandb_run, self.context.run.notes.get("first_folder")
-        return run.offline and sync_overwrites() and run.settings.sync_dir != first_folder
-
-    def _last_row_so_far(self) -> tuple[float, float]:
-        """Its step and its time: on the server, or in a folder that is yet to be synced."""
-        run, found = self.wandb_run, [(-1.0, 0.0)]
-        summary = dict(run.summary) if run.resumed and not run.offline else {}
-        if isinstance(summary.get("step"), int | float) and "_timestamp" in summary:
-            step, stamp = summary["step"], summary["_timestamp"]
-            is_sure = summary.get(_SENT_UNTIL) == stamp
-            found.append((step, stamp) if is_sure else (step - 1, math.nextafter(stamp, 0)))
-        for path in () if run.disabled else run_folder.earlier_files(run.settings.sync_file):
-            is_trusted = run.offline or run_folder.is_offline(path)
-            if is_trusted and (time := run_folder.last_timestamp(str(path))) is not None:
-                found.append((math.inf, time))
-        return max(found, key=lambda row: row[1])
-
     def _queue(self, rows: Rows) -> None:
-        has_reserved = any(self._is_reserved(rows.names[key]) for key in set(rows.key_ids.tolist()))
-        last_step, last_time = self._held or (-1, 0.0)
-        last_step = min(last_step, self.context.first_step or 0) if self._held else last_step
-        for step, epoch, time, values in rows:
-            if time <= last_time and (step <= last_step or epoch in OWN_AXES):
-                continue  # A checkpoint has carried it, in case it was lost.
-            named = {self._name_of(k): v for k, v in values.items()} if has_reserved else values
-            self._history.unsent.append(self._with_axes(step, epoch, time, named))
-            self._summary.held.update(named)
+        context, earlier = self.context, self._earlier
+        for step, epoch, time, values in named_rows(context, rows):
+            if earlier is None or not earlier.include(step, epoch, time):
+                self._history.unsent.append(with_axes(context, step, epoch, time, values))
+                self._summary.held.update(values)
         self._queued = rows
-
-    def _with_axes(
-        self, step: int, epoch: int, time: float, values: dict[str, Any]
-    ) -> dict[str, Any]:
-        # W&B cannot take rows back, so those that a resumed fit repeats are told apart by this.
-        row = {**values, "attempt": self.context.run.attempt or 1, "_timestamp": time}
-        if epoch in OWN_AXES:
-            row[OWN_AXES[epoch]] = step
-        else:
-            row["step"] = step
-            if self.context.progress.has_epochs and epoch >= 0:
-                row["epoch"] = epoch
-        return row
-
-    def _save(self, name: str, content: bytes) -> None:
-        path = Path(self.wandb_run.dir, name)
-        replace_file(path, content)
-        self.wandb_run.save(glob.escape(str(path)), base_path=self.wandb_run.dir, policy="now")
-
-    def _is_reserved(self, key: str) -> bool:
-        """Only keys written as given can be: the others start with their phase."""
-        is_axis = key in ("step", "attempt") or (
-            key == "epoch" and self.context.progress.has_epochs
-        )
-        return is_axis or not key or (key.startswith("_") and "/" not in key)
-
-    def _name_of(self, key: str) -> str:
-        return f"logged/{key}" if self._is_reserved(key) else key
 
     def _write_summary(self) -> None:
         totals = self.context.run.notes["summary"] = self.all_totals()
         changed = self._summary.changes(totals)
         sent_until = None if self.wandb_run.offline else self._history.last_timestamp
-        if sent_until is not None and sent_until != self._summary.held.get(_SENT_UNTIL):
-            changed[_SENT_UNTIL] = sent_until
+        if sent_until is not None and sent_until != self._summary.held.get(SENT_UNTIL):
+            changed[SENT_UNTIL] = sent_until
         if changed:
             self._bulk.update_summary(changed)
             self._summary.held.update(changed)
 
-    def _locate(self, synced: bool) -> None:
-        """A run that was reopened offline has several folders, and each needs its upload."""
-        run, notes = self.wandb_run, self.context.run.notes
-        if run.disabled:
-            return
-        folder = run.settings.sync_dir
-        files = run_folder.earlier_files(run.settings.sync_file)  # A killed one left no notes.
-        offline = [str(path.parent) for path in files if run_folder.is_offline(path)]
-        known = sorted({*notes.get("unsynced", ()), *offline} - {folder}, key=run_folder.start_of)
-        earlier = list(filter(run_folder.awaits_its_sync, known))
-        unsynced = notes["unsynced"] = earlier if synced else [*earlier, folder]
-        command = sync_command(unsynced, notes.get("first_folder"))
-        self.location = Location("W&B", run.url if synced else short_path(folder), command)
-
-    def _sync_command(self) -> str | None:
-        self._locate(synced=False)
+    def _locate(self, synced: bool) -> str | None:
+        """Returns the command that uploads what the server lacks."""
+        self.location = location.locate(self.wandb_run, self.context.run.notes, synced)
         return self.location.command if self.location else None
 
 
