@@ -44,6 +44,7 @@ class FitOwner:
         self._runner = HookRunner(())
         self._listeners = self._runner.listeners
         self._was_cut_off = False
+        self._rank = 0  # That of its last training. Loaded state is rank 0's.
         self._retried: list[BackendHandle] = []
 
     @property
@@ -76,11 +77,12 @@ class FitOwner:
     def state_dict(self) -> dict[str, Any]:
         if self.fit is not None:
             return self.fit.state_dict()
-        return saved_state(self.callbacks, self.progress.step, self.progress.epoch, 0)
+        return saved_state(self.callbacks, self.progress.step, self.progress.epoch, self._rank)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Makes the next fit continue the saved run."""
         restore_state(self.callbacks, state)
+        self._rank = 0
         self.start_at(state["step"], state["epoch"])
 
     def log(self, values: Mapping[str, Any], reduce: str = "mean", weight: Any = None) -> None:
@@ -113,6 +115,7 @@ class FitOwner:
         self._runner = HookRunner(self.callbacks)
         self._listeners = self._runner.listeners
         self.fit = fit = Fit(self._runner, self.host, self.progress)
+        self._rank = fit.rank if training else self._rank
         fit.call_at_close(self._detach_callbacks)
         for callback in self.callbacks:
             binding_of(callback).begin_fit(self, training)

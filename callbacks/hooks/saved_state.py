@@ -13,15 +13,21 @@ from .._utils.storage import replace_file
 from .binding import binding_of
 from .callback import Callback
 
-STATE_VERSION = 1
+STATE_VERSION = 2
 # Where the state is in a checkpoint that is a dict, and in one that is a folder.
 CHECKPOINT_KEY, STATE_FILE = "fit_callbacks", "fit_callbacks.pt"
+_OFF_RANK_0 = "callbacks_off_rank_0"
 
 
 def saved_state(callbacks: Sequence[Callback], step: int, epoch: int, rank: int) -> dict[str, Any]:
-    states = {key: state for key, one in _keyed(callbacks) if (state := one.state_dict())}
-    state = {"version": STATE_VERSION, "step": step, "epoch": epoch, "callbacks": states}
-    return {**state, "rank": rank} if rank else state
+    """Its shape suits `torch.distributed.checkpoint`.
+
+    That loads only the nested keys which a new list's state has too, but takes a tuple whole. And
+    of a key that several ranks have it keeps any rank's value, so rank 0's has a key of its own.
+    """
+    states = tuple((key, state) for key, one in _keyed(callbacks) if (state := one.state_dict()))
+    own = {"rank": rank, _OFF_RANK_0: states} if rank else {"callbacks": states}
+    return {"version": STATE_VERSION, "step": step, "epoch": epoch, **own}
 
 
 def restore_state(callbacks: Sequence[Callback], state: dict[str, Any]) -> None:
@@ -32,10 +38,11 @@ def restore_state(callbacks: Sequence[Callback], state: dict[str, Any]) -> None:
             "says which run to continue, so logging starts a new run. Save state_dict() on rank "
             "0, or name the run with continue_run=."
         )
+    states = dict(state[_OFF_RANK_0 if _OFF_RANK_0 in state else "callbacks"])
     for key, callback in _keyed(callbacks):
         binding_of(callback).set_saved_position(state["step"], state["epoch"])
-        if key in state["callbacks"]:
-            callback.load_state_dict(state["callbacks"][key])
+        if key in states:
+            callback.load_state_dict(states[key])
 
 
 def write_state_file(path: Path, state: dict[str, Any]) -> None:

@@ -168,7 +168,7 @@ def test_a_checkpoint_after_an_evaluation_inside_a_step_waits_for_the_steps_end(
     with callbacks.CallbackList(suite, model=new_net()) as hooks:
         hooks.on_train_batch_end(0, {"loss": 5})
         state = torch.load(saver.best_path)["callbacks"]
-    assert state["callbacks"]["Memory#0"]["carry"]["open_windows"]["value"] == [5]
+    assert dict(state["callbacks"])["Memory#0"]["carry"]["open_windows"]["value"] == [5]
 
 
 @pytest.mark.parametrize("name", ["keras", "transformers"])
