@@ -23,6 +23,9 @@ class CallbackList:
         optimizer: One optimizer or a list. Its learning rate is logged as `train/lr`.
         step: The number of updates already made, for a fit that continues.
         total_steps: The step at which the fit will end, for the progress bar and the time left.
+        mesh: How the job is split over its ranks: a `DeviceMesh` with dimensions such as `"dp"`,
+            `"tp"`, `"pp"` and `"cp"`, or a dict of their sizes with the outermost first. By default
+            it is Accelerate's or the model's.
 
     Example:
         with CallbackList(suite, model=net, optimizer=optimizer) as hooks:
@@ -39,9 +42,12 @@ class CallbackList:
         optimizer: Any = None,
         step: int = 0,
         total_steps: int | None = None,
+        mesh: Any = None,
     ) -> None:
         self._hooks = Hooks(callbacks, HandWritten())
-        self._hooks.host.describe(model=model, optimizer=optimizer, total_steps=total_steps)
+        self._hooks.host.describe(
+            model=model, optimizer=optimizer, total_steps=total_steps, mesh=mesh
+        )
         self._hooks.start_at(checked_count("step", step))
 
     @property
@@ -141,6 +147,7 @@ class CallbackList:
             "model": loop.model,
             "optimizer": list(loop.optimizers),
             "total_steps": hooks.host.total_steps,
+            "mesh": hooks.host.mesh,
             "start": hooks.start if hooks.fit is None else (loop.step, loop.epoch),
         }
 

@@ -15,6 +15,7 @@ from ..metrics.aggregation.observer import Observer
 from ..metrics.export.planning import Subject
 from ..metrics.metrics_pipeline import MetricsPipeline
 from ..metrics.progress import Progress
+from ..metrics.ranks.layout import Layout
 from ..metrics.ranks.transport import Transport, open_transport
 from ..metrics.recording.recorder import Recorder
 from ..metrics.recording.sources import LOG_CALL, MONITOR, Source
@@ -27,6 +28,7 @@ from .callback import Callback
 from .evaluation import Evaluations
 from .gate import has_own
 from .learning_rates import LearningRates
+from .meshes import layout_of
 from .misspelt_hooks import misspelt_hooks
 from .preemption import Preemption
 from .runner import HookRunner
@@ -55,6 +57,7 @@ class Fit:
     It is a monitor's `self.running_fit`. docs/own-monitor.md lists its public parts.
 
     Attributes:
+        layout: How the job's work is split over its ranks.
         pipeline, recorder: None while nothing would look at the values.
         next_optimizer: In `on_gradients`, the one that steps next, where the loop has said.
         outcome: Once it is closed, the error with which it ended, on any rank.
@@ -66,6 +69,7 @@ class Fit:
     def __init__(self, runner: HookRunner, host: TrainingLoop, progress: Progress) -> None:
         self.runner, self.host, self.progress = runner, host, progress
         self.rank, self.world_size = host.ranks()
+        self.layout = Layout(self.world_size)
         self.thread = threading.current_thread()
         self.timeline = Timeline()
         self.reporter = Reporter()
@@ -124,6 +128,7 @@ class Fit:
         if runner.active:
             torch_private.check_version()
             self._trial = current_trial()
+            self.layout = layout_of(self.host.mesh, self.host.model, self.rank, self.world_size)
             self._transport = open_transport(
                 self.rank, self.world_size, progress.training, progress.step
             )

@@ -6,6 +6,7 @@ from typing import Any
 
 from .._utils.arguments import checked_count
 from .._utils.ranks import current_rank
+from .meshes import checked_mesh
 
 
 class TrainingLoop:
@@ -13,6 +14,7 @@ class TrainingLoop:
 
     Attributes:
         model, optimizers: What callbacks see in `self.loop`. Optimizers give `train/lr`.
+        mesh: How the loop has split the job, in a form that `CallbackList` takes, if it knows.
         total_steps: The step at which the fit will end, where that is known.
         config: The loop's own hyperparameters, in any form that `log_config` takes.
         run_name: The loop's own name for a new run. A destination's `name=` wins.
@@ -33,12 +35,18 @@ class TrainingLoop:
 
     model: Any = None
     optimizers: Sequence[Any] = ()
+    mesh: Any = None
     total_steps: int | None = None
     config: object = None
     run_name: str | None = None
 
     def describe(
-        self, *, model: Any = None, optimizer: Any = None, total_steps: int | None = None
+        self,
+        *,
+        model: Any = None,
+        optimizer: Any = None,
+        total_steps: int | None = None,
+        mesh: Any = None,
     ) -> None:
         """Takes `CallbackList`'s keywords. None leaves each as it is."""
         if model is not None:
@@ -48,6 +56,8 @@ class TrainingLoop:
             self.optimizers = tuple(optimizer) if several else (optimizer,)
         if total_steps is not None:
             self.total_steps = checked_count("total_steps", total_steps)
+        if mesh is not None:
+            self.mesh = checked_mesh(mesh)
 
     def ranks(self) -> tuple[int, int]:
         """This process's global rank, and the number of processes."""

@@ -2,8 +2,10 @@
 
 from .._utils.tensors.passes import register_call_stack
 from ..hooks import gate
+from ..hooks.meshes import register_launcher
 from ..runs.trial import register_sweeps
 from .detect import Detector
+from .meshes import mesh_of_accelerate
 from .sweeps.hydra import Hydra
 from .sweeps.optuna import Optuna
 from .sweeps.ray import RayTune
@@ -13,3 +15,4 @@ from .torch_stack import TorchStack
 gate.install(Detector())
 register_sweeps(Optuna(), RayTune(), WandbAgent(), Hydra())
 register_call_stack(TorchStack())
+register_launcher(mesh_of_accelerate)

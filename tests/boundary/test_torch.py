@@ -14,6 +14,7 @@ import torch.distributed as dist
 from torch import nn
 from torch._dynamo.testing import CompileCounter
 from torch.distributed.algorithms._checkpoint import checkpoint_wrapper
+from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_sharded_data_parallel
 
 import callbacks
@@ -80,6 +81,12 @@ def messages_between_ranks():
         eventually(lambda: first.hurry() or first.inbox)
         second.close(), first.close()
     return {"received": [(0, int(first.inbox[0]))]}
+
+
+def meshes():
+    with process_group():
+        whole = init_device_mesh("cpu", (1, 1), mesh_dim_names=("pp", "tp"))
+        return {"ranks": [(0, private.root_mesh(whole["tp"]).size())]}
 
 
 def large_batches():
@@ -201,6 +208,7 @@ CASES = {
     "_flatten_dense_tensors": (norms, without(torch._utils), ()),
     "_profiler_enabled": (traces, without(torch.autograd), ("profile/top_operators",)),
     "_get_default_store": (messages_between_ranks, RENAMED, ()),
+    "_get_root_mesh": (meshes, RENAMED, ()),
     "_new_shared": (large_batches, RENAMED, ()),
     "_shutdown_workers": (large_batches, RENAMED, ()),
     "_orig_mod": (compiled_wrapper, in_constants_of(torch._dynamo.OptimizedModule), LAYER_KEYS),
@@ -228,7 +236,8 @@ CASES = {
 def test_a_missing_name_is_one_warning_and_its_fallback(name, warned, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     declared, (program, take_away, lacking) = DECLARED[name], CASES[name]
-    if declared.private is private.FRAME_COMPILER and private.TORCH.is_older_than("2.13"):
+    is_recent = declared.private in (private.FRAME_COMPILER, private.ROOT_MESH)
+    if is_recent and private.TORCH.is_older_than("2.13"):
         pytest.skip("older versions may lack it, with no warning")
     if name == "_get_default_store" and not hasattr(
         torch.distributed.ProcessGroup, "get_group_store"

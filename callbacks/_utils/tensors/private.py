@@ -19,6 +19,7 @@ from ..modules import loaded
 if TYPE_CHECKING:
     from torch import Tensor, UntypedStorage, dtype
     from torch.distributed import Store  # type: ignore[attr-defined]
+    from torch.distributed.device_mesh import DeviceMesh
     from torch.nn import Module
     from torch.optim import Optimizer
 
@@ -41,6 +42,12 @@ DEFAULT_STORE = Private(
     ("distributed.distributed_c10d._get_default_store",),
     why="The ranks' values travel through the store, for which older versions have no public call.",
     fallback="The ranks' values go through the store of the default process group.",
+)
+ROOT_MESH = Private(
+    TORCH,
+    ("_get_root_mesh",),
+    why="A parameter's mesh is a slice, and nothing public leads to the other dimensions.",
+    fallback="A job whose model's own mesh does not show all of its parallelism needs mesh=.",
 )
 SHARED_STORAGE = Private(
     TORCH,
@@ -173,6 +180,13 @@ def is_profiling() -> bool | None:
 def default_store() -> Store:
     get: Callable[[], Store] | None = DEFAULT_STORE.read(_torch())
     return (get or _torch().distributed.group.WORLD.get_group_store)()
+
+
+def root_mesh(mesh: DeviceMesh) -> DeviceMesh:
+    """The one that it was sliced from. Older versions lack the name, and that is no fault."""
+    if TORCH.is_older_than("2.13") and not hasattr(mesh, ROOT_MESH.names[0]):
+        return mesh
+    return cast("DeviceMesh", ROOT_MESH.read(mesh, lambda: mesh)())
 
 
 def verify_shared_storage() -> None:

@@ -14,6 +14,7 @@ from ..call import Call
 from ..frames import callers, receiver_of, variables_of
 from ..lightning.private import LIGHTNING
 from ..list_host import ListHost
+from ..meshes import mesh_of_strategy
 from .private import CALLBACKS
 
 if TYPE_CHECKING:
@@ -33,6 +34,7 @@ class FabricHost(ListHost):
     def __init__(self, dispatcher: Fabric, callbacks: Sequence[Callback]) -> None:
         super().__init__(dispatcher, callbacks)
         LIGHTNING.check_version()
+        self.mesh = mesh_of_strategy(dispatcher.strategy)
         module, *optimizers = [found() for found in _set_up.get(dispatcher, [lambda: None])]
         self.model = getattr(module, "module", None)
         self.optimizers = tuple(filter(None, optimizers))

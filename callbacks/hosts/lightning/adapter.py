@@ -16,6 +16,7 @@ from ...runs.trial import is_pruning
 from ...values.keys import BATCH_SIZE
 from ..call import Call
 from ..list_host import ListHost
+from ..meshes import mesh_of_strategy
 from . import private
 from .evaluation import EvaluationLoop
 from .hyperparameters import saved_hyperparameters
@@ -297,6 +298,7 @@ class LightningHost(ListHost):
 
     def _listen(self) -> None:
         self.config = saved_hyperparameters(self.trainer)
+        self.mesh = mesh_of_strategy(self.trainer.strategy)
         self.run_name = next(filter(None, (r.take_run_name() for r in self._relays)), None)
         self._self_log = SelfLog(self.trainer, self.hooks)
         self._at_the_end.callback(self._self_log.close)

@@ -13,6 +13,7 @@ from ...hooks.callback import Callback
 from ..afterwards import reopened
 from ..call import Call, Forwarding
 from ..list_host import ListHost, first_listener
+from ..meshes import mesh_of_trainer
 from . import logs as sort
 from .calls import TrainerCall, WrappedCall, calling_handler, calling_trainer
 from .checkpoints import TrainerCheckpoints, best_step, first_batch
@@ -264,6 +265,7 @@ class TransformersHost(ListHost):
         args, state = self.args, self.state
         self.config, self.run_name = hyperparameters(args, state, self.model), run_name(args, state)
         step, trainer = state.global_step, self.watcher and self.watcher.trainer
+        self.mesh = mesh_of_trainer(trainer) if trainer else None
         if args.load_best_model_at_end and not getattr(trainer, "is_in_train", True):
             step = best_step(state) or step  # The model has those weights.
         self.hooks.start_at(step, int(state.epoch or 0))
