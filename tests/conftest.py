@@ -12,7 +12,7 @@ import torch
 from hypothesis import settings
 
 import callbacks
-from callbacks._utils import libraries, shutdown
+from callbacks._utils import libraries, secrets, shutdown
 from callbacks.hooks import current_fit
 from callbacks.metrics.export import planning
 from tests.support import trackio_store
@@ -92,6 +92,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         shutdown._close_all()
     current_fit.take_waiting_config()
     libraries.reported.clear()
+    secrets._known.clear(), secrets._looked_at.clear()
     for number in (signal.SIGTERM, signal.SIGUSR1):  # Another thread's fit cannot put them back.
         signal.signal(number, signal.SIG_DFL)
     if wandb := sys.modules.get("wandb"):

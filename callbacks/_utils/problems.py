@@ -6,6 +6,8 @@ import warnings
 from collections import deque
 from collections.abc import Hashable
 
+from .text import safe_to_show
+
 # `fit_callbacks`, where a project's own `callbacks.py` hides this package.
 COMMAND = f"python -m {__name__.partition('.')[0]}"
 
@@ -36,6 +38,7 @@ class BadValueError(Exception):
 
 def warn(message: str) -> None:
     """Shows a warning from any thread, and never raises."""
+    message = safe_to_show(message)
     try:
         # No registry: a second fit in this process must hear of the same problem again.
         warnings.warn_explicit(message, LoggingWarning, "callbacks", 0, module="callbacks")
@@ -57,7 +60,7 @@ class Reporter:
             return
         self._reported.add(topic)
         if self.strict:
-            error = LoggingError(message)
+            error = LoggingError(safe_to_show(message))
             error.__cause__ = cause
             self.errors.append(error)
         else:
@@ -93,5 +96,9 @@ def is_permanent(error: BaseException | None) -> bool:
 
 
 def describe(error: BaseException) -> str:
-    text = str(error).strip().rstrip(".")
+    """With no secret, since one that a caller has cut in half could no longer be found."""
+    try:
+        text = safe_to_show(str(error).strip()).rstrip(".")
+    except Exception:  # Its `__str__` is the user's code.
+        text = ""
     return f"{type(error).__name__}: {text}" if text else type(error).__name__

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 
 from .._utils import secrets
 from .._utils.problems import describe, warn
+from .._utils.text import safe_to_show
 from .._utils.threads import start_thread
 
 TIMEOUT_SECONDS = 10.0
@@ -80,7 +81,7 @@ class Notifier:
 
     def tell(self, message: str) -> None:
         if self._messages.qsize() < _MOST_WAITING:
-            self._messages.put(secrets.without_remembered(message))
+            self._messages.put(message)
         else:
             _warn_unsent(message, "too many are waiting")
 
@@ -95,7 +96,7 @@ class Notifier:
     def _run(self) -> None:
         while (message := self._messages.get()) is not None:
             try:
-                self._send(message)
+                self._send(safe_to_show(message))
             except Exception as error:
                 _warn_unsent(message, describe(error))
 
@@ -106,4 +107,4 @@ def _cut(text: str) -> str:
 
 def _warn_unsent(message: str, cause: str) -> None:
     headline = message.partition("\n")[0]
-    warn(secrets.without_remembered(f"Alerts could not send a message ({cause}): {headline}"))
+    warn(f"Alerts could not send a message ({cause}): {headline}")

@@ -7,8 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .._utils.secrets import without_remembered
-from .._utils.text import encodable
+from .._utils.text import safe_to_show
 from .text import Text
 from .value import Finish, Value
 
@@ -23,7 +22,7 @@ class RunFile(Value):
     is_normal = is_notice = True
 
     def __init__(self, text: str) -> None:
-        self.text = encodable(without_remembered(text))
+        self.text = safe_to_show(text)
 
     def capture(self) -> tuple[dict[str, Any], Finish]:
         return {}, lambda arrays, note: self
@@ -38,7 +37,7 @@ class Alert(Text):
     is_normal = is_notice = True
 
     def __init__(self, text: str) -> None:
-        super().__init__(encodable(without_remembered(text)))
+        super().__init__(safe_to_show(text))
 
     def describe(self) -> str:
         return self.text.partition("\n")[0]

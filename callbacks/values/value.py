@@ -1,5 +1,6 @@
 """What all typed values share."""
 
+import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, ClassVar, TypeVar
@@ -7,6 +8,7 @@ from typing import Any, ClassVar, TypeVar
 from numpy.typing import NDArray
 
 from .._utils.problems import BadValueError
+from .._utils.secrets import without_secrets
 from .._utils.text import encodable
 
 Arrays = dict[str, NDArray[Any]]
@@ -53,6 +55,12 @@ class Value(ABC):
                 attributes[name] = attributes[name].view()
                 attributes[name].flags.writeable = False
         vars(value).update(attributes, is_normal=True)
+        return value
+
+    def with_secrets_hidden(self: _Self) -> _Self:
+        """Of the normal form, whose settings hold all its text."""
+        value = copy.copy(self)
+        vars(value).update(without_secrets({n: getattr(self, n) for n in self.setting_names}))
         return value
 
     def __repr__(self) -> str:

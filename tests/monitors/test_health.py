@@ -12,7 +12,7 @@ import pytest
 import torch
 
 import callbacks
-from callbacks._utils.secrets import without_secrets
+from callbacks._utils.secrets import arguments_without_secrets
 from callbacks.testing import FakeClock
 from tests.support.loops import Memory, evaluate, eventually, fit_with_losses, run_script
 from tests.support.tensorboard_files import read_tensors
@@ -202,5 +202,5 @@ def test_run_info_records_the_checkout_and_no_secret(monkeypatch):
 )
 def test_secrets_are_hidden_and_other_arguments_are_not(arguments):
     plain = ["--max_tokens", "5", "--tokenizer=gpt2", "--author", "me"]
-    shown = without_secrets([*arguments, *plain])
+    shown = arguments_without_secrets([*arguments, *plain])
     assert ("SECRET" not in str(shown), shown[-5:]) == (True, plain)

@@ -186,7 +186,7 @@ def test_endless_and_huge_values_are_cut_at_once(warned):
     for _ in range(40):
         doubling = {"a": doubling, "b": doubling}
     flat = flatten_config({"itself": itself, "nested": [nested] * 1000, "lr": 0.1, "all": doubling})
-    assert (flat["itself"], flat["lr"]) == (["..."] * 9, 0.1)
+    assert (flat["itself"], flat["lr"]) == ("...", 0.1)
     assert len(json.dumps(flat["nested"])) < 100_000 and len(flat) <= 100_000
     assert ["'itself' (and" in message and "1,000 items" in message for message in warned()] == [
         True

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable
 
 from ..._utils.config import Config
+from ..._utils.secrets import without_secrets
 from ...metrics.progress import Location, Progress
 from ...values.item import Item
 from ...values.keys import HIGHEST, LOWEST, OWN_AXES, is_evaluation_key, is_extreme
@@ -121,4 +122,4 @@ def location_lines(locations: list[Location]) -> list[str]:
         lines.append(printable(f"{label}: {where}"))
         if command:
             lines.append(printable(f"  {command}"))
-    return lines
+    return without_secrets(lines)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..._utils.problems import BadValueError, Reporter, describe
+from ..._utils.secrets import look_at_the_process
 from ...values.arrays import Snapshot, size_in_bytes
 from ...values.item import Item
 from ...values.value import Finish, Value
@@ -23,6 +24,7 @@ class Capture:
         self._lock = threading.Lock()
         self._value = value if value.is_normal else None
         self._finish: Finish | None = None
+        self._secrets_known: int | None = None
         if value.is_normal:
             arrays = {n: a for n in value.array_names if (a := getattr(value, n)) is not None}
         else:
@@ -52,6 +54,10 @@ class Capture:
                     message = f"{self.key!r} was not logged: {why_not(error)}"
                     self._reporter.report(("value", self.key), message, error)
                 self._snapshots = {}
+            if self._value is not None and self._value.setting_names:
+                known = look_at_the_process()  # More may be found while it waits for a backend.
+                if known != self._secrets_known:
+                    self._value, self._secrets_known = self._value.with_secrets_hidden(), known
             return self._value
 
     def _note(self, flaw: str) -> None:

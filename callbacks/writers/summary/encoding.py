@@ -11,6 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event, SessionLog
 
 from ..._utils.config import flatten_config
 from ..._utils.problems import Reporter
+from ..._utils.secrets import without_secrets
 from ...backends.tensorboard.private import events_of
 from ...backends.tensorboard.records import record
 from ...backends.tensorboard.single_scalars import single_scalar_records
@@ -21,6 +22,8 @@ from ...values.value import Finish
 from .as_values import as_values
 from .calls import ScalarCalls, SummaryCall
 from .event_folder import PROJECTOR_FILE
+
+_TEXTS = {"text_string", "metadata", "hparam_domain_discrete"}
 
 
 class FolderCalls(Native):
@@ -51,6 +54,9 @@ class FolderCalls(Native):
         try:
             if isinstance(call, ScalarCalls):
                 return single_scalar_records(*call)
+            texts = {name: call.arguments[name] for name in _TEXTS & call.arguments.keys()}
+            if texts:
+                call = call._replace(arguments=call.arguments | without_secrets(texts))
             if call.method == "add_embedding":
                 return _embedding_files(call)
             return b"".join(map(record, _events(call, self._reporter)))
