@@ -15,6 +15,7 @@ from .aggregation.backend_stream import BackendStream
 from .aggregation.curve_ends import CurveEnds
 from .aggregation.observer import Observer, Observers
 from .export import planning
+from .export.backend import Writer
 from .export.handle import BackendHandle, save_record
 from .export.pending import PendingMetrics
 from .progress import Location, Progress, SharedFacts
@@ -57,14 +58,15 @@ class MetricsPipeline:
         opened = planning.open_runs(
             handles, progress, self.shared, subject or planning.Subject(), mode
         )
+        is_given = subject is None or subject.gives_steps
         self._streams = {
             handle: BackendStream(
                 worker,
                 handle.options.keys,
-                handle.options.every or (1 if subject is None else None),
+                handle.options.every or _default_window(subject, worker.writer),
                 progress.step,
                 held,
-                None if subject is None else CurveEnds(worker.context.run.curve_ends, reporter),
+                None if is_given else CurveEnds(worker.context.run.curve_ends, reporter),
             )
             for handle, (worker, held) in zip(handles, opened, strict=True)
         }
@@ -265,3 +267,8 @@ class MetricsPipeline:
             return None
         with self.saving() as pending:
             return pending[handle]
+
+
+def _default_window(subject: planning.Subject | None, writer: Writer) -> int | None:
+    """Steps that the caller gives are each written. A script's are too many for a screen."""
+    return 1 if subject is None or (subject.gives_steps and writer.keeps_rows) else None

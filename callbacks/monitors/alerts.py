@@ -61,6 +61,7 @@ class Alerts(Monitor):
     """
 
     not_copied = ("_rules", "_notifier")
+    optional_hooks = ("on_eval_batch_end",)
 
     def __init__(
         self,
@@ -151,7 +152,8 @@ class Alerts(Monitor):
         where = f" on rank {self.loop.rank}" if self.loop.world_size > 1 else ""
         if self._non_finite:
             self._raise(alert_rules.non_finite(rows), where)
-        self._raise(self._stalls(where))
+        if "on_train_batch_end" not in self.running_fit.host.lacks:  # Or no batch is ever seen.
+            self._raise(self._stalls(where))
 
     def observe_rows(self, rows: Rows) -> None:
         self._seen_keys.update(rows.keys)

@@ -7,10 +7,10 @@ from weakref import WeakKeyDictionary
 from ..hooks.binding import fit_of
 from ..hooks.callback import Callback
 from ..hooks.fit import Fit
+from ..metrics.aggregation.observer import Observer
 
 _Kind = TypeVar("_Kind", bound=Callback)
 _Value = TypeVar("_Value")
-_IS_STANDARD = "_is_standard"
 
 _said: WeakKeyDictionary[Fit, dict[Hashable, object]] = WeakKeyDictionary()
 _logged: WeakKeyDictionary[Fit, tuple[int, set[str]]] = WeakKeyDictionary()  # A step, and its keys.
@@ -18,12 +18,12 @@ _logged: WeakKeyDictionary[Fit, tuple[int, set[str]]] = WeakKeyDictionary()  # A
 
 def as_standard(monitor: _Kind) -> _Kind:
     """Marks one that the user did not choose, so that any of theirs comes before it."""
-    vars(monitor)[_IS_STANDARD] = True
+    vars(monitor)["is_standard"] = True
     return monitor
 
 
 def is_standard(monitor: Callback) -> bool:
-    return _IS_STANDARD in vars(monitor)
+    return isinstance(monitor, Observer) and monitor.is_standard
 
 
 def copies_in(fit: Fit, kind: type[_Kind]) -> list[_Kind]:

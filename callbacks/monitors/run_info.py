@@ -49,6 +49,7 @@ class RunInfo(Monitor):
 
     works_when = "written"
     not_copied = ("_thread", "_handle")
+    optional_hooks = ("on_train_batch_begin", "on_train_batch_end")
 
     def __init__(self) -> None:
         self._thread: threading.Thread | None = None

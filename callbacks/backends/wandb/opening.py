@@ -1,10 +1,13 @@
 """Gets a `wandb.Run`: the user's own, a new online one, or an offline one when that fails."""
 
 import contextlib
+import functools
 import os
+import secrets
 import threading
 import time
 import weakref
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import wandb
@@ -63,7 +66,28 @@ def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple["Run", st
             return _init(context, arguments, offline=False), None
         except wandb.Error as error:
             obstacle = f"W&B did not start the run ({describe(error)})"
-        return _init_after_failure(context, arguments), obstacle
+        run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
+        return _after_failure(run_id, lambda: _init(context, arguments, offline=True)), obstacle
+
+
+def start_scripts_run(arguments: dict[str, Any], timeout: float) -> tuple["Run", str | None]:
+    """A script's own `wandb.init(**arguments)`. Only an outage or a missing login is handled."""
+    options = {"reinit": None, **arguments}
+    if _mode(arguments) == "disabled":
+        return client.init(**options), None
+    client.start_service()
+    if not _may_go_online(arguments):
+        return _start(options, timeout, offline=True), None
+    if (obstacle := login.obstacle(arguments)) is not None:
+        return _start(options, timeout, offline=True), obstacle
+    if not (_given_id(arguments) or arguments.keys() & {"resume", "resume_from"}):
+        options["id"] = secrets.token_hex(4)  # So that it can be freed after a failure.
+    try:
+        return _start(options, timeout, offline=False), None
+    except wandb.errors.CommError as error:
+        obstacle = f"W&B did not start the run ({describe(error)})"
+    retry = functools.partial(_start, options, timeout, offline=True)
+    return _after_failure(_given_id(options), retry), obstacle
 
 
 def is_new(context: RunContext, arguments: dict[str, Any]) -> bool:
@@ -102,21 +126,26 @@ def abandon(run: "Run") -> None:
     time.sleep(1)  # A run's folder is named by the second in which it starts.
 
 
-def _init_after_failure(context: RunContext, arguments: dict[str, Any]) -> "Run":
-    run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
+def _after_failure(run_id: str, start_offline: Callable[[], "Run"]) -> "Run":
     with contextlib.suppress(Exception, SystemExit):
         client.release(run_id, may_restart=wandb.run is None and not _our_runs)
     for _ in range(_TRIES_TO_FREE_AN_ID):
         with contextlib.suppress(Exception):
-            return _init(context, arguments, offline=True)
+            return start_offline()
         time.sleep(0.1)
-    return _init(context, arguments, offline=True)
+    return start_offline()
 
 
 def _init(context: RunContext, arguments: dict[str, Any], offline: bool) -> "Run":
-    timeout = context.close_timeout
-    defaults = {
-        "quiet": True,
+    options = _identity(context, arguments, offline)
+    run = _start(options, context.close_timeout, offline, quiet=True)
+    _our_runs.add(run)
+    return run
+
+
+def _start(options: dict[str, Any], timeout: float, offline: bool, **defaults: Any) -> "Run":
+    """Each run that the package starts, for a callback or for a script, starts here."""
+    defaults |= {
         # Both default to long or endless waits. Half the time is left for going offline instead.
         "init_timeout": min(max(timeout / 2, 5.0), _LONGEST_INIT),
         "finish_timeout": timeout * 0.8,
@@ -129,15 +158,10 @@ def _init(context: RunContext, arguments: dict[str, Any], offline: bool) -> "Run
         for key, value in defaults.items()
         if f"WANDB_{key.upper()}" not in os.environ and client.accepts(**{key: value})
     }
-    options = {
-        **_identity(context, arguments, offline),
-        "settings": settings | settings_of(arguments),
-    }
+    options = {**options, "settings": settings | settings_of(options)}
     if offline:
         options["mode"] = "offline"
-    run = client.init(**options)
-    _our_runs.add(run)
-    return run
+    return client.init(**options)
 
 
 def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> dict[str, Any]:
@@ -174,11 +198,13 @@ def _given_id(arguments: dict[str, Any]) -> Any:
 
 
 def _may_go_online(arguments: dict[str, Any]) -> bool:
+    return _mode(arguments) not in ("offline", "dryrun", "disabled")
+
+
+def _mode(arguments: dict[str, Any]) -> str:
     """`wandb offline`, and the same answer at the login prompt, hold unless `mode` is given."""
-    mode = (
-        arguments.get("mode") or settings_of(arguments).get("mode") or wandb.setup().settings.mode
-    )
-    return mode not in ("offline", "dryrun", "disabled")
+    given = arguments.get("mode") or settings_of(arguments).get("mode")
+    return str(given or wandb.setup().settings.mode)
 
 
 def _overruled(run: "Run", arguments: dict[str, Any]) -> list[str]:

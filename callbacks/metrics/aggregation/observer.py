@@ -35,6 +35,8 @@ class Observer:
     # "always"; "enabled", which is unless every destination is disabled; or "written", which also
     # needs a destination in the list. At other times it gets no hook and no row.
     works_when: Literal["always", "enabled", "written"] = "always"
+    # Whether `standard()` has made it, and the user did not choose it.
+    is_standard = False
 
     @property
     def observes_rows(self) -> bool:

@@ -22,12 +22,18 @@ OPEN_SECONDS = 9.5
 
 
 class Subject(NamedTuple):
-    """What the loop says of its run. `is_retry` is whether it starts its last fit over."""
+    """What the loop says of its run.
+
+    Attributes:
+        is_retry: Whether it starts its last fit over.
+        gives_steps: Whether a script gives each value's step, and no batches are counted.
+    """
 
     model: Any = None
     name: str | None = None
     is_retry: bool = False
     trial: Trial | None = None
+    gives_steps: bool = False
 
 
 def open_runs(
