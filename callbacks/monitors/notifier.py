@@ -1,21 +1,28 @@
 """Tells a run's owner, from the background: through a function, or a Slack or Discord webhook."""
 
 import json
+import math
 import multiprocessing.context
 import queue
 import re
+import threading
+import time
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
 from .._utils import secrets
 from .._utils.problems import describe, warn
+from .._utils.retrying import AnswerError, RefusedError, asked_wait, http_status, is_busy
 from .._utils.text import safe_to_show
 from .._utils.threads import start_thread
 
 TIMEOUT_SECONDS = 10.0
 _LONGEST = 1_900  # Discord takes 2,000 characters.
 _MOST_WAITING = 20
+# These double. A service that says how long to wait gets that time, and as many tries.
+_PAUSES = (0.25, 0.5, 1.0, 2.0, 4.0, 8.0, 16.0, 32.0, 64.0, 128.0)
+_LONGEST_PAUSE_AT_THE_END = 1.0
 
 
 class Webhook:
@@ -36,7 +43,7 @@ class Webhook:
         import requests
 
         if self._url is None:
-            raise LookupError("a pickled Alerts does not keep its URL. Make a new one")
+            raise RefusedError("a pickled Alerts does not keep its URL. Make a new one")
         # A space of no width keeps `@channel` and `@everyone` from calling anyone.
         text = message.replace("@", "@\u200b")
         if re.match(r"/api/(v\d+/)?webhooks/(?!.*/slack/?$)", urlsplit(self._url).path):
@@ -46,19 +53,21 @@ class Webhook:
             escaped = _cut(text).replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
             payload = {"text": escaped, "mrkdwn": False, "unfurl_links": False}  # type: ignore[dict-item]
         try:
-            status = requests.post(
+            answer = requests.post(
                 self._url,
                 json.dumps(payload),
                 headers={"Content-Type": "application/json"},
                 timeout=TIMEOUT_SECONDS,
                 allow_redirects=False,
-            ).status_code
+            )
         except (OSError, ValueError) as error:  # Its text would hold the URL.
             raise ConnectionError(f"the webhook did not answer: {type(error).__name__}") from None
-        if status >= 300:
-            is_busy = status == 429 or status >= 500
-            advice = "Its service is busy or down" if is_busy else "Check its URL"
-            raise ConnectionError(f"the webhook answered with HTTP {status}. {advice}")
+        if (status := answer.status_code) >= 300:
+            said = f"the webhook answered with HTTP {status}"
+            if not is_busy(status):
+                raise RefusedError(f"{said}. Check its URL")
+            advice = answer.headers.get("Retry-After")
+            raise AnswerError(f"{said}. Its service is busy or down", status, advice)
 
     def __repr__(self) -> str:
         return "<a webhook>"
@@ -77,6 +86,8 @@ class Notifier:
     def __init__(self, send: Callable[[str], object]) -> None:
         self._send = send
         self._messages: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        self._is_ending = threading.Event()
+        self._deadline = math.inf
         self._thread = start_thread("notify", self._run)
 
     def tell(self, message: str) -> None:
@@ -86,6 +97,8 @@ class Notifier:
             _warn_unsent(message, "too many are waiting")
 
     def close(self) -> None:
+        self._deadline = time.monotonic() + TIMEOUT_SECONDS
+        self._is_ending.set()
         self._messages.put(None)
         self._thread.join(TIMEOUT_SECONDS + 1)
         if self._thread.is_alive():
@@ -95,10 +108,34 @@ class Notifier:
 
     def _run(self) -> None:
         while (message := self._messages.get()) is not None:
-            try:
-                self._send(safe_to_show(message))
-            except Exception as error:
+            if (error := self._deliver(safe_to_show(message))) is not None:
                 _warn_unsent(message, describe(error))
+
+    def _deliver(self, message: str) -> Exception | None:
+        """Returns the last error, if no try has worked."""
+        pauses = iter(_PAUSES)
+        while True:
+            try:
+                self._send(message)
+            except Exception as error:
+                is_final = isinstance(error, RefusedError) or not is_busy(http_status(error) or 500)
+                pause = None if is_final else next(pauses, None)
+                if pause is None or not self._wait(pause, asked_wait(error)):
+                    return error
+            else:
+                return None
+
+    def _wait(self, pause: float, asked: float) -> bool:
+        """Returns whether there is time for another try."""
+        began = time.monotonic()
+        if self._is_ending.is_set() and not asked and pause > _LONGEST_PAUSE_AT_THE_END:
+            return False
+        if self._is_ending.wait(max(pause, asked)):
+            due = began + max(min(pause, _LONGEST_PAUSE_AT_THE_END), asked)
+            if due > self._deadline:
+                return False
+            time.sleep(max(due - time.monotonic(), 0.0))
+        return True
 
 
 def _cut(text: str) -> str:

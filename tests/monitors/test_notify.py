@@ -6,6 +6,7 @@ import math
 import pickle
 import socket
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -28,14 +29,18 @@ def server():
             is_sound = self.headers["Content-Type"] == "application/json" and text
             is_sound = is_sound and len(payload.get("content", "")) <= 2000
             server.posts.append(payload)
-            self.send_response(server.status if is_sound else 400)
+            server.times.append(time.monotonic())
+            status, advice = server.answers.pop(0) if server.answers else (server.status, None)
+            self.send_response(status if is_sound else 400)
+            if advice is not None:
+                self.send_header("Retry-After", advice)
             self.end_headers()
 
         def log_message(self, *arguments):
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.posts, server.status = [], 200
+        server.posts, server.times, server.answers, server.status = [], [], [], 200
         server.slack = f"http://127.0.0.1:{server.server_port}/services/{SECRET}"
         server.discord = server.slack.replace("services", "api/webhooks")
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
@@ -159,14 +164,35 @@ def test_a_webhook_that_refuses_or_never_answers_is_a_warning(server, monkeypatc
     with socket.create_server(("127.0.0.1", 0)) as silent, pytest.raises(ConnectionError) as error:
         notifier.Webhook(f"http://127.0.0.1:{silent.getsockname()[1]}/{SECRET}")("text")
     (refused,) = warned()
+    assert len(server.posts) == 1
     assert "HTTP 404" in refused and "Timeout" in str(error.value)
     assert SECRET not in f"{refused}{error.value}"
 
 
-def test_a_busy_webhook_is_not_taken_for_a_wrong_url(server):
-    server.status = 429
-    with pytest.raises(ConnectionError, match=r"HTTP 429\. Its service is busy"):
-        notifier.Webhook(server.slack)("text")
+@pytest.mark.parametrize(("answer", "wait"), [((429, "1"), 1), ((502, None), 0)])
+def test_a_message_is_sent_after_the_wait_that_a_busy_webhook_asks_for(server, answer, wait):
+    server.answers.append(answer)
+    fail(callbacks.Alerts(notify=server.slack))
+    (first, second), (turned_away, taken) = server.times, server.posts
+    assert second - first >= wait and taken == turned_away
+
+
+def test_a_wait_that_outlasts_the_end_is_not_cut_short_and_the_message_is_named(server, warned):
+    server.answers.append((429, "600"))
+    fail(callbacks.Alerts(notify=server.slack))
+    (message,) = warned()
+    assert "HTTP 429. Its service is busy" in message and "The fit failed" in message
+    assert len(server.posts) == 1
+
+
+def test_a_function_that_fails_for_a_moment_gets_each_message_in_order(warned):
+    def notify(message):
+        told.append(json.loads(next(answers, "true")) and message)
+
+    told, answers = [], iter(["<html>Bad Gateway</html>"])
+    fit_with_losses([math.nan], callbacks.Alerts(notify=notify, notify_at_end=True))
+    assert told == ["The fit: train/loss is nan at step 1.", "The fit finished at step 1."]
+    assert len(warned()) == 1
 
 
 def test_a_wrong_url_is_refused_and_not_repeated():
