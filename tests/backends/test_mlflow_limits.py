@@ -1,7 +1,10 @@
+import math
 import os
+import time
 from unittest import mock
 
 import pytest
+from werkzeug.wrappers import Response
 
 import callbacks
 from callbacks.backends.mlflow import opening
@@ -20,7 +23,7 @@ def refused(monkeypatch):
 def test_batches_shrink_to_what_the_server_takes(refused):
     fit_with_losses(range(1000, 4000), callbacks.MLflowCallback())
     assert mlflow_curves() == {"train/loss": [(n + 1, 1000 + n) for n in range(3000)]}
-    assert mlflow_run().info.status == "FINISHED" and 0 < len(refused) < 10
+    assert mlflow_run().info.status == "FINISHED" and 0 < len(refused) < 15
 
 
 def test_many_keys_arrive(refused):
@@ -40,7 +43,49 @@ def test_what_is_refused_is_found_named_and_given_up_alone(refused, warned):
         "MLflow refused 'train/loss' at step 67",
         "MLflow refused 'train/refused' at step 1",
     ]
-    assert len(refused) < 80
+    assert len(refused) < 120
+
+
+@pytest.mark.parametrize(("status", "requests"), [(400, 1), (400, 4), (200, 1), (429, 1)])
+def test_a_gateways_bad_moment_costs_no_point(status, requests, monkeypatch, warned):
+    def gateway(path):
+        if times or path.endswith("/log-batch"):
+            times.append(time.monotonic())
+        if 0 < len(times) <= requests:
+            return Response("<html>Try later</html>", status, {"Retry-After": "1"})
+
+    times = []
+    with strict_mlflow("store", gateway) as (url, _):
+        monkeypatch.setenv("MLFLOW_TRACKING_URI", url)
+        fit_with_losses([5], callbacks.MLflowCallback())
+        assert mlflow_curves() == {"train/loss": [(1, 5)]}
+    assert all("kept and retried" in message for message in warned())
+    assert status != 429 or times[1] - times[0] >= 1
+
+
+def test_what_the_table_shows_of_an_abandoned_attempt_gets_a_tag_and_a_warning(warned):
+    def go_on(losses):
+        hooks = callbacks.CallbackList(callbacks.MLflowCallback())
+        hooks.load_state_dict(state)
+        with hooks:
+            for loss in losses:
+                hooks.on_train_batch_end(0, {"loss": loss})
+
+    with pytest.raises(KeyError), callbacks.CallbackList(callbacks.MLflowCallback()) as hooks:
+        for step in range(1, 34):
+            hooks.on_train_batch_end(0, {"loss": math.nan if step == 33 else 1})
+            if step == 10:
+                state = hooks.state_dict()
+        raise KeyError
+    go_on([2] * 9 + [0.5])
+    run, said = mlflow_run(), "train/loss shows step 33, and was 0.5 at step 20"
+    assert (run.info.status, run.data.tags["abandoned values"]) == ("FINISHED", said)
+    assert math.isnan(run.data.metrics["train/loss"]) and "non-finite loss" not in run.data.tags
+    assert [said in message for message in warned()] == [True]
+
+    go_on([0.25] * 23)
+    run = mlflow_run()
+    assert (run.data.metrics, "abandoned values" in run.data.tags) == ({"train/loss": 0.25}, False)
 
 
 def test_a_deleted_run_is_resumed_in_a_new_one(warned):

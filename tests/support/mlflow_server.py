@@ -24,14 +24,19 @@ def objection_to(batch):
 
 
 @contextlib.contextmanager
-def strict_mlflow(folder):
-    """Yields its address, and a list of the batches that it has refused."""
+def strict_mlflow(folder, gateway=lambda path: None):
+    """Yields its address, and a list of the batches that it has refused.
+
+    `gateway` may return a `Response` to give in the server's place.
+    """
     from mlflow.server import app, handlers
     from mlflow.store.tracking.file_store import FileStore
 
     refused = []
 
     def answer(environ, start_response):
+        if (page := gateway(environ["PATH_INFO"])) is not None:
+            return page(environ, start_response)
         if environ["PATH_INFO"].endswith("/log-batch"):
             body = environ["wsgi.input"].read(int(environ["CONTENT_LENGTH"]))
             environ["wsgi.input"] = io.BytesIO(body)

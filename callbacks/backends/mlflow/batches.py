@@ -25,13 +25,18 @@ class Limits:
 class Batches:
     """After any other error than a refusal, `send` goes on where it was.
 
+    Args:
+        check_server: A request that no entry is part of. It raises in a bad moment.
+
     Attributes:
         done: What was taken or given up.
     """
 
-    def __init__(self, entries: Iterable[Any], limits: Limits) -> None:
+    def __init__(
+        self, entries: Iterable[Any], limits: Limits, check_server: Callable[[], object]
+    ) -> None:
         self.done: list[Any] = []
-        self._limits = limits
+        self._limits, self._check_server = limits, check_server
         self._waiting = deque(sorted(entries, key=lambda entry: entry.key))
         self._parts: deque[list[Any]] = deque()  # Of a batch that was refused.
         self._refused_in_a_row: tuple[str | None, int] = (None, 0)
@@ -45,11 +50,12 @@ class Batches:
             whole, taken, has_a_culprit = self._parts[0], [], False
             while self._parts:
                 part = self._parts[0]
-                try:
-                    send(part)
-                except Exception as error:
-                    if not _is_refusal(error):
-                        raise
+                error = _refusal_of(send, part)
+                # A gateway's error page, or a store that has lost its database, looks the same.
+                if error is not None and (part is whole or self._is_last_try(part)):
+                    self._check_server()
+                    error = _refusal_of(send, part)
+                if error is not None:
                     self._parts.popleft()
                     has_a_culprit |= self._split_or_give_up(part, error, give_up)
                 else:
@@ -68,12 +74,16 @@ class Batches:
                 return
             yield self._waiting.popleft()
 
+    def _is_last_try(self, part: list[Any]) -> bool:
+        key, (last_key, count) = part[0].key, self._refused_in_a_row
+        is_one_key = key == part[-1].key and key not in self._limits.known_keys
+        return len(part) == 1 or (is_one_key and key == last_key and count >= _TRIES_A_KEY)
+
     def _split_or_give_up(
         self, part: list[Any], error: Exception, give_up: Callable[[list[Any], Exception], None]
     ) -> bool:
         key, (last_key, count) = part[0].key, self._refused_in_a_row
-        is_one_key = key == part[-1].key and key not in self._limits.known_keys
-        if len(part) > 1 and not (is_one_key and key == last_key and count >= _TRIES_A_KEY):
+        if not self._is_last_try(part):
             starts = [n for n, pair in enumerate(itertools.pairwise(part), 1) if _differ(*pair)]
             middle = starts[len(starts) // 2] if starts else len(part) // 2
             self._parts.extendleft([part[middle:], part[:middle]])
@@ -88,6 +98,12 @@ def _differ(one: Any, other: Any) -> bool:
     return bool(one.key != other.key)
 
 
-def _is_refusal(error: Exception) -> bool:
-    is_coded = getattr(error, "error_code", None) in _REFUSALS
-    return is_coded or any(words in str(error) for words in _REFUSALS_IN_WORDS)
+def _refusal_of(send: Callable[[list[Any]], None], part: list[Any]) -> Exception | None:
+    try:
+        send(part)
+    except Exception as error:
+        is_coded = getattr(error, "error_code", None) in _REFUSALS
+        if is_coded or any(words in str(error) for words in _REFUSALS_IN_WORDS):
+            return error
+        raise
+    return None

@@ -4,6 +4,7 @@ import itertools
 import os
 import shlex
 import tempfile
+import weakref
 from pathlib import Path, PurePosixPath
 from typing import Any
 from urllib.parse import urlsplit
@@ -21,7 +22,7 @@ from ...values.kinds import KINDS
 from ...values.notices import RunFile, Upload
 from ...values.scalars.rows import Rows
 from ..shared.names import Stems, safe_name, with_hash
-from . import opening
+from . import abandoned, opening
 from .batches import Batches, Limits
 
 _LONGEST_PARAM, _LONGEST_AZURE_PARAM = 6000, 500
@@ -40,7 +41,8 @@ class MLflowWriter(Writer):
         self._params: dict[str, str] = {}
         self._names: dict[str, str] = {}
         self._stems = Stems()
-        self._unsent: tuple[Rows, Batches] | None = None
+        self._unsent: weakref.WeakKeyDictionary[Rows, Batches] = weakref.WeakKeyDictionary()
+        self._abandoned: abandoned.AbandonedValues | None = None
         self._metric_limits, self._param_limits = Limits(1000, 1000), Limits(100, 100)
 
     def prepare(self) -> None:
@@ -59,6 +61,8 @@ class MLflowWriter(Writer):
                 client.update_run(run.info.run_id, "RUNNING")
         self._run_id, self._params = run.info.run_id, dict(run.data.params)
         self._tags = dict(run.data.tags)
+        if self.context.first_step is not None:
+            self._abandoned = abandoned.AbandonedValues(run, self.context.first_step)
         if (trial := self.context.run.trial) is not None:
             self._set_tag("sweep", trial.sweep)
             self._set_tag("trial", trial.name)
@@ -86,7 +90,9 @@ class MLflowWriter(Writer):
             name = next(name for name in names if self._params.get(name, text) == text)
             if name not in self._params:
                 added[name] = text
-        params = Batches(itertools.starmap(Param, added.items()), self._param_limits)
+        params = Batches(
+            itertools.starmap(Param, added.items()), self._param_limits, self._check_server
+        )
         try:
             params.send(lambda batch: self._log_batch(params=batch), self._report_params)
         finally:
@@ -95,14 +101,17 @@ class MLflowWriter(Writer):
     def write(self, rows: Rows) -> None:
         from mlflow.entities import Metric
 
-        if self._unsent is None or self._unsent[0] is not rows:
+        if rows not in self._unsent:
             metrics = (
                 Metric(self._name_of(key), float(value), round(row.time * 1000), row.step)
                 for row in rows
                 for key, value in row.values.items()
             )
-            self._unsent = (rows, Batches(metrics, self._metric_limits))
-        self._unsent[1].send(lambda batch: self._log_batch(metrics=batch), self._report_metrics)
+            self._unsent[rows] = Batches(metrics, self._metric_limits, self._check_server)
+        self._unsent[rows].send(lambda batch: self._log_batch(metrics=batch), self._report_metrics)
+        del self._unsent[rows]
+        if self._abandoned is not None:
+            self._abandoned.note(rows, self._name_of)
 
     def takes(self, kind: str) -> bool:
         return kind in (*KINDS, RunFile.kind, Upload.kind)
@@ -130,10 +139,25 @@ class MLflowWriter(Writer):
         loss = run.non_finite_loss
         self._set_tag(NON_FINITE_LOSS, None if loss is None else str(loss))
         self._set_tag(PRUNED, "true" if run.pruned else None)
+        if self._abandoned is not None:
+            self._mark_abandoned(self._abandoned.description())
         if self._found.open_run_id is None:
             failure = "KILLED" if isinstance(error, KeyboardInterrupt | Preempted) else "FAILED"
             status = failure if run.failed else "KILLED" if run.pruned else "FINISHED"
             self._client.set_terminated(self._run_id, status)
+
+    def _mark_abandoned(self, description: str | None) -> None:
+        self._set_tag(abandoned.TAG, description)
+        if description is not None and not self.context.run.failed:  # Or it may yet get there.
+            self.context.warn_once(
+                "abandoned",
+                "MLflow's table of runs shows values of an abandoned attempt, which went further "
+                f"than this one, and MLflow cannot delete them: {description.partition('; ')[0]}. "
+                f"The run's tag {abandoned.TAG!r} lists each such key.",
+            )
+
+    def _check_server(self) -> None:
+        self._client.get_run(self._run_id)
 
     def _set_tag(self, name: str, value: str | None) -> None:
         if value is None and name in self._tags:
