@@ -15,6 +15,7 @@ import callbacks
 from callbacks._utils import libraries, secrets, shutdown
 from callbacks.hooks import current_fit
 from callbacks.metrics.export import planning
+from callbacks.runs import preemption
 from tests.support import trackio_store
 from tests.support.wandb_server import WandbServer
 
@@ -92,6 +93,7 @@ def isolated(tmp_path, tmp_path_factory, monkeypatch, refusing_url):
         shutdown._close_all()
     current_fit.take_waiting_config()
     libraries.reported.clear()
+    preemption.expect_kill()
     secrets._known.clear(), secrets._looked_at.clear()
     for number in (signal.SIGTERM, signal.SIGUSR1):  # Another thread's fit cannot put them back.
         signal.signal(number, signal.SIG_DFL)

@@ -1,14 +1,17 @@
 """One fit's or evaluation's recorder, aggregator and workers."""
 
 import contextlib
+import copy
 import functools
 import time
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
+from .._utils.background import in_background
 from .._utils.config import Config
 from .._utils.problems import Reporter, warn
+from ..runs.preemption import Preempted, before_the_kill
 from ..values.keys import ON_EVAL_BATCH_CLOCK, Scope, curve_key
 from .aggregation.aggregator import Aggregator, Feed
 from .aggregation.backend_stream import BackendStream
@@ -154,7 +157,7 @@ class MetricsPipeline:
 
     def settle(self, timeout: float | None = None) -> None:
         """Waits until the monitors have seen all that was logged, and closes no window."""
-        self._aggregator.flush(timeout or self._timeout, closes_windows=False)
+        self._aggregator.flush(before_the_kill(timeout or self._timeout), closes_windows=False)
 
     @contextlib.contextmanager
     def saving(self) -> Iterator[dict[BackendHandle, PendingMetrics]]:
@@ -184,6 +187,12 @@ class MetricsPipeline:
             wait = worker.wait if awaits_retries else worker.wait_for_first_tries
             done.append(wait(message, started + worker.context.close_timeout))
         return all(done)
+
+    def record_a_preemption(self) -> None:
+        """From any thread, for a fit that may be killed before it can close, or may yet go on."""
+        for worker in self._workers.values():
+            (run := copy.copy(worker.context.run)).fail(Preempted())
+            in_background(functools.partial(worker.context.save_record, run))
 
     def close(self, error: BaseException | None, finished: bool) -> BaseException | None:
         """Returns what the run has ended with."""
@@ -231,7 +240,7 @@ class MetricsPipeline:
         self.recorder.finish()
         if isinstance(self._ranks, Sender):
             self._ranks.end_with(error)
-        if not self._aggregator.finish(self._timeout, failed=error is not None):
+        if not self._aggregator.finish(before_the_kill(self._timeout), failed=error is not None):
             self.reporter.report(
                 "device",
                 "The last logged values could not be copied from the device within "

@@ -17,5 +17,8 @@ class SaverListeners:
                     f"{', '.join(_METHODS)}. Give it at least one."
                 )
 
+    def __bool__(self) -> bool:
+        return bool(self._members)
+
     def tell(self, method: str, *args: int) -> list[object]:
         return [getattr(one, method)(*args) for one in self._members if hasattr(one, method)]
