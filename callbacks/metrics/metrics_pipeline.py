@@ -203,8 +203,10 @@ class MetricsPipeline:
                 "have no step and were not written. End the fit on a batch that makes an update."
             )
         error = self._aggregate_the_rest(error)
-        for stream in self._streams.values():
+        for handle, stream in self._streams.items():
             stream.note_curve_ends()
+            if progress.training and len(windows := stream.last_windows):
+                handle.note_end(PendingMetrics(open_windows=windows, step=progress.step))
             if self._has_eval_batch_axis:
                 stream.worker.context.run.note_eval_batches(self._eval_batches)
         if finished:

@@ -47,7 +47,11 @@ class Windows:
     def open_points(self) -> Points:
         return self._open
 
-    def add(self, points: Points, ticks: Ticks, now: float, last: bool) -> Points:
+    def close(self) -> Points:
+        """Returns the open window's points, as at the end of a fit."""
+        return self.add(NO_POINTS, Ticks(), 0.0, last=True)
+
+    def add(self, points: Points, ticks: Ticks, now: float, last: bool = False) -> Points:
         """Returns the points that are ready to be written."""
         ends = [self._last_end]
         fires = self._trigger.fires

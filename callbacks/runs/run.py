@@ -43,7 +43,6 @@ class Run:
         backend_id: The backend's own id, where the user or a sweep chose it.
         attempt: From 1, and one more for each fit that resumes after a crash. 0 before any fit.
         starts: The attempt and the first step of each recent fit.
-        ended_at: The step at which a fit wrote its last, partial windows, if they still stand.
         next_epoch: The step and the epoch after the last whole epoch.
         curve_ends: Each key's last point, as of the end of its last fit or evaluation.
         eval_batches: For each evaluation set, where the axis of its batches goes on.
@@ -65,7 +64,6 @@ class Run:
     backend_id: str | None = None
     attempt: int = 0
     starts: tuple[tuple[int, int], ...] = ()
-    ended_at: int | None = None
     next_epoch: tuple[int, int] | None = None
     curve_ends: Mapping[str, CurveEnd] = field(default_factory=dict)
     eval_batches: Mapping[str, int] = field(default_factory=dict)
@@ -123,7 +121,6 @@ class Run:
             # A fit that takes up where another ended well is no new attempt.
             self.attempt = self.attempt + (not self.finished) or 1
             self.starts = (*self.starts[-_STARTS_KEPT:], (self.attempt, step))
-            self.ended_at = self.ended_at if self.ended_at == step else None
             self.curve_ends = {k: end for k, end in self.curve_ends.items() if end.step <= step}
         if training or not self.trained:
             self.finished &= not training
@@ -147,8 +144,6 @@ class Run:
     def end(self, step: int, epoch: int, training: bool, finished: bool) -> None:
         if training or step >= self.step:
             self.step, self.epoch = step, epoch
-        if training:
-            self.ended_at = step
         self.finished |= finished
 
     def to_record(self) -> dict[str, Any]:
@@ -159,8 +154,6 @@ class Run:
             k: f"{step} {value!r}" for k, (step, value) in self.curve_ends.items()
         }
         notes = {**self.notes, **{name: value for name, value in ours.items() if value}}
-        if self.trained and self.ended_at != self.step:
-            notes["ended_at"] = self.ended_at
         top = {name: getattr(self, name) for name in _AT_THE_TOP}
         return {"version": RECORD_VERSION, **top, "notes": notes, "backend_id": self.backend_id}
 
@@ -178,7 +171,6 @@ class Run:
             trial=trial and TrialId(**trial),
             attempt=notes.pop("attempt", 0),
             starts=tuple(map(tuple, notes.pop("starts", ()))),
-            ended_at=notes.pop("ended_at", record["step"] if record["trained"] else None),
             next_epoch=next_epoch and tuple(next_epoch),
             curve_ends={k: _curve_end(*v.split()) for k, v in notes.pop("curve_ends", {}).items()},
             eval_batches=notes.pop("eval_batches", {}),

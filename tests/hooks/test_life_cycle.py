@@ -92,8 +92,9 @@ class LifeCycle(RuleBasedStateMachine):
             self.run = self.last if is_baseline and not self.last.step else self.new_run()
             return
         self.run = run = saved.run
-        self.window = [] if run.ended_at == self.step else list(saved.window)
-        run.points = {step: value for step, value in run.points.items() if step <= self.step}
+        self.window = list(saved.window)
+        whole = self.step - bool(self.window)  # A window that was open there is written again.
+        run.points = {step: value for step, value in run.points.items() if step <= whole}
         run.evaluations = [point for point in run.evaluations if point[0] <= self.step]
         self.checkpoints = [c for c in self.checkpoints if c.run is not run or c.step <= self.step]
 

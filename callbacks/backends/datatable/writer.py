@@ -3,6 +3,7 @@
 import contextlib
 import shlex
 import time
+from functools import partial
 from pathlib import Path
 
 from ..._utils.config import Config
@@ -11,14 +12,16 @@ from ..._utils.storage import SECONDS_AN_OBJECT, cannot_append
 from ...metrics.export.backend import Writer
 from ...metrics.progress import Location
 from ...runs.tables.compaction import is_wasteful
-from ...runs.tables.contents import NOTE, NOTHING, recorded_contents
+from ...runs.tables.contents import NOTE, NOTHING, Contents, recorded_contents
 from ...runs.tables.format import ARTIFACTS, SCALARS, table_files
 from ...runs.tables.reading import batches_of
+from ...runs.tables.taking_back import take_back
 from ...runs.tables.writing import TableFiles
 from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.notices import RunFile
 from ...values.scalars.rows import Rows
+from ...values.scalars.unfinished import UnfinishedWindows
 from ..shared.paths import short_path
 
 
@@ -54,6 +57,18 @@ class DatatableWriter(Writer):
             for row in batch.filter(batch["step"].to_numpy() >= step).to_pylist():
                 held[row["step"], row["key"]] = row["value"]
         return held
+
+    def take_back(self, windows: UnfinishedWindows) -> None:
+        def record(name: str, contents: Contents) -> None:
+            self._recorded[name] = contents
+            self._files.contents.pop(name, None)
+            self._note_contents()
+            self.context.save_record()
+
+        self._files.close()  # Its own are among them, where a run stays open between fits.
+        for _, table, path in table_files(self._folder):
+            if table == SCALARS:
+                take_back(path, windows, partial(record, path.name))
 
     def write(self, rows: Rows) -> None:
         self._files.add_rows(rows)

@@ -2,12 +2,11 @@
 
 import contextlib
 import io
-import itertools
 import os
 import re
 import struct
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from tensorboard.compat.proto.event_pb2 import Event, SessionLog
@@ -73,10 +72,32 @@ class EventFiles:
                         found[step, value.tag] = value.simple_value
         return found
 
+    def take_back(self, steps: range, is_stale: Callable[[int, str], bool]) -> None:
+        """Sets aside the scalars, by step and tag, that are stale. All are within `steps`."""
+
+        def parts(step: int, data: bytes) -> tuple[bytes, bytes]:
+            if step not in steps:
+                return data, b""
+            event = Event.FromString(data[12:-4])
+            kept, stale = (Event(wall_time=event.wall_time, step=step) for _ in range(2))
+            for value in event.summary.value:
+                goes = value.HasField("simple_value") and is_stale(step, value.tag)
+                (stale if goes else kept).summary.value.append(value)
+            if not stale.summary.value:
+                return data, b""
+            return record(kept) if kept.summary.value else b"", record(stale)
+
+        self.close()  # Its own file is among them, where a run stays open between fits.
+        self._set_aside(parts, f"window-{steps[-1]}")
+
     def _new_file(self) -> AppendFile | WholeFile:
         make_folder(self._folder)
-        if self._restart_step:
-            self._set_aside(self._restart_step)
+        if first := self._restart_step:
+            # TensorBoard's default loader keeps the stale tail of a key that is not written again.
+            self._set_aside(
+                lambda step, data: (data, b"") if step < first or _is_start(data) else (b"", data),
+                f"from-{first}",
+            )
         # Files load in name order, so this one must sort last even if a clock was set back.
         # Listing a store for each object would take ever longer.
         names = (
@@ -87,18 +108,15 @@ class EventFiles:
         self._stamp = max(int(time.time()), max(taken) + 1)
         return append_file(self._folder / f"{PREFIX}{self._stamp:010d}.{os.getpid()}")
 
-    def _set_aside(self, first_step: int) -> None:
-        """TensorBoard's default loader keeps the stale tail of a key that is not written again."""
-
-        def is_stale(step: int, data: bytes) -> bool:
-            return step >= first_step and not _is_start(data)
-
+    def _set_aside(self, parts: Callable[[int, bytes], tuple[bytes, bytes]], ending: str) -> None:
+        """`parts` gives what stays of a record, and what goes."""
         for path in self._paths():
-            if any(itertools.starmap(is_stale, _records(path))):
-                name = f"{_SET_ASIDE}{path.name.removeprefix(PREFIX)}.from-{first_step}"
+            if any(parts(*one)[1] for one in _records(path)):
+                name = f"{_SET_ASIDE}{path.name.removeprefix(PREFIX)}.{ending}"
                 with replacing(path) as kept, replacing(path.with_name(name)) as stale:
-                    for step, data in _records(path):
-                        (stale if is_stale(step, data) else kept).write(data)
+                    for stays, goes in (parts(*one) for one in _records(path)):
+                        kept.write(stays)
+                        stale.write(goes)
 
     def _paths(self) -> list[Path]:
         return [self._folder / name for name in names_in(self._folder) if _OURS.fullmatch(name)]

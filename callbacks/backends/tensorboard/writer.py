@@ -2,6 +2,7 @@
 
 import shlex
 import time
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -22,6 +23,7 @@ from ...values.native import TensorBoardEvents
 from ...values.notices import RunFile
 from ...values.scalars.points import KEYS, PerKey
 from ...values.scalars.rows import Rows
+from ...values.scalars.unfinished import UnfinishedWindows
 from ..shared.names import Stems, safe_name
 from ..shared.paths import short_path
 from .event_files import PREFIX, RUN_OF_AXIS, EventFiles, holds_events, version_record
@@ -68,6 +70,17 @@ class TensorBoardWriter(Writer):
 
     def held_from(self, step: int) -> dict[tuple[int, str], float]:
         return self._files.scalars_from(step)
+
+    def take_back(self, windows: UnfinishedWindows) -> None:
+        self._files.take_back(windows.steps, windows.include)
+        lines: dict[str, dict[str, int]] = defaultdict(dict)
+        for key, step in windows.first_steps.items():
+            if key in self._lines or series_of(key):
+                chart, name = self._line_of(key)
+                lines[name][chart] = step
+        for name, charts in lines.items():
+            own = windows._replace(first_steps=charts)
+            self._inner_run(name).take_back(own.steps, own.include)
 
     def write(self, rows: Rows) -> None:
         if self._unwritten[0] is not rows:
@@ -145,12 +158,15 @@ class TensorBoardWriter(Writer):
         # always needs one.
         return None if holds_events(self._folder) else 0
 
+    def _inner_run(self, name: str) -> EventFiles:
+        if name not in self._inner_runs:
+            restart = None if name in RUN_OF_AXIS.values() else self._restart_step
+            self._inner_runs[name] = EventFiles(self._folder / name, restart)
+        return self._inner_runs[name]
+
     def _append(self, inner_run: str | None, data: bytes) -> None:
         if inner_run is not None:
-            if inner_run not in self._inner_runs:
-                restart = None if inner_run in RUN_OF_AXIS.values() else self._restart_step
-                self._inner_runs[inner_run] = EventFiles(self._folder / inner_run, restart)
-            self._inner_runs[inner_run].append(data, keep_open=False)
+            self._inner_run(inner_run).append(data, keep_open=False)
             return
         if self._files.needs_a_file:
             # Only now, with the first values: the hyperparameters of the fit's start are known by

@@ -22,7 +22,8 @@ def with_axes(
     context: RunContext, step: int, epoch: int, time: float, values: dict[str, Any]
 ) -> dict[str, Any]:
     # W&B cannot take rows back, so those that a resumed fit repeats are told apart by this.
-    row = {**values, "attempt": context.run.attempt or 1, "_timestamp": time}
+    attempt = context.attempt_of(0 if epoch in OWN_AXES else step, time)
+    row = {**values, "attempt": attempt, "_timestamp": time}
     if epoch in OWN_AXES:
         row[OWN_AXES[epoch]] = step
     else:

@@ -38,6 +38,7 @@ _CONFIG_FILTERS = ("config_include_keys", "config_exclude_keys")
 class WandbWriter(Writer):
     wants_totals = True
     replay_target = "wandb"
+    values_at_risk = _AT_RISK_ONLINE  # Until it is known to be offline.
 
     def __init__(
         self, context: RunContext, arguments: dict[str, Any], x_axis: str, root: str
@@ -237,7 +238,9 @@ class WandbWriter(Writer):
     def _queue(self, rows: Rows) -> None:
         context, earlier = self.context, self._earlier
         for step, epoch, time, values in named_rows(context, rows):
-            if earlier is None or not earlier.include(step, epoch, time):
+            is_held = earlier is not None and earlier.include(step, epoch, time)
+            # A window that was open at the checkpoint is older than the rows that went before it.
+            if not is_held or any(context.unfinished.include(step, key) for key in values):
                 self._history.unsent.append(with_axes(context, step, epoch, time, values))
                 self._summary.held.update(values)
         self._queued = rows

@@ -1,8 +1,20 @@
 """One destination's view of a fit's points: its keys, in its windows."""
 
+import secrets
+
 from ..._utils import clock
 from ...values.keys import KeyFilter
-from ...values.scalars.points import KEYS, NO_POINTS, PerKey, Points, select
+from ...values.scalars.points import (
+    KEYS,
+    NO_POINTS,
+    PerKey,
+    Points,
+    in_step_order,
+    join,
+    select,
+    split,
+)
+from ...values.scalars.unfinished import UnfinishedWindows
 from ...values.spelling import misspelt_patterns
 from ..export.pending import PendingMetrics
 from ..export.worker import ExportWorker
@@ -13,7 +25,11 @@ from .curve_ends import CurveEnds
 
 
 class BackendStream:
-    """Runs on the aggregator's thread, so that it keeps working while its backend hangs."""
+    """Runs on the aggregator's thread, so that it keeps working while its backend hangs.
+
+    Attributes:
+        last_windows: Those that were still open when it last had to write everything.
+    """
 
     def __init__(
         self,
@@ -35,23 +51,25 @@ class BackendStream:
         trigger = worker.writer.default_trigger() if every is None else Trigger.parse(every)
         every_step = isinstance(trigger, StepTrigger) and trigger.steps == 1
         self._windows = None if every_step else Windows(trigger, step, pending.open_windows)
-        if pending.totals is not None:
-            worker.context.restore_totals(pending.totals)
-        for points in (pending.undelivered, *([pending.open_windows] if every_step else [])):
-            if len(points):
-                worker.put_rows(points)
+        self.last_windows = NO_POINTS
+        self._attempts = pending.attempts
+        # The newest checkpoint's state, for as long as no later step has come.
+        self._saved: PendingMetrics | None = None
+        if pending.step is not None:
+            self._go_on_from(pending, step)
 
     def pending(self, step: int, deadline: float) -> PendingMetrics:
         """Call it just after a flush. It waits until `deadline` for the backend to catch up."""
-        worker, writer = self.worker, self.worker.writer
+        worker, saved = self.worker, self._saved
         undelivered = worker.undelivered(deadline)
-        return PendingMetrics(
-            undelivered if writer.keeps_rows else NO_POINTS,
-            NO_POINTS if self._windows is None else self._windows.open_points,
-            writer.all_totals() if writer.wants_totals else None,
-            None if worker.has_written else worker.context.keeps_through,
-            step,
+        revision = saved.revision if saved and saved.step == step else (secrets.token_hex(4), 0)
+        pending = self._state(
+            undelivered if worker.writer.keeps_rows else NO_POINTS, step, revision
         )
+        if not worker.has_written and worker.context.run.attempt > 1:
+            pending = pending._replace(keeps_through=worker.context.keeps_through)
+        self._note_save(pending := pending._replace(not_taken_back=worker.not_taken_back))
+        return pending
 
     def note_curve_ends(self) -> None:
         if self._ends is not None:
@@ -80,10 +98,64 @@ class BackendStream:
             points = self._ends.without_second_points(points)
         if self._passes is not None:
             points = select(points, self._passes[points["key"]])
-        if len(points) and worker.writer.wants_totals:
-            worker.context.add_to_totals(points)
-        if self._windows is not None:
-            points = self._windows.add(points, ticks, clock.now(), last)
+        if (saved := self._saved) is not None and saved.step is not None:
+            late, points = split(points, (points["step"] == saved.step) & (points["epoch"] >= 0))
+            if len(late):
+                self._add_after_checkpoint(late, saved, saved.step)
+            if len(ticks.steps) and ticks.steps[-1] > saved.step:
+                self._saved = None
+        points = self._windowed(points, ticks)
+        if last and self._windows is not None:
+            self.last_windows = self._windows.open_points
+            points = in_step_order(join(self._windows.close(), points))
         if len(points):
             worker.put_rows(points)
         worker.report_stall()
+
+    def _windowed(self, points: Points, ticks: Ticks) -> Points:
+        if len(points) and self.worker.writer.wants_totals:
+            self.worker.context.add_to_totals(points)
+        return points if self._windows is None else self._windows.add(points, ticks, clock.now())
+
+    def _go_on_from(self, pending: PendingMetrics, step: int) -> None:
+        worker = self.worker
+        unfinished = UnfinishedWindows.of(pending.open_windows, pending.not_taken_back, step)
+        worker.context.go_on_from(pending.totals, pending.attempts, unfinished)
+        worker.take_back(unfinished)
+        unwindowed = pending.open_windows if self._windows is None else NO_POINTS
+        for points in filter(len, (pending.undelivered, unwindowed)):
+            worker.put_rows(points)
+        self._note_save(pending)
+
+    def _note_save(self, pending: PendingMetrics) -> None:
+        if self._windows is not None or self._may_lose_rows(pending):
+            rows = pending.undelivered
+            self._saved = pending._replace(undelivered=select(rows, rows["step"] == pending.step))
+
+    def _may_lose_rows(self, saved: PendingMetrics) -> bool:
+        """To a kill, or to a resumed fit that replaces the checkpoint's step too."""
+        return bool(self.worker.writer.values_at_risk) or saved.keeps_through is not None
+
+    def _add_after_checkpoint(self, points: Points, saved: PendingMetrics, step: int) -> None:
+        """No resumed fit logs these again, so the run's record keeps what a kill could lose."""
+        worker, (name, count) = self.worker, saved.revision
+        if len(rows := self._windowed(points, Ticks())):
+            worker.put_rows(rows)
+        at_risk = join(saved.undelivered, rows) if self._may_lose_rows(saved) else NO_POINTS
+        state = self._state(at_risk, step, (name, count + len(points)))
+        self._saved = state._replace(keeps_through=saved.keeps_through)
+        self._saved.note_in(worker.context.run)
+        worker.save_record()
+
+    def _state(self, undelivered: Points, step: int, revision: tuple[str, int]) -> PendingMetrics:
+        writer, now = self.worker.writer, clock.now()
+        since = undelivered["time"].min(initial=now)
+        earlier = (attempt for attempt in self._attempts if attempt[1] >= since)
+        return PendingMetrics(
+            undelivered,
+            NO_POINTS if self._windows is None else self._windows.open_points,
+            writer.all_totals() if writer.wants_totals else None,
+            step,
+            attempts=(*earlier, (writer.context.run.attempt, now)),
+            revision=revision,
+        )

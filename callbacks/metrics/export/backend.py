@@ -11,6 +11,7 @@ from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
+from ...values.scalars.unfinished import UnfinishedWindows
 from ..progress import Location
 from ..triggers import StepTrigger, Trigger
 from .context import RunContext
@@ -76,6 +77,9 @@ class Writer(ABC):
     def held_from(self, step: int) -> dict[tuple[int, str], float]:
         """The values of earlier attempts, by step and key, so that none is written twice."""
         return {}
+
+    def take_back(self, windows: UnfinishedWindows) -> None:  # noqa: B027
+        """Before a resumed fit's first rows: removes the points that `windows` include."""
 
     def all_totals(self) -> dict[str, Total]:
         """Those of earlier fits of the run, too."""

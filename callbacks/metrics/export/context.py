@@ -1,6 +1,6 @@
 """What a backend's writer is told of the run that it writes."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -11,7 +11,10 @@ from ...runs.run import Run
 from ...runs.store import RunStore, write_record
 from ...values.scalars.points import Points
 from ...values.scalars.totals import Total, with_points
+from ...values.scalars.unfinished import UnfinishedWindows
 from ..progress import Progress, SharedFacts
+
+_NO_WINDOWS = UnfinishedWindows({}, -1)
 
 
 @dataclass
@@ -24,6 +27,7 @@ class RunContext:
             It is `first_step`, or an earlier one.
         totals: Each key's last, lowest and highest value, for a writer that `wants_totals`.
         carries_totals: Whether `totals` began with those of a checkpoint.
+        unfinished: The windows that were open at that checkpoint.
     """
 
     run: Run
@@ -40,6 +44,8 @@ class RunContext:
     _record: Path | None = None
     totals: dict[str, Total] = field(default_factory=dict)
     carries_totals: bool = False
+    unfinished: UnfinishedWindows = _NO_WINDOWS
+    _attempts: Sequence[tuple[int, float]] = ()
 
     def warn_once(self, topic: Hashable, message: str, cause: BaseException | None = None) -> None:
         """One `LoggingWarning` for each topic, or with `strict=True` an error."""
@@ -72,8 +78,24 @@ class RunContext:
         """An open run may serve several fits, one after another."""
         self.progress, self.shared = progress, shared
 
-    def restore_totals(self, totals: dict[str, Total]) -> None:
-        self.totals, self.carries_totals = totals, True
+    def go_on_from(
+        self,
+        totals: dict[str, Total] | None,
+        attempts: Sequence[tuple[int, float]],
+        unfinished: UnfinishedWindows,
+    ) -> None:
+        """Takes what a checkpoint has carried."""
+        self._attempts, self.unfinished = attempts, unfinished
+        if totals is not None:
+            self.totals, self.carries_totals = totals, True
+
+    def attempt_of(self, step: int, time: float) -> int:
+        """The one that logged a row, which a later one may deliver."""
+        if step <= self.unfinished.last_step:
+            for attempt, until in self._attempts:
+                if time <= until:
+                    return attempt
+        return self.run.attempt or 1
 
     def add_to_totals(self, points: Points) -> None:
         self.totals = with_points(self.totals, points)

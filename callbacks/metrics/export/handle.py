@@ -52,6 +52,7 @@ class BackendHandle:
         self._last: Run | None = None
         self._saved: SavedRun | None = None
         self._has_evaluated_saved = False
+        self._at_the_end: PendingMetrics | None = None  # Of the last fit.
         self._model: weakref.ref[Any] | None = None
         self._workers: dict[int, ExportWorker] = {}  # By process: a forked child has no thread.
         self._sources: list[Source] = []  # A fit and a `MetricWriter`, say, may share the run.
@@ -143,11 +144,12 @@ class BackendHandle:
             self._saved.pending_for(run, step) if training and self._saved else PendingMetrics()
         )
         self._saved, self._has_evaluated_saved = None if training else self._saved, True
-        is_shared = worker is not None and bool(self._sources)
+        is_shared, is_the_last = worker is not None and bool(self._sources), run.is_same(self._last)
         if not (is_shared or (worker and run is self._last and (step >= run.step or not training))):
             self.close()
             worker, self._last = None, copy.deepcopy(run)
         run = cast(Run, self._last)
+        self._at_the_end = self._at_the_end if is_the_last and not training else None
         run.begin(step, training)
         self._trial = trial
         if trial is not None:
@@ -187,6 +189,10 @@ class BackendHandle:
         self._workers, self._sources = {os.getpid(): worker}, []
         shutdown.close_at_exit(self.close)
         return worker, pending
+
+    def note_end(self, pending: PendingMetrics) -> None:
+        """What a checkpoint carries that is saved after the fit."""
+        self._at_the_end = pending
 
     def add_source(self, source: Source) -> None:
         self._sources.append(source)
@@ -249,7 +255,7 @@ class BackendHandle:
         if self._saved is not None or self._last is None:
             return self._saved
         sources = self._sources if self.worker else []
-        pending = next(filter(None, (source() for source in sources)), None)
+        pending = next(filter(None, (source() for source in sources)), self._at_the_end)
         return SavedRun.of(self._last, pending)
 
 

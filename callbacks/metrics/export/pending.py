@@ -1,15 +1,27 @@
 """What a checkpoint carries for a destination, so that a crash leaves no gap before it."""
 
+import json
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ..._utils.arguments import check_version
 from ...runs.run import Run
-from ...values.scalars.points import FIRST_EVALUATION, KEYS, NO_POINTS, POINT, Points, new_group
+from ...values.scalars.points import (
+    FIRST_EVALUATION,
+    KEYS,
+    NO_POINTS,
+    POINT,
+    Points,
+    join,
+    new_group,
+    select,
+)
 from ...values.scalars.totals import Total
 
 STATE_VERSION = 1
+_LATER_STATE = "after_checkpoint"
 _COLUMNS = (
     *("group", "step", "epoch", "time", "key", "steps", "weight"),
     *("value", "low", "high", "integer", "is_integer"),
@@ -17,14 +29,24 @@ _COLUMNS = (
 
 
 class PendingMetrics(NamedTuple):
-    """What the backend has not got yet, at `step`."""
+    """What the backend has not got yet, at `step`.
+
+    Attributes:
+        keeps_through: Where an attempt began that has written nothing yet, and so has replaced
+            nothing either. `not_taken_back` has the unfinished windows that it has left.
+        attempts: Each attempt that has logged some of `undelivered`, with its last row's time.
+        revision: Tells apart the states of one step, which may get more values after its
+            checkpoint: an id for the step, and how many values have come since.
+    """
 
     undelivered: Points = NO_POINTS
     open_windows: Points = NO_POINTS
     totals: dict[str, Total] | None = None
-    # Where an attempt began that has written nothing yet, and so has replaced nothing either.
-    keeps_through: int | None = None
     step: int | None = None
+    keeps_through: int | None = None
+    not_taken_back: Mapping[str, int] = {}
+    attempts: tuple[tuple[int, float], ...] = ()
+    revision: tuple[str, int] = ("", 0)
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -33,13 +55,44 @@ class PendingMetrics(NamedTuple):
             "totals": {key: list(total) for key, total in (self.totals or {}).items()},
             "keeps_through": self.keeps_through,
             "step": self.step,
+            "not_taken_back": dict(self.not_taken_back),
+            "attempts": list(map(list, self.attempts)),
+            "revision": list(self.revision),
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "PendingMetrics":
-        totals = {key: Total(*total) for key, total in state["totals"].items()}
-        undelivered, open_windows = _points(state["undelivered"]), _points(state["open_windows"])
-        return cls(undelivered, open_windows, totals, state["keeps_through"], state.get("step"))
+        return cls(
+            _points(state["undelivered"]),
+            _points(state["open_windows"]),
+            {key: Total(*total) for key, total in state["totals"].items()} or None,
+            state.get("step"),
+            state["keeps_through"],
+            state.get("not_taken_back", {}),
+            tuple(map(tuple, state.get("attempts", ()))),
+            tuple(state.get("revision", ("", 0))),
+        )
+
+    def note_in(self, run: Run) -> None:
+        """Keeps a later state of a checkpoint's step in the run's record."""
+        run.notes[_LATER_STATE] = json.dumps(self.state_dict())  # As text, since JSON has no NaN.
+
+    def updated_from(self, run: Run) -> "PendingMetrics":
+        """With what its step got after the checkpoint, such as an evaluation."""
+        if _LATER_STATE not in run.notes:
+            return self
+        later = PendingMetrics.from_state(json.loads(run.notes[_LATER_STATE]))
+        if later.revision[0] != self.revision[0] or later.revision <= self.revision:
+            return self
+        fields = ["time", "step", "key"]
+        known = set(self.undelivered[fields].tolist())
+        is_new = np.array([one not in known for one in later.undelivered[fields].tolist()], bool)
+        return later._replace(
+            undelivered=join(self.undelivered, select(later.undelivered, is_new)),
+            keeps_through=self.keeps_through,
+            not_taken_back=self.not_taken_back,
+            attempts=tuple(sorted({*self.attempts, *later.attempts})),
+        )
 
 
 class SavedRun(NamedTuple):
@@ -75,8 +128,7 @@ class SavedRun(NamedTuple):
         pending = self.pending
         if pending is None or pending.step not in (None, step) or not (step and run.attempt):
             return PendingMetrics()
-        # A fit that ended at this very step has written its last windows.
-        return pending._replace(open_windows=NO_POINTS) if run.ended_at == step else pending
+        return pending._replace(step=step).updated_from(run)
 
 
 def _columns(points: Points) -> dict[str, list[Any]]:

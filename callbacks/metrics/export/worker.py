@@ -2,6 +2,7 @@
 
 import threading
 import time
+from collections.abc import Mapping
 from typing import Any
 
 from ..._utils.config import Config
@@ -10,6 +11,7 @@ from ..._utils.threads import start_thread
 from ...values.keys import KeyFilter
 from ...values.scalars.points import NO_POINTS, Points, join
 from ...values.scalars.rows import Rows, rows_of
+from ...values.scalars.unfinished import UnfinishedWindows
 from ..recording.captures import QueuedItem
 from ..windows import widen
 from .backend import Writer
@@ -40,6 +42,7 @@ class ExportWorker:
         self._rows: tuple[Message, Rows] | None = None  # So that a retry gets the same object.
         self._rows_due_at = 0.0
         self._at_risk = NO_POINTS
+        self._to_take_back: UnfinishedWindows | None = None
         self._busy_since: float | None = None
         self._is_given_up = False
         self._thread = start_thread(label, self._serve)
@@ -47,6 +50,14 @@ class ExportWorker:
     @property
     def is_closing(self) -> bool:
         return self._closing is not None
+
+    @property
+    def not_taken_back(self) -> Mapping[str, int]:
+        return windows.first_steps if (windows := self._to_take_back) else {}
+
+    def take_back(self, windows: UnfinishedWindows) -> None:
+        """Only with the next rows, so that they stay if this attempt writes none."""
+        self._to_take_back = windows if windows.first_steps else None
 
     def put_rows(self, points: Points) -> None:
         self._put(ROWS, points, size=len(points))
@@ -209,6 +220,7 @@ class ExportWorker:
     def _send(self, message: Message) -> None:
         writer, context, kind = self.writer, self.context, message.kind
         if kind == ROWS:
+            self._take_back()
             if self._rows is None or self._rows[0] is not message:
                 self._rows = (message, self._new_rows(join(*message.parts)))
             if len(rows := self._rows[1]):
@@ -226,6 +238,21 @@ class ExportWorker:
             writer.close(*message.parts)
         else:
             {OPEN: writer.open, RECORD: context.save_record}.get(kind, writer.flush)()
+
+    def _take_back(self) -> None:
+        if (windows := self._to_take_back) is not None:
+            try:
+                self.writer.take_back(windows)
+            except Exception as error:
+                if not is_permanent(error):
+                    raise
+                self.context.warn_once(
+                    "take back",
+                    f"{self.label} keeps an extra point near step {windows.last_step}, for the "
+                    f"window that was open at the checkpoint ({describe(error)}).",
+                    error,
+                )
+            self._to_take_back = None
 
     def _new_rows(self, points: Points) -> Rows:
         """A resumed fit may bring values from before its first step that the backend has."""

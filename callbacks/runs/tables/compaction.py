@@ -1,6 +1,7 @@
 """Joins the small batches of a slow fit, in which the headers outweigh the values."""
 
 import io
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,7 @@ def is_wasteful(size: int, contents: Contents) -> bool:
 
 def compact(path: Path) -> Contents | None:
     """For a scalars file that nobody writes. One that is damaged, or has no checksums, stays."""
-    content = path.read_bytes()
-    found = list(parcels.intact_parcels(file := io.BytesIO(content)))
-    end = sum(len(parcel.data) for parcel in found)
-    if not found or end != found[-1].start + len(found[-1].data):
-        return None
-    if end < len(content) and not parcels.is_cut_off(file, end):
+    if not (found := parcels_if_sound(content := path.read_bytes())):
         return None
     batches = [parcels.batch_in(parcel, SCALARS_SCHEMA) for parcel in found]
     contents = NOTHING
@@ -35,11 +31,24 @@ def compact(path: Path) -> Contents | None:
         contents = contents.then(Contents.of(batch))
     groups = _grouped(batches, contents.rows)
     if len(groups) < len(batches) and is_wasteful(len(content), contents):
-        joined = b""
-        for group in groups:
-            joined += parcels.packed(_joined(group), len(joined), found[0].replaces_from)
-        replace_file(path, joined, durably=True)
+        write_batches(path, map(_joined, groups), found[0].replaces_from)
     return contents
+
+
+def parcels_if_sound(content: bytes) -> list[parcels.Parcel]:
+    """None of them if rewriting the file would lose something."""
+    found = list(parcels.intact_parcels(file := io.BytesIO(content)))
+    end = sum(len(parcel.data) for parcel in found)
+    if not found or end != found[-1].start + len(found[-1].data):
+        return []
+    return found if end == len(content) or parcels.is_cut_off(file, end) else []
+
+
+def write_batches(path: Path, batches: Iterable[Any], replaces_from: int | None) -> None:
+    content = bytearray()
+    for batch in batches:
+        content += parcels.packed(batch, len(content), replaces_from)
+    replace_file(path, bytes(content), durably=True)
 
 
 def _grouped(batches: list[Any], rows: int) -> list[list[Any]]:

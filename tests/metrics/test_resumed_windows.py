@@ -1,0 +1,93 @@
+"""What a resume does with the window that was open, and with values that followed the save."""
+
+import contextlib
+import shutil
+from pathlib import Path
+
+import pytest
+
+import callbacks
+from tests.support.datatables import table_curves
+from tests.support.loops import evaluate, run_script
+from tests.support.tensorboard_files import read_scalars
+from tests.support.wandb_files import wandb_run
+
+
+def suite():
+    return [callbacks.TensorBoardCallback(every=10), callbacks.DatatableCallback(every=10)]
+
+
+def resume(hooks, state, steps=5):
+    hooks.load_state_dict(state)
+    with hooks:
+        for _ in range(steps):
+            hooks.on_train_batch_end(0, {"loss": 1, "rare": 4})
+
+
+@pytest.mark.parametrize("is_held_open", [False, True])
+@pytest.mark.parametrize("saves", ["in the fit", "after the fit"])
+@pytest.mark.parametrize("raises", [True, False])
+def test_a_spike_in_a_window_survives_a_resume(raises, saves, is_held_open):
+    destinations = suite()
+    with contextlib.ExitStack() as stack:
+        for destination in destinations * is_held_open:
+            stack.enter_context(destination)
+        with contextlib.suppress(ZeroDivisionError), callbacks.CallbackList(destinations) as hooks:
+            for loss in (1, 1, 1000, 1, 1):
+                hooks.on_train_batch_end(0, {"loss": loss} | ({"rare": 10} if loss > 1 else {}))
+            state = hooks.state_dict()
+            evaluate(hooks, result={"acc": 7})
+            1 / (not raises)
+        assert table_curves()["max/train/loss"] == [(5, 1000)]  # Nobody may ever resume it.
+        state = state if saves == "in the fit" else hooks.state_dict()
+        resume(hooks if is_held_open else callbacks.CallbackList(suite()), state)
+    for curves in (read_scalars(), table_curves()):
+        assert curves["train/loss"] == [(10, pytest.approx(100.9))]
+        assert curves["max/train/loss"] == [(10, 1000)]
+        assert (curves["train/rare"], curves["eval/acc"]) == ([(10, 5)], [(5, 7)])
+    (folder,) = Path("runs").iterdir()
+    assert len([*folder.glob("window-5.*"), *folder.glob("replaced-steps.*window-5")]) == 2
+
+
+def test_a_value_that_follows_the_checkpoint_at_its_step_stays_in_its_window():
+    with contextlib.suppress(ZeroDivisionError), callbacks.CallbackList(suite()) as hooks:
+        for step in range(1, 8):
+            hooks.on_train_batch_begin(0)
+            hooks.on_train_batch_end(0)
+            if step == 5:
+                state = hooks.state_dict()
+            callbacks.log({"loss": 1000 if step == 5 else 1})
+        raise ZeroDivisionError
+    resume(callbacks.CallbackList(suite()), state)
+    for curves in (read_scalars(), table_curves()):
+        assert curves["train/loss"] == [(10, pytest.approx(100.9))]
+
+
+KILLED = """
+import os, sys, torch, callbacks
+from tests.support.loops import evaluate
+
+hooks = callbacks.CallbackList(callbacks.WandbCallback(mode="offline"))
+if os.path.exists("hooks.pt"):
+    hooks.load_state_dict(torch.load("hooks.pt", weights_only=True))
+with hooks:
+    for step in (hooks.loop.step + 1, hooks.loop.step + 2):
+        hooks.on_train_batch_end(0, {"loss": step})
+    torch.save(hooks.state_dict(), "hooks.pt")
+    evaluate(hooks, result={"acc": step})
+    if step < 6:
+        hooks._hooks.fit.pipeline.flush(closes_windows=False)
+        os._exit(0)
+"""
+
+
+def test_wandb_gets_what_kills_have_lost_each_row_with_its_own_attempt():
+    for attempt in range(3):
+        run_script(KILLED)
+        for folder in Path("wandb").glob("offline-run-*") if attempt < 2 else ():
+            shutil.rmtree(folder)  # Whether its service had written anything is a matter of luck.
+    run = wandb_run()
+    assert run.curves["eval/acc"] == [(2, 2), (4, 4), (6, 6)]
+    assert run.curves["train/loss"] == [(step, step) for step in range(1, 7)]
+    assert [row["attempt"] for row in run.history] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
+    assert run.summary["min/eval/acc"] == 2
