@@ -66,10 +66,10 @@ class RunContext:
             )
         return folder
 
-    def save_record(self) -> None:
+    def save_record(self, run: Run | None = None) -> None:
         """Keeps the run, with its `notes`, in the folder that was claimed."""
         if self._record is not None:
-            write_record(self._record, self.run)
+            write_record(self._record, run or self.run)
 
     def unlock(self) -> None:
         self._lock.release()

@@ -18,6 +18,7 @@ from ..._utils.modes import Mode, effective_mode
 from ..._utils.problems import Reporter, describe, warn
 from ...runs.lock import RunLock
 from ...runs.plan import History
+from ...runs.preemption import before_the_kill
 from ...runs.run import Run
 from ...runs.store import RunStore
 from ...runs.trial import Trial
@@ -264,7 +265,7 @@ def save_record(worker: ExportWorker, started: float) -> None:
     context = worker.context
     seconds = max(started + context.close_timeout - time.monotonic(), _LEAST_SECONDS_FOR_THE_RECORD)
     saving = in_background(context.save_record)
-    futures.wait([saving], seconds)
+    futures.wait([saving], before_the_kill(seconds))
     if problem := saving.exception() if saving.done() else TimeoutError("its disk does not answer"):
         warn(
             f"The status and last step of run {context.run.name!r} could not be saved "

@@ -1,5 +1,6 @@
 """One open run in one backend: a thread that delivers its queue of messages."""
 
+import functools
 import threading
 import time
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from typing import Any
 from ..._utils.config import Config
 from ..._utils.problems import describe, is_permanent
 from ..._utils.threads import start_thread
+from ...runs.preemption import before_the_kill, wait_before_the_kill
 from ...values.keys import KeyFilter
 from ...values.scalars.points import NO_POINTS, Points, join
 from ...values.scalars.rows import Rows, rows_of
@@ -138,7 +140,7 @@ class ExportWorker:
             self._changed.notify_all()
         self._losses.report_end(self._queue, left, errors[0] if errors else None, is_closed)
         if is_closed or errors:  # It is not hung, and has one more try to close.
-            self._thread.join(_SECONDS_TO_END)
+            self._thread.join(before_the_kill(_SECONDS_TO_END))
 
     def _put(self, kind: str, *parts: Any, **options: Any) -> Message:
         with self._changed:
@@ -147,7 +149,8 @@ class ExportWorker:
 
     def _wait_for(self, condition: Any, deadline: float) -> bool:
         with self._changed:
-            return bool(self._changed.wait_for(condition, deadline - time.monotonic()))
+            wait = functools.partial(self._changed.wait_for, condition)
+            return wait_before_the_kill(wait, deadline - time.monotonic())
 
     def _serve(self) -> None:
         while True:
