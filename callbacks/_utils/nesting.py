@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -35,9 +35,10 @@ class SizeCheck:
         self._refused: dict[int, object] = {}
 
     def passes(self, value: Any) -> bool:
+        """For one of the containers."""
         if id(value) in self._refused:
             return False
-        level, room = _among([value], self._containers), min(self._limit, self._left)
+        level, room = [value], min(self._limit, self._left)
         for _ in range(MAX_DEPTH):
             items = list(itertools.islice(_items_of(level), max(room + 1, 1)))
             room, self._left = room - len(items), self._left - len(items)
@@ -49,19 +50,21 @@ class SizeCheck:
         return False
 
 
-def flattened(values: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:
-    """Joins nested names with `/`. One `Refused` stands for all that is past a limit."""
-    check, refused = None, []
-    for name, value in (values if len(values) <= MAX_VALUES else shortened(values)).items():
-        if not _is_of(type(value), (Mapping,)):
-            yield f"{name}", value
-        elif (check := check or SizeCheck()).passes(value):
-            yield from _joined(value, f"{name}/")
-        else:
-            refused.append(name)
-    if refused:
-        more = f" The same goes for {len(refused) - 1:,} more." if refused[1:] else ""
-        yield f"{refused[0]}", Refused(TOO_LARGE + more)
+def within_limits(values: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """One `Refused` takes the place of all that is past a limit."""
+    if len(values) > MAX_VALUES:
+        values = shortened(values)
+    check = None
+    refused = {
+        name: None
+        for name, value in values.items()
+        if is_mapping(type(value)) and not (check := check or SizeCheck()).passes(value)
+    }
+    if not refused:
+        return values
+    more = f" The same goes for {len(refused) - 1:,} more." if len(refused) > 1 else ""
+    kept = {name: value for name, value in values.items() if name not in refused}
+    return {**kept, next(iter(refused)): Refused(TOO_LARGE + more)}
 
 
 def shortened(values: Mapping[Any, Any]) -> dict[Any, Any]:
@@ -71,8 +74,8 @@ def shortened(values: Mapping[Any, Any]) -> dict[Any, Any]:
         f"its logs have {len(values):,} entries, and the limit is {MAX_VALUES:,}, so only the loss "
         f"and the first {_FIRST_ENTRIES} are written. Log data as a callbacks.Table or Array."
     )
-    rest = name if name != "loss" else "..."
-    return {**dict(first), rest: Refused(why), "loss": values.get("loss")}
+    loss = {"loss": values["loss"]} if "loss" in values else {}
+    return {**dict(first), (name if name != "loss" else "..."): Refused(why), **loss}
 
 
 def check_list(data: Any, most: int = 2**27) -> None:
@@ -90,12 +93,10 @@ def check_list(data: Any, most: int = 2**27) -> None:
     )
 
 
-def _joined(values: Mapping[Any, Any], prefix: str) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if _is_of(type(value), (Mapping,)):
-            yield from _joined(value, f"{prefix}{name}/")
-        else:
-            yield f"{prefix}{name}", value
+@functools.lru_cache(maxsize=1024)
+def is_mapping(kind: type) -> bool:
+    """Quicker than `isinstance` with an abstract class."""
+    return issubclass(kind, Mapping)
 
 
 @functools.lru_cache(maxsize=1024)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+from .._utils.nesting import MAX_VALUES, shortened
 from ..metrics.recording.sources import FIT_LOGS, Source
 from ..values.keys import BATCH_SIZE
 from .evaluation import Evaluation, computed, evaluation_scope
@@ -103,7 +104,7 @@ class Hooks(FitOwner):
         fit, progress = self.fit, self.progress
         if fit is None or not progress.training or progress.evaluating:
             progress = (fit := self._training()).progress
-        if type(logs) is not dict:
+        if type(logs) is not dict or len(logs) > MAX_VALUES:
             _check_index("on_train_batch_end", step)
             logs = _mapping(fit, logs)
         progress.end_batch(updated)
@@ -285,7 +286,7 @@ class Hooks(FitOwner):
 
 def _mapping(fit: Fit, logs: object) -> Mapping[str, Any]:
     if logs is None or isinstance(logs, Mapping):
-        return logs or {}
+        return shortened(logs) if logs and len(logs) > MAX_VALUES else logs or {}
     fit.reporter.report(
         "logs",
         f"A hook's logs were a {type(logs).__name__}, and were not logged. "

@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any
 
 from .._utils.modules import loaded
 from .._utils.problems import describe
-from .._utils.secrets import without_secrets
+from .._utils.secrets import arguments_without_secrets
 from .._utils.tensors.private import uncompiled_module
 from .._utils.threads import start_thread
 from ..hooks.callback import Logs
@@ -36,7 +36,7 @@ _COLUMNS = ["name", "shape", "dtype", "count"]
 
 
 class RunInfo(Monitor):
-    """Records what ran, and on what. It reads no environment variable, and hides secret arguments.
+    """Records what ran, and on what. It keeps no environment variable, and hides secrets.
 
     | Key | Meaning |
     |---|---|
@@ -113,7 +113,11 @@ class RunInfo(Monitor):
 
     def _post_facts(self, step: int) -> None:
         try:
-            facts = {"command": shlex.join(without_secrets(sys.argv)), **_git(), **_machine()}
+            facts = {
+                "command": shlex.join(arguments_without_secrets(sys.argv)),
+                **_git(),
+                **_machine(),
+            }
         except Exception as error:
             self.warn_once(
                 "could not read the command line, git state and machine details "

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._utils.config import Config
+from .._utils.secrets import without_secrets
 from ..values.keys import LOSS
 from .preemption import Preempted
 from .trial import PRUNED, TrialId, is_pruning
@@ -111,7 +112,8 @@ class Run:
         self.backend_id = backend_id
 
     def add_config(self, config: Config) -> None:
-        self.config = {**self.config, **config}  # A new dict: another thread may be saving the old.
+        # A new dict: another thread may be saving the old. Earlier values may hold a later secret.
+        self.config = without_secrets({**self.config, **config})
 
     def join_trial(self, trial: TrialId) -> None:
         self.trial = trial

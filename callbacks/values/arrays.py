@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._utils.nesting import check_list
 from .._utils.problems import BadValueError
 from .._utils.tensors import cuda, devices, foreign
 from .._utils.tensors.scalars import is_tensor, plain_tensor
@@ -26,6 +27,7 @@ def detached(data: Any) -> Any:
 
 def as_array(data: Any, kinds: str = REAL, sparse: bool = False) -> Any:
     """Returns a tensor or a NumPy array, which may share memory with `data`."""
+    check_list(data)
     if isinstance(data, list | tuple) and _holds_tensors(data):
         data = _stacked(data)
     if is_tensor(data):

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from .._utils.nesting import MAX_DEPTH, MAX_VALUES, SizeCheck
 from .._utils.problems import BadValueError
 from .._utils.tensors.scalars import is_on_device
 from .._utils.text import encodable
@@ -16,6 +17,7 @@ from .value import Arrays, Finish, Note, Value, check_limit, counted
 MAX_ROWS = 200_000
 MAX_CELLS = 5_000_000
 _BYTES_A_CELL = 64
+_CONTAINERS = (dict, list, tuple)
 
 
 class Table(Value):
@@ -111,6 +113,11 @@ def _held(cell: Any, given: dict[str, Any]) -> Any:
         ticket = _Ticket(f"cell {len(given)}")
         given[ticket] = as_array(cell, kinds="biufcSU")
         return ticket
+    if isinstance(cell, _CONTAINERS) and not SizeCheck(_CONTAINERS, MAX_VALUES).passes(cell):
+        raise BadValueError(
+            f"a cell holds itself, or is past a limit ({MAX_DEPTH} levels, {MAX_VALUES:,} values). "
+            "Put a number or a text there."
+        )
     return os.fsdecode(cell) if isinstance(cell, os.PathLike) else str(cell)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from .._utils.arguments import check_inside, checked_store, checked_text
 from .._utils.config import Config, flatten_config
+from .._utils.nesting import MAX_DEPTH, Refused
 from .._utils.problems import warn
 from .._utils.shutdown import failure_in
 from .._utils.tensors.scalars import flattened
@@ -228,7 +229,10 @@ class MetricWriter:
     def _write_each(self, step: int, values: Values, typed: Any) -> None:
         if isinstance(values, Mapping):
             given = ((key, data) for key, data in flattened(values) if data is not None)
-            values = {key: as_typed(data) or typed(key, data) for key, data in given}
+            values = {
+                key: data if isinstance(data, Refused) else as_typed(data) or typed(key, data)
+                for key, data in given
+            }
         self._write(step, values)
 
     def _write_structure(self, step: int, key: str, found: list[Leaf], *more: list[Any]) -> None:
@@ -262,7 +266,7 @@ def _is_for_one_key(name: str, setting: Any) -> bool:
     return is_whole and name not in _MESH_SECTIONS
 
 
-def _ndim(data: Any) -> int:
-    if isinstance(data, list | tuple) and data:
-        return 1 + _ndim(data[0])
-    return len(getattr(data, "shape", ()))
+def _ndim(data: Any, depth: int = 0) -> int:
+    if isinstance(data, list | tuple) and data and depth < MAX_DEPTH:
+        return _ndim(data[0], depth + 1)
+    return depth + len(getattr(data, "shape", ()))

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 import warnings
 from types import SimpleNamespace
 
@@ -10,7 +11,7 @@ import pytest
 import wandb
 
 import callbacks
-from callbacks.backends.wandb import client, private
+from callbacks.backends.wandb import client, own_uploads, private
 from callbacks.backends.wandb.objects import from_wandb
 from callbacks.hosts.sweeps.private import AGENT_STOP, AGENT_STOP_MARK
 from callbacks.values.native import WandbObject
@@ -53,6 +54,14 @@ def without_the_record_class():
 
 
 @contextlib.contextmanager
+def without_the_arguments():
+    """A field of the service's protocol has that name too, so it is hidden from our package."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(own_uploads, "wandb", SimpleNamespace(**vars(wandb) | {"Settings": object}))
+        yield
+
+
+@contextlib.contextmanager
 def without_inform_finish():
     """A field of the service's protocol has that name too, and must keep it."""
     from wandb.sdk.lib.service.service_connection import ServiceConnection
@@ -81,6 +90,9 @@ def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, 
         monkeypatch.setattr(client, "_SPARES_A_FORKED_CHILD", "999")
     elif declared.private is private.IMAGE_PARTS:
         program = fit_beside_an_image
+    elif declared.private is private.ARGUMENTS:
+        monkeypatch.setattr(sys, "argv", ["train.py", "--token", "x"])
+        taken_away = without_the_arguments()
     elif declared.private is private.RECORD:
         taken_away = without_the_record_class()
     assert check_fallback(declared, program, warned, taken_away) == (CURVES, CURVES)

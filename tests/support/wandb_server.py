@@ -33,6 +33,7 @@ class WandbServer(ThreadingHTTPServer):
         self.runs = defaultdict(ServedRun)
         self.commands = deque()  # For an agent, one at each heartbeat.
         self.requests = 0
+        self.bodies = []
         self.status = 200
 
     def __enter__(self):
@@ -137,6 +138,7 @@ class _Handler(BaseHTTPRequestHandler):
         body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
+        server.bodies.append(body)
         status = server.status
         reply = json.dumps(server.answer(self.path, body) if status == 200 else {}).encode()
         self.send_response(status)

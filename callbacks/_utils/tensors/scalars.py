@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 
 from ..modules import loaded
+from ..nesting import MAX_DEPTH, TOO_LARGE, Refused, is_mapping, within_limits
 from ..problems import BadValueError
 from . import foreign
-
-_MAX_DEPTH = 16
 
 
 def is_tensor(value: object) -> bool:
@@ -35,20 +34,19 @@ def is_metric(value: object) -> bool:
     return callable(getattr(type(value), "compute", None)) and hasattr(type(value), "update")
 
 
-def flattened(
-    values: Mapping[Any, Any], prefix: str = "", depth: int = 0
-) -> Iterator[tuple[str, Any]]:
-    for name, value in values.items():
-        if isinstance(value, Mapping) and depth < _MAX_DEPTH:
-            yield from flattened(value, f"{prefix}{name}/", depth + 1)
+def flattened(values: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in (values if prefix else within_limits(values)).items():
+        if is_mapping(type(value)):
+            yield from flattened(value, f"{prefix}{name}/")
         else:
             yield f"{prefix}{name}", value
 
 
 def as_scalar(value: Any) -> Any:
     """Returns a float, an int that fits 64 bits, a 0-d tensor, or None for a value to skip."""
-    while isinstance(value, list | tuple) and len(value) == 1 and value[0] is not value:
-        value = value[0]
+    depth = 0
+    while isinstance(value, list | tuple) and len(value) == 1 and depth < MAX_DEPTH:
+        value, depth = value[0], depth + 1
     if value is None or type(value) is float:
         return value
     if is_tensor(value):
@@ -63,6 +61,8 @@ def as_scalar(value: Any) -> Any:
         return int(value)
     if isinstance(value, numbers.Real | decimal.Decimal):
         return _float(value)
+    if isinstance(value, Refused) or depth == MAX_DEPTH:
+        raise BadValueError(value.why if isinstance(value, Refused) else TOO_LARGE)
     if isinstance(value, list | tuple):
         raise _many(f"a {type(value).__name__} of {len(value)} items")
     if is_keras_variable(value):

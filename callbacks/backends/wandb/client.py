@@ -7,6 +7,7 @@ import wandb
 
 from ..._utils import shutdown
 from ..._utils.threads import reset_after_fork
+from .own_uploads import init_without_secrets
 from .private import WANDB, exit_handler_remover, free_id
 
 if TYPE_CHECKING:
@@ -57,13 +58,13 @@ def start_service() -> None:
 def init(**options: Any) -> "Run":
     """Starts a run beside the active one, if there is one and `reinit` does not say otherwise."""
     if wandb.run is None or "reinit" in options:
-        return wandb.init(**options)
+        return init_without_secrets(**options)
     if not takes_several_runs():
         raise ValueError(
             f"wandb {WANDB.version} holds one run at a time, and another is open. Finish that "
             "run first, or run: pip install 'wandb>=0.19.10'"
         )
-    return wandb.init(**options, reinit="create_new")
+    return init_without_secrets(**options, reinit="create_new")
 
 
 def release(run_id: str, may_restart: bool) -> None:

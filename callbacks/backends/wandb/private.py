@@ -62,6 +62,18 @@ IMAGE_PARTS = Private(
     why="A wandb.Image tells neither its caption nor whether it has overlays.",
     fallback="A wandb.Image goes to W&B alone.",
 )
+ARGUMENTS = Private(
+    WANDB,
+    ("_args",),
+    why="The client uploads sys.argv, and no setting gives it other arguments.",
+    fallback="A run whose command holds a secret has no metadata in W&B.",
+)
+CONSOLE = Private(
+    WANDB,
+    ("_console_raw_callback",),
+    why="No public hook sees the console's output before it is uploaded.",
+    fallback="The console's output is not sent to W&B, since it could hold a secret.",
+)
 RECORD = Private(
     WANDB,
     ("proto.wandb_internal_pb2.Record",),

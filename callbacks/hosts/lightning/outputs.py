@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from ..._utils.nesting import Refused
+from ..._utils.tensors.scalars import flattened
 from ...values.keys import BATCH_SIZE
 from ...values.kinds import as_typed
 from ..batches import batch_size_of
 
-_MAX_DEPTH = 8
 _ONLY_TENSORS = frozenset([Tensor])
 
 
@@ -26,12 +27,12 @@ class StepOutputs:
         if type(outputs) is dict and _are_scalar_tensors(outputs.values()):
             logs = outputs.copy()
         elif isinstance(outputs, Mapping):
-            logs = _scalars(outputs, "", self._predictions)
+            logs = _scalars(outputs, self._predictions)
             if isinstance(loss := outputs.get("loss"), Tensor) and loss.ndim and loss.numel() == 1:
                 logs["loss"] = loss
                 self._predictions.discard("loss")
         else:
-            logs = _scalars({"loss": outputs}, "", self._predictions, _MAX_DEPTH)
+            logs = _scalars({"loss": outputs}, self._predictions)
         for name in self._predictions:
             logs.pop(name, None)
         if BATCH_SIZE not in logs and (size := batch_size_of(batch)) is not None:
@@ -44,19 +45,14 @@ def _are_scalar_tensors(values: Collection[Any]) -> bool:
     return set(map(type, values)) == _ONLY_TENSORS and not any(map(Tensor.dim, values))
 
 
-def _scalars(
-    outputs: Mapping[Any, Any], prefix: str, predictions: set[str], depth: int = 0
-) -> dict[str, Any]:
+def _scalars(outputs: Mapping[Any, Any], predictions: set[str]) -> dict[str, Any]:
     logs: dict[str, Any] = {}
-    for given, value in outputs.items():
-        name = f"{prefix}{given}"
+    for name, value in flattened(outputs):
         if isinstance(value, Tensor | np.ndarray):
             if value.ndim:
                 predictions.add(name)
             elif isinstance(value, Tensor) or value.dtype.kind in "biuf":
                 logs[name] = value
-        elif isinstance(value, Mapping) and depth < _MAX_DEPTH:
-            logs |= _scalars(value, f"{name}/", predictions, depth + 1)
-        elif isinstance(value, numbers.Real | np.bool_) or as_typed(value) is not None:
+        elif isinstance(value, numbers.Real | np.bool_ | Refused) or as_typed(value) is not None:
             logs[name] = value
     return logs

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._utils.problems import Reporter, describe
+from ..._utils.nesting import MAX_DEPTH, TOO_LARGE, Refused, check_list, within_limits
+from ..._utils.problems import BadValueError, Reporter, describe
 from ..._utils.tensors.scalars import is_on_device, is_tensor
 from ...values.arrays import Snapshot, as_array, size_in_bytes
 
@@ -170,17 +171,30 @@ class Copied:
         return torch.from_numpy(array)
 
 
-def copied(value: Any, copies: list[Copied]) -> Any:
+def without_refused(argument: Any, reporter: Reporter) -> Any:
+    """Of a dict, such as that of `add_scalars`, the entries that are within the limits."""
+    if not isinstance(argument, dict) or (checked := within_limits(argument)) is argument:
+        return argument
+    for name, value in checked.items():
+        if isinstance(value, Refused):
+            reporter.report(("value", name), f"{name!r} was not logged: {value.why}")
+    return {name: value for name, value in checked.items() if not isinstance(value, Refused)}
+
+
+def copied(value: Any, copies: list[Copied], depth: int = 0) -> Any:
     """Reads no tensor. Each `Copied` in the result is added to `copies`."""
     if type(value) in _IMMUTABLE:
         return value
     if is_on_device(value) or isinstance(value, np.ndarray):
         copies.append(Copied(value))
         return copies[-1]
+    if depth > MAX_DEPTH + 1:  # The arguments and their dicts are two levels of their own.
+        raise BadValueError(TOO_LARGE)
     if isinstance(value, Mapping):
-        return {name: copied(part, copies) for name, part in value.items()}
+        return {name: copied(part, copies, depth + 1) for name, part in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(copied(part, copies) for part in value)
+        check_list(value)
+        return type(value)(copied(part, copies, depth + 1) for part in value)
     return list(value) if isinstance(value, KeysView | ValuesView) else copy.copy(value)
 
 

@@ -19,7 +19,7 @@ from ...backends.tensorboard.private import events_of
 from ...metrics.aggregation.aggregator import INTERVAL
 from ...metrics.metrics_pipeline import MetricsPipeline
 from ..direct_run import DirectRun, as_destinations
-from .calls import MAX_FIELDS, CallBuffer, Copied, SummaryCall, copied
+from .calls import MAX_FIELDS, CallBuffer, Copied, SummaryCall, copied, without_refused
 from .event_folder import EventFolder
 from .methods import FileWriter, Step, SummaryMethods, Time
 from .protos import as_summary
@@ -151,7 +151,10 @@ class SummaryWriter(SummaryMethods):
             if method == "add_graph":  # The model will have changed by the time that it is written.
                 method, given = "add_events", {"events": events_of(method, arguments)}
             else:
-                given = copied(arguments, copies)
+                kept = {
+                    name: without_refused(one, self._reporter) for name, one in arguments.items()
+                }
+                given = copied(kept, copies)
         except Exception as error:
             return SummaryCall(method, arguments).report(error, self._reporter)
         self._put(
