@@ -1,6 +1,7 @@
 """Finds, by its type, an object that a library has at hand and gives to no callback."""
 
 import inspect
+import itertools
 import sys
 import threading
 from collections.abc import Iterator
@@ -20,6 +21,11 @@ def callers(thread: threading.Thread | None = None) -> Iterator[FrameType]:
     while frame is not None:
         yield frame
         frame = frame.f_back
+
+
+def callers_in_this_process() -> Iterator[FrameType]:
+    """A forked worker keeps its parent's frames, and may outlive those calls."""
+    return itertools.takewhile(lambda f: module_of(f) != "multiprocessing.process", callers())
 
 
 def module_of(frame: FrameType) -> str:

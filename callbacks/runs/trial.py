@@ -2,14 +2,15 @@
 
 import contextlib
 import os
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Mapping
+from typing import NamedTuple, SupportsFloat
 
 from .._utils.config import Config
 from .._utils.problems import describe, warn
 
 # The status of a pruned trial's run, and its tag in a backend that has no such status.
 PRUNED = "pruned"
+_OBJECTIVE = "objective"
 
 # Gets the exception that ended the trial, or None.
 Ending = Callable[[BaseException | None], None]
@@ -34,15 +35,17 @@ class Trial:
     """A subclass for each library says what is known of the trial's end.
 
     Attributes:
-        may_be_pruned_later: Whether a verdict that may follow the fit is sure to reach `end`.
+        may_be_pruned_later: Whether a verdict or a value that follows the fit will reach `end`.
         is_sure_to_end: Whether `end` will be called whatever happens, so another may wait for it.
         has_returned: Whether the objective is over, so that none of its loops will go on.
+        results: The numbers that the objective has returned, by the keys that its run gets.
     """
 
     may_be_pruned_later = is_sure_to_end = has_returned = False
 
     def __init__(self, trial_id: TrialId, params: Config) -> None:
         self.id = trial_id
+        self.results: dict[str, float] = {}
         self._params = params
         self._endings: list[Ending] = []
 
@@ -54,16 +57,33 @@ class Trial:
         """What a fit has really ended with. `is_complete` says that it made all of its steps."""
         return error
 
+    def note_return(self, value: object) -> None:
+        """Before `end`. It takes a number, a list of them, or a dict. Other things are left out."""
+        if isinstance(value, list | tuple):
+            value = {f"{_OBJECTIVE}_{index}": one for index, one in enumerate(value)}
+        numbers = _numbers_in(value if isinstance(value, Mapping) else {_OBJECTIVE: value}, "sweep")
+        self.results |= numbers
+
     def call_at_end(self, ending: Ending) -> None:
         """The newest goes first. Where the end cannot be seen, none is called."""
         self._endings.append(ending)
 
     def end(self, error: BaseException | None) -> None:
-        self.may_be_pruned_later = False
         endings, self._endings = self._endings, []
         with contextlib.ExitStack() as stack:  # Whatever the others raise.
+            stack.callback(setattr, self, "may_be_pruned_later", False)
             for ending in endings:
                 stack.callback(ending, error)
+
+
+def _numbers_in(value: object, key: str) -> dict[str, float]:
+    if isinstance(value, Mapping):
+        parts = (_numbers_in(inner, f"{key}/{name}") for name, inner in value.items())
+        return {name: number for part in parts for name, number in part.items()}
+    if isinstance(value, SupportsFloat) and not isinstance(value, bool):
+        with contextlib.suppress(TypeError, ValueError, RuntimeError):  # An array of many values.
+            return {key: float(value)}
+    return {}
 
 
 class SweepLibrary:

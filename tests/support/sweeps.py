@@ -12,5 +12,11 @@ def statuses(folder="runs"):
     return {name: run.status for name, run in stored(folder).items()}
 
 
+def results(run):
+    """What the objective has returned, with its step."""
+    rows = (row for row in run.scalars().to_pylist() if row["key"].startswith("sweep/"))
+    return {row["key"]: (row["step"], row["value"]) for row in rows}
+
+
 def losses(run):
     return run.scalars(keys="train/loss")["value"].to_pylist()

@@ -6,7 +6,7 @@ import pytest
 
 import callbacks
 from tests.support.ray_tune import run_under_ray
-from tests.support.sweeps import losses, stored
+from tests.support.sweeps import losses, results, stored
 from tests.support.wandb_files import wandb_runs
 
 PROGRAM = """
@@ -55,8 +55,9 @@ def objective(config):
     with callbacks.CallbackList([made_elsewhere, Slow()]) as hooks:
         hooks.on_train_batch_end(0, {"loss": config["lr"]})
         if config["lr"] == 1:
-            report({"done": True})
-    return {"done": True}
+            report({"done": True, "score": 9})
+    report({"reported": 1})
+    return {"done": True, "score": 7}
 
 results = tune.Tuner(
     objective,
@@ -72,6 +73,7 @@ def test_one_actor_serves_a_trial_that_is_slow_to_leave_one_that_returns_and_one
     assert "LoggingWarning" not in run_under_ray(SLOW_TO_LEAVE)
     found = [(run.status, losses(run)) for run in stored().values()]
     assert found == [("pruned", [1]), ("finished", [2]), ("failed", [3])]
+    assert [results(run) for run in stored().values()] == [{}, {"sweep/score": (1, 7)}, {}]
 
 
 @pytest.mark.parametrize("reuses_actors", [False, True])

@@ -20,7 +20,7 @@ from tests.support.hosts import HOSTS
 from tests.support.loops import evaluate, fit_with_losses
 from tests.support.mlflow_store import mlflow_runs
 from tests.support.regression import batches, new_net
-from tests.support.sweeps import losses, statuses, stored
+from tests.support.sweeps import losses, results, statuses, stored
 from tests.support.trees_and_rl import BOOSTERS
 from tests.support.versions import needs
 from tests.support.wandb_files import wandb_runs
@@ -46,6 +46,32 @@ def prune_after_the_fit(trial, suite):
     if (lr := train(trial, suite)) > 0.5:
         raise optuna.TrialPruned
     return lr
+
+
+def test_what_the_objective_returns_is_written_to_every_backend_unless_it_was_pruned():
+    suite = [callbacks.DatatableCallback(), callbacks.TensorBoardCallback("board")]
+    suite += [callbacks.WandbCallback(mode="offline"), others := MemoryCallback(include="train/*")]
+    study = new_study({"lr": 0.25}, {"lr": 0.75})
+    study.optimize(lambda trial: -prune_after_the_fit(trial, suite), n_trials=2)
+    for folder in ("runs", "board", "wandb"):
+        found = [results(run) for run in stored(folder).values()]
+        assert found == [{"sweep/objective": (2, -0.25)}, {}]
+    assert wandb_runs()[0].summary["sweep/objective"] == -0.25
+    assert list(others.curves) == ["train/loss"]
+    table = callbacks.compare("runs", best="sweep/objective", direction="min")
+    assert table["run"][0].as_py() == "study-0"
+
+
+@pytest.mark.filterwarnings("ignore::optuna.exceptions.ExperimentalWarning")
+@pytest.mark.parametrize("names", [None, ["error", "size"]])
+def test_several_objectives_that_are_told_get_a_key_each(names):
+    study = new_study(directions=["minimize"] * 2)
+    if names:
+        study.set_metric_names(names)
+    train(trial := study.ask(), callbacks.DatatableCallback())
+    study.tell(trial, [3, 4])
+    first, second = names or ["objective_0", "objective_1"]
+    assert results(stored()["study-0"]) == {f"sweep/{first}": (2, 3), f"sweep/{second}": (2, 4)}
 
 
 def test_reused_callbacks_give_each_trial_a_run_with_its_own_parameters():

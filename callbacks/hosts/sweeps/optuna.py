@@ -1,11 +1,9 @@
 """Optuna hands a trial to the objective alone, so it is found among the callers' variables."""
 
 import inspect
-import itertools
 import multiprocessing
 import threading
-from collections.abc import Callable, Iterator
-from types import FrameType
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..._utils.config import Config, flatten_config
@@ -13,7 +11,7 @@ from ..._utils.modules import loaded
 from ..._utils.threads import reset_after_fork
 from ..._utils.wrapping import wrap_method
 from ...runs.trial import SweepLibrary, Trial, TrialFailedError, TrialId, TrialPruned
-from ..frames import callers, module_of, variables_of
+from ..frames import callers_in_this_process, module_of, variables_of
 from .private import OPTUNA
 
 if TYPE_CHECKING:
@@ -41,9 +39,14 @@ class _OptunaTrial(Trial):
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         return TrialPruned() if self._is_pruned else error
 
-    def conclude(self, state: "optuna.trial.TrialState") -> None:
+    def conclude(self, state: "optuna.trial.TrialState", values: Sequence[float] | None) -> None:
         """With ask and tell, the loop that tells may well go on."""
         self._is_pruned = state.name == "PRUNED"
+        if values and state.name == "COMPLETE":  # A pruned trial's value is only its last report.
+            if names := self._trial.study.metric_names:
+                self.note_return(dict(zip(names, values, strict=False)))
+            else:
+                self.note_return(values if len(values) > 1 else values[0])
         self.has_returned = self.is_sure_to_end
         error = self._failure() if self.has_returned and state.name == "FAIL" else None
         self.end(self.outcome(error, is_complete=False))
@@ -63,13 +66,17 @@ class _Watch:
         self._wrapped = wrap_method(storage, "set_trial_state_values", self._set_state)
 
     def _set_state(
-        self, original: Callable[..., Any], trial_id: int, state: Any, *args: Any, **kwargs: Any
-    ) -> Any:
+        self,
+        original: Callable[..., bool],
+        trial_id: int,
+        state: "optuna.trial.TrialState",
+        values: Sequence[float] | None = None,
+    ) -> bool:
         try:
-            return original(trial_id, state, *args, **kwargs)
+            return original(trial_id, state, values)
         finally:
             if state.is_finished() and (trial := self._take(trial_id)) is not None:
-                trial.conclude(state)
+                trial.conclude(state, values)
 
     def _take(self, trial_id: int) -> _OptunaTrial | None:
         with _changing:
@@ -105,7 +112,7 @@ def _nearest_running() -> "optuna.Trial | None":
     """One that a caller was given, or else a caller's variable if no other trial can be meant."""
     import optuna
 
-    for frame in _callers_in_this_process():
+    for frame in callers_in_this_process():
         running: dict[str, optuna.Trial] = {
             name: value
             for name, value in variables_of(frame).items()
@@ -130,16 +137,11 @@ def _id_in_storage(trial: "optuna.Trial") -> int:
 
 def _held_by_optuna_beside(trial: "optuna.Trial") -> Iterator[Any]:
     """The variables of those calls of Optuna's own that have this trial."""
-    for frame in _callers_in_this_process():
+    for frame in callers_in_this_process():
         if module_of(frame).startswith("optuna."):
             values = variables_of(frame).values()
             if any(value is trial for value in values):
                 yield from values
-
-
-def _callers_in_this_process() -> Iterator[FrameType]:
-    """A forked worker keeps its parent's frames, and may outlive that trial."""
-    return itertools.takewhile(lambda f: module_of(f) != "multiprocessing.process", callers())
 
 
 def _start_afresh() -> None:

@@ -24,6 +24,8 @@ _SECONDS_TO_LEAVE = 5.0
 class _RayTrial(Trial):
     """It keeps the actor from being killed or reused until the runs are delivered."""
 
+    may_be_pruned_later = True
+
     def __init__(self, experiment: str, trainable: "Trainable", function: FrameType) -> None:
         trial_id = TrialId(experiment, trainable.trial_id)
         super().__init__(trial_id, flatten_config(trainable.get_config()))
@@ -33,13 +35,28 @@ class _RayTrial(Trial):
         self._wrapped = (
             wrap_method(trainable, "cleanup", self._end_with),
             wrap_method(trainable, "reset_config", self._reset_config),
+            wrap_method(trainable, "log_result", self._log_result),
         )
+        self._added_by_ray = {*trainable.get_auto_filled_metrics(), "perf"}
 
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         """Ray stops a trial that has reached its limit just as it stops a poor one."""
         if self._is_stopped and (error is None or type(error) is SystemExit):
             return None if is_complete else TrialPruned()
         return error
+
+    def _log_result(self, log_result: Callable[..., None], result: dict[str, Any]) -> None:
+        """A function waits inside its `report`, so a result from outside it is what it returned."""
+        from ray.tune.result import (  # type: ignore[import-not-found, unused-ignore]
+            AUTO_RESULT_KEYS,
+            DEFAULT_METRIC,
+        )
+
+        if not is_running(self._function, self._thread):
+            own = result.keys() - {*AUTO_RESULT_KEYS, *self._added_by_ray}
+            returned = {name: value for name, value in result.items() if name in own}
+            self.note_return(returned.get(DEFAULT_METRIC, returned))
+        log_result(result)
 
     def _reset_config(self, reset: Callable[..., bool], *args: Any, **kwargs: Any) -> bool:
         """Ray gives up on a function that takes two seconds to leave, as one that delivers may."""

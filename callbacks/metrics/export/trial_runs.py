@@ -1,10 +1,14 @@
-"""The runs of one trial of a sweep, whose verdict may come after their fits have ended."""
+"""The runs of one trial of a sweep, whose verdict and result come after their fits have ended."""
 
 import contextlib
 import time
 import weakref
 
+import numpy as np
+
+from ..._utils import clock
 from ...runs.trial import Trial, is_pruning
+from ...values.scalars.points import KEYS, POINT, USUAL, new_group
 from .handle import BackendHandle, save_record
 from .worker import ExportWorker
 
@@ -45,8 +49,24 @@ def _finish(
     if handle.is_idle_with(worker):
         if not (params := trial.params()).items() <= run.config.items():
             worker.put_config(params)
+        _write_results(handle, worker, trial)
         handle.close(pruning)
     elif worker.is_closing and pruning is not None and not (run.pruned or run.failed):
         # It had to make way for a later fit, and only its record can still change.
         run.fail(pruning)
         save_record(worker, time.monotonic())
+
+
+def _write_results(handle: BackendHandle, worker: ExportWorker, trial: Trial) -> None:
+    """As one row at the run's last step, like an evaluation's."""
+    results = {key: v for key, v in trial.results.items() if handle.options.keys.passes(key)}
+    if not results:
+        return
+    run, points = worker.context.run, np.zeros(len(results), POINT)
+    points[["group", "step", "epoch", "time"]] = (new_group(), run.step, run.epoch, clock.now())
+    points[["weight", "steps", "priority"]] = (1, 1, USUAL)
+    points["key"] = [KEYS.id_of(key, "last") for key in results]
+    points["value"] = points["low"] = points["high"] = list(results.values())
+    if worker.writer.wants_totals:
+        worker.context.add_to_totals(points)
+    worker.put_rows(points)
