@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -93,10 +93,10 @@ def check_list(data: Any, most: int = 2**27) -> None:
     )
 
 
-@functools.lru_cache(maxsize=1024)
-def is_mapping(kind: type) -> bool:
-    """Quicker than `isinstance` with an abstract class."""
-    return issubclass(kind, Mapping)
+# Quicker than `isinstance` with an abstract class.
+is_mapping: Callable[[type], bool] = functools.lru_cache(1024)(
+    lambda kind: issubclass(kind, Mapping)
+)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -106,9 +106,13 @@ def _is_of(kind: type, kinds: Kinds) -> bool:
 
 def _among(items: list[Any], containers: Kinds) -> list[Any]:
     kinds = {kind for kind in set(map(type, items)) if _is_of(kind, containers)}
-    return [item for item in items if type(item) in kinds] if kinds else []
+    return (
+        list(itertools.compress(items, map(kinds.__contains__, map(type, items)))) if kinds else []
+    )
 
 
 def _items_of(level: list[Any]) -> Iterable[Any]:
-    parts = (one.values() if hasattr(one, "values") else one for one in level)
+    if set(map(type, level)) == {dict}:  # With no loop in Python.
+        return itertools.chain.from_iterable(map(dict.values, level))
+    parts = (one.values() if is_mapping(type(one)) else one for one in level)
     return itertools.chain.from_iterable(parts)

@@ -33,7 +33,7 @@ _FORMS = {
     "ya29.": r"[\w.-]{20,}",
     "dapi": r"[a-f\d]{32}",  # Databricks
     "pypi-AgE": r"[\w-]{20,}",
-    "eyJ": r"[\w-]{8,}\.eyJ[\w-]{4,}\.[\w-]*",  # A JSON web token
+    "eyJ": r"[\w-]{8,512}\.eyJ[\w-]{4,}\.[\w-]*",  # A JSON web token
 }
 _FORM = re.compile(
     # It may follow a colour's escape code, a newline in a repr, or a URL's %3D.
@@ -55,7 +55,7 @@ _ASSIGNMENT = re.compile(
     r"""(?:b?\\?(?P<quote>["'])(?![\s,:])(?P<quoted>.{1,2048}?)\\?(?P=quote)"""
     r"""|(?P<bare>[^\s"'\\=][^\s"'\\]{0,2047})))"""
 )
-_END_OF_A_BARE_VALUE = re.compile(r"[,;&][\w.-]+=.*|[.,;:)\]}]+$")
+_END_OF_A_BARE_VALUE = re.compile(r"[,;&][\w.-]+=.*|[.,;:)\]}`]+$")
 # A traceback shows lines of source, such as `login(token=args.hf_token)`.
 _CODE = re.compile(
     r"(?i)[a-z_][\w.]*[(\[].*|[a-z_.]*(key|token|secret|password|pwd|auth)|[bfr]|[(\[{].*"

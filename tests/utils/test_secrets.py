@@ -80,6 +80,7 @@ def test_the_text_around_a_secret_stays(text, shown):
     "text",
     [
         'login(token=args.hf_token, password=os.environ["PASSWORD"], api_key=api_key)',
+        "Pass `token=True`, or log in and pass `token=<your_token>`.",
         "in hf_hub_download, from hf_model_name_or_path",
         "KeyError: 'model.layers.10.self_attn.q_proj.weight'",
         "Missing key: encoder.layer11.attention.key.weight",
@@ -118,16 +119,24 @@ def test_a_config_hides_its_secrets(config, flat):
 
 def test_harmless_settings_stay():
     settings = {
-        "pad_token": "PAD", "eos_token": "<｜end▁of▁sentence｜>", "unk_token": "@@UNKNOWN@@",  # noqa: RUF001
-        "metric/key": "accuracy", "best/key": "eval/rouge1", "feature_key": "resnet50",
-
-            "forward_pass": "fused",
-            "backward_pass": "recompute_activations",
-            "class_token": "learned"
-        ,
-        "ssh_key": "~/.ssh/id_rsa", "password_file": "/run/db1", "cache_key": X,
-        "model": f"/hub/snapshots/{HEX}", "code": f"git+https://host/a@{HEX}", "git_sha": HEX,
-        "hub_token": "<HUB_TOKEN>", "api_key": None, "args": ["--pad_token", "PAD"],
+        "pad_token": "PAD",
+        "eos_token": "<\uff5cend▁of▁sentence\uff5c>",
+        "unk_token": "@@UNKNOWN@@",
+        "metric/key": "accuracy",
+        "best/key": "eval/rouge1",
+        "feature_key": "resnet50",
+        "forward_pass": "fused",
+        "backward_pass": "recompute_activations",
+        "class_token": "learned",
+        "ssh_key": "~/.ssh/id_rsa",
+        "password_file": "/run/db1",
+        "cache_key": X,
+        "model": f"/hub/snapshots/{HEX}",
+        "code": f"git+https://host/a@{HEX}",
+        "git_sha": HEX,
+        "hub_token": "<HUB_TOKEN>",
+        "api_key": None,
+        "args": ["--pad_token", "PAD"],
     }
     assert flatten_config(settings) == settings
 

@@ -43,7 +43,7 @@ def init_without_secrets(**options: Any) -> "Run":
                 settings["x_disable_meta"] = True
             else:
                 cleared = property(lambda own: arguments_without_secrets(arguments.fget(own)))
-                replacements.enter_context(_replaced(wandb.Settings, *ARGUMENTS.names, cleared))
+                replacements.enter_context(_replaced(wandb.Settings, ARGUMENTS.names[0], cleared))
         run_class = wandb.sdk.wandb_run.Run
         if (send := CONSOLE.read(run_class)) is None:
             settings["console"] = "off"
