@@ -1,5 +1,6 @@
 """What a fit does between two steps, such as a save or a stop, at the same point on every rank."""
 
+import threading
 from collections import deque
 from collections.abc import Callable
 
@@ -12,16 +13,25 @@ class Actions:
     def __init__(self, agreement: Agreement | None, stop: Callable[[], None]) -> None:
         self._agreement = agreement
         self._stop = stop
+        self._thread = threading.get_ident()
         self._actions: dict[str, Callable[[], None]] = {}
+        self._in_evaluation: dict[str, Callable[[], None]] = {}
         self._due: set[str] = set()
         self.sees_batches_begin = False
         self.before_the_next_batch: Callable[[], None] | None = None
         self._from_handlers: deque[str] = deque()
         self.may_be_due = agreement is not None  # Or a step need not look.
 
-    def add(self, action: Callable[[], None]) -> str:
-        """Returns its topic, which is the same on every rank."""
+    def add(
+        self, action: Callable[[], None], in_evaluation: Callable[[], None] | None = None
+    ) -> str:
+        """Returns its topic, which is the same on every rank.
+
+        `in_evaluation` runs after an evaluation's batch, while `action` waits for a step's end.
+        """
         self._actions[topic := f"action {len(self._actions):04d}"] = action
+        if in_evaluation is not None:
+            self._in_evaluation[topic] = in_evaluation
         return topic
 
     def ask_for(self, topic: str, *, every_rank_asks: bool) -> None:
@@ -46,6 +56,18 @@ class Actions:
         if self._agreement is not None:
             self._due |= self._agreement.arrive(step, is_epoch_end)
         self.run_due()
+
+    def run_in_evaluation(self) -> None:
+        """On another thread than the fit's, it may be running beside a training step."""
+        if not self._in_evaluation or threading.get_ident() != self._thread:
+            return
+        topics = {*self._from_handlers}
+        if self._agreement is not None:
+            while self._from_handlers:
+                self._agreement.wish(self._from_handlers.popleft())
+            topics = {*self._agreement.arrive_in_evaluation(self._in_evaluation.keys())}
+        for topic in sorted(topics & self._in_evaluation.keys()):
+            self._in_evaluation[topic]()
 
     def run_due(self) -> None:
         """What needs no agreement."""

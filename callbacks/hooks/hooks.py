@@ -168,6 +168,8 @@ class Hooks(FitOwner):
             fit.recorder.end_eval_batch(logs)
         if fit.pipeline is not None:
             fit.pipeline.count_eval_batch(evaluation.scope)
+        if fit.actions.may_be_due:
+            fit.actions.run_in_evaluation()
         fit.reporter.raise_pending()
 
     def on_eval_end(
