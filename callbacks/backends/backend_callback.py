@@ -1,18 +1,16 @@
 """Lets users write a backend as one callback class, which gets a row at a time."""
 
 import difflib
-import traceback
 from typing import Any, ClassVar, NamedTuple, TypeVar, cast
 
 from typing_extensions import Unpack
 
 from .._utils.config import Config
-from .._utils.problems import describe, is_permanent
-from ..metrics.export.backend import Backend, Writer
+from ..metrics.export.backend import Backend, RowWriter, Writer
 from ..metrics.export.context import RunContext
 from ..values.item import Item
 from ..values.kinds import KINDS
-from ..values.scalars.rows import Row, RowCursor, Rows
+from ..values.scalars.rows import Row
 from .destination import Destination, Options, handle_of
 
 _Self = TypeVar("_Self", bound="BackendCallback")
@@ -32,8 +30,8 @@ class BackendCallback(Destination):
 
     All methods are called on one background thread, with values that are on the CPU. Windows and
     filters are applied before, and a disabled one is never called. A method that raises is called
-    again with the same arguments, unless the error is of a kind that no retry mends, such as a
-    `KeyError` or a `ValueError`: that gives the row or the value up, with a warning.
+    again with the same arguments. A row or a value that keeps failing with an error such as a
+    `KeyError`, while later ones get through, is given up and saved, with a warning.
 
     Each kind has a method that you may define: `write_image`, `write_histogram`, `write_video`,
     `write_audio`, `write_text`, `write_point_cloud`, `write_table`, `write_pr_curve`,
@@ -106,12 +104,12 @@ class _UsersBackend(Backend):
         return _UsersWriter(context, self)
 
 
-class _UsersWriter(Writer):
+class _UsersWriter(RowWriter):
     def __init__(self, context: RunContext, backend: _UsersBackend) -> None:
         super().__init__(context)
         self._backend, self._callback = backend, backend.callback
         self._first_step = context.progress.step
-        self._cursor = RowCursor()
+        self.wants_rows = self._overrides("write_scalars")
 
     def open(self) -> None:
         run, before = self.context.run, dict(vars(self._callback))
@@ -125,24 +123,8 @@ class _UsersWriter(Writer):
     def write_config(self, config: Config) -> None:
         self._callback.write_config(dict(config))
 
-    def write(self, rows: Rows) -> None:
-        if self._overrides("write_scalars"):
-            self._cursor.send(rows, self._write_row)
-
-    def _write_row(self, row: Row) -> None:
-        try:
-            self._callback.write_scalars(row)
-        except Exception as error:
-            if not is_permanent(error):
-                raise
-            place = traceback.extract_tb(error.__traceback__)[-1]
-            self.context.warn_once(
-                ("refused", place.filename, place.lineno),
-                f"{type(self._callback).__name__} failed on the row of step {row.step}, at "
-                f"{place.filename}:{place.lineno} ({describe(error)}). Each step on which "
-                "write_scalars fails is skipped. The other destinations are not affected.",
-                error,
-            )
+    def write_row(self, row: Row) -> None:
+        self._callback.write_scalars(row)
 
     def flush(self) -> None:
         self._callback.flush()

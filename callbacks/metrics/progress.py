@@ -1,6 +1,7 @@
 """The little that the training thread and the writers both see of a fit."""
 
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import NamedTuple
 
 from .._utils.config import Config
@@ -61,11 +62,13 @@ class SharedFacts:
 
     Attributes:
         locations: For each place that keeps the run, the name that it ended up with there.
+        folders: Those that the run has taken, on a disk or in a store.
         findings: What monitors have to say in the closing summary.
         sweep: Values that a sweep chose. They win over any other hyperparameter, everywhere.
     """
 
     locations: dict[Location, str] = field(default_factory=dict)
+    folders: set[Path] = field(default_factory=set)
     findings: list[str] = field(default_factory=list)
     sweep: Config = field(default_factory=dict)
 

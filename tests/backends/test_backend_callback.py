@@ -60,9 +60,10 @@ def test_a_typed_value_is_retried_but_one_that_is_refused_blocks_no_other(warned
     memory = Memory(write)
     fit_with_logs([{"x": callbacks.Text("a")}] * 3, memory)
     assert [item.step for item in memory.items] == [1, 3]
-    busy, refused = warned()
+    busy, refused, saved = warned()
     assert "busy" in busy
-    assert "refused 'train/x' at step 2" in refused
+    assert "failed on 'train/x' at step 2" in refused
+    assert "Steps 2 to 2 were not delivered. They are saved" in saved
 
 
 def test_typed_values_that_were_never_taken_are_saved(warned):
@@ -88,10 +89,11 @@ def test_under_a_backlog_the_oldest_media_go_and_that_is_reported(warned, monkey
 
 def test_a_row_that_can_never_be_written_does_not_hold_up_the_others(warned):
     memory = Memory(lambda row: row.values["train/loss"])
-    fit_with_logs([{"other": 1}, {"loss": 2}, {"other": 3}], memory)
-    assert memory.curves == {"train/loss": [(2, 2)]}
-    (message,) = warned()
+    fit_with_logs([{"other": 1}, {"loss": 2}, {"other": 3}, {"loss": 4}], memory)
+    assert memory.curves == {"train/loss": [(2, 2), (4, 4)]}
+    message, end = warned()
     assert re.search(r"step 1, at .*test_backend_callback.py:\d+ \(KeyError", message)
+    assert "Steps 1 to 3 were not delivered. They are saved" in end
 
 
 def test_a_misspelt_method_is_refused():

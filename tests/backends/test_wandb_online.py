@@ -1,12 +1,16 @@
 """The real client, against a server on loopback."""
 
 import io
+import math
+import os
 import re
 import shlex
 import socket
 import subprocess
 import sys
 import threading
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -15,6 +19,7 @@ import wandb
 import callbacks
 from callbacks.backends.wandb.writer import WandbWriter
 from tests.support.loops import evaluate, eventually, fit_with_losses, run_script
+from tests.support.terminal import Terminal
 from tests.support.wandb_files import wandb_run
 from tests.support.wandb_versions import (
     has_finish_timeout,
@@ -85,6 +90,71 @@ def test_a_refused_login_keeps_the_run_offline_and_the_printed_command_uploads_i
     wandb_server.status = 200
     sync(message)
     assert wandb_server.run.curve("train/loss") == CURVE
+
+
+@pytest.mark.parametrize("machine", ["the server's", "api.wandb.ai"])
+def test_a_login_in_netrc_counts_wherever_the_client_finds_it(machine, wandb_server, monkeypatch):
+    if machine == "the server's":
+        machine = wandb_server.url.partition("//")[2]
+    else:  # Only in its search of that file, the client takes our server for its default one.
+        search = pytest.importorskip("wandb.sdk.lib.wbauth.wbnetrc")
+        if not hasattr(getattr(search, "urls", None), "forge_upstream_url"):
+            pytest.skip("this wandb has one name for its server")
+        urls = SimpleNamespace(forge_upstream_url=lambda _: f"https://{machine}")
+        monkeypatch.setattr(search, "urls", urls)
+    monkeypatch.delenv("WANDB_API_KEY")
+    Path(os.environ["NETRC"]).write_text(f"machine {machine} login user password {'0' * 40}")
+    fit(callbacks.WandbCallback())
+    assert wandb_server.run.curve("train/loss") == CURVE
+
+
+def test_in_a_terminal_the_login_is_asked_for_once_and_before_training(wandb_server, monkeypatch):
+    monkeypatch.delenv("WANDB_API_KEY")
+    source = """
+        import callbacks
+
+        with callbacks.CallbackList(callbacks.WandbCallback(mode="online")) as hooks:
+            hooks.on_train_batch_end(0, {"loss": 1})
+        print("trained")
+        """
+    with Terminal(source, rows=80) as terminal:
+        assert "trained" not in "".join(terminal.wait_for("Enter your choice"))
+        terminal.type("3\n")
+        screen = "".join(terminal.wait_for("trained"))
+    assert (screen.count("Enter your choice"), "no W&B login" in screen) == (1, True)
+    assert wandb_run().curves["train/loss"] == [(1, 1)]
+
+
+def test_the_client_waits_as_long_as_a_429_asks(wandb_server):
+    wandb_server.retry_after = 4  # Its own first pause is two seconds.
+    fit(callbacks.WandbCallback())
+    first, second, *_ = wandb_server.times_of_rows
+    assert second - first >= 4 and wandb_server.run.curve("train/loss") == CURVE
+
+
+@pytest.mark.parametrize("has_state", [True, False])
+def test_the_summary_keeps_no_last_value_of_an_abandoned_attempt(has_state, wandb_server):
+    def log(steps):
+        for step in steps:
+            logs = {"loss": math.nan if step == 33 else 1 / step}
+            logs |= {"early": 1} if step == 5 else {"rare": step} if step in (7, 30) else {}
+            hooks.on_train_batch_end(0, logs | ({"late": math.nan} if step > 30 else {}))
+
+    suite = [callbacks.WandbCallback(continue_run="job")]
+    with pytest.raises(KeyError), callbacks.CallbackList(suite) as hooks:
+        log(range(1, 11))
+        state = hooks.state_dict()
+        log(range(11, 34))
+        raise KeyError
+    hooks = callbacks.CallbackList(callbacks.WandbCallback(continue_run="job"), step=10)
+    if has_state:
+        hooks.load_state_dict(state)
+    with hooks:
+        log(range(11, 21))
+    summary = wandb_server.run.summary
+    expected = {"train/loss": 1 / 20, "train/early": 1} | ({"train/rare": 7} if has_state else {})
+    assert {key: value for key, value in summary.items() if key.startswith("train/")} == expected
+    assert "min/train/late" not in summary
 
 
 def test_with_no_server_the_run_is_kept_offline(monkeypatch, warned):

@@ -39,6 +39,15 @@ def fit_after_a_failed_start(folder):
         return fit(folder)
 
 
+def online_fit(server):
+    def program(folder):
+        server.runs.clear()
+        fit(folder)
+        return {"train/loss": server.run.curve("train/loss")}
+
+    return program
+
+
 def fit_beside_an_image(folder):
     value = from_wandb(wandb.Image(np.zeros((2, 2, 3), np.uint8), caption="c"))
     assert type(value) is {"with": callbacks.Image, "without": WandbObject}[folder]
@@ -86,6 +95,8 @@ def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, 
             pytest.skip("this wandb is restarted after a failed start")
         program, wandb_server.status = fit_after_a_failed_start, 401
         taken_away = without_inform_finish() if declared.name == "inform_finish" else None
+    elif declared.private is private.LOGIN:
+        program = online_fit(wandb_server)
     elif declared.private is private.EXIT_HANDLER:
         monkeypatch.setattr(client, "_SPARES_A_FORKED_CHILD", "999")
     elif declared.private is private.IMAGE_PARTS:

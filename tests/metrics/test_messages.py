@@ -38,17 +38,18 @@ def test_a_backend_that_is_down_across_the_end_gets_all_its_rows(method, warned)
 
 
 @pytest.mark.parametrize("method", ["write_config", "flush"])
-def test_a_call_that_no_retry_mends_costs_no_row(method, warned):
+def test_a_call_that_no_retry_mends_costs_no_row(method, warned, monkeypatch):
     def refuses(*_):
         raise ValueError("not this")
 
+    monkeypatch.setattr(retries, "_SECONDS_FOR_A_STRAGGLER", 0.2)
     memory = type("Picky", (Memory,), {method: refuses})(config={"lr": 1})
     with callbacks.CallbackList(memory) as hooks:
         for step, loss in RAMP:
             hooks.on_train_batch_end(step, {"loss": loss})
         hooks.state_dict()
     assert memory.curves["train/loss"] == RAMP
-    assert ["refused" in message and "not this" in message for message in warned()] == [True]
+    assert ["it is skipped" in message and "not this" in message for message in warned()] == [True]
 
 
 def test_a_message_that_keeps_failing_holds_up_no_other_and_is_saved(warned, monkeypatch):
@@ -82,11 +83,12 @@ def test_a_block_that_is_refused_is_saved_and_later_ones_are_written(warned):
         hooks.on_train_batch_end(0, {"loss": 1})
         eventually(lambda: heard.extend(warned()) or heard)
         hooks.on_train_batch_end(1, {"loss": 2})
-    assert ("refused the rows of steps 1 to 1" in heard[0], taken) == (True, [2])
+    assert ("failed on the row of step 1" in heard[0], taken) == (True, [2])
     assert table_curves(saved_in(warned()[0])) == {"train/loss": RAMP[:1]}
 
 
-def test_a_backend_that_can_never_open_is_not_waited_for(warned):
+def test_a_backend_that_can_never_open_is_not_waited_for(warned, monkeypatch):
+    monkeypatch.setattr(retries, "_SECONDS_FOR_A_STRAGGLER", 0.2)
     fit_with_losses(range(1, 11), Memory(before_open=lambda: {}["token"], close_timeout=10_000))
     assert table_curves(saved_in(warned()[-1])) == {"train/loss": RAMP}
 

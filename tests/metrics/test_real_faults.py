@@ -1,15 +1,17 @@
 """Faults of real disks, pipes and processes."""
 
+import re
 import subprocess
 from pathlib import Path
 
 import pytest
 
 import callbacks
+from callbacks.backends.wandb import recent, run_folder
 from tests.support.datatables import table_curves
-from tests.support.loops import eventually, run_script, script
+from tests.support.loops import eventually, run_script, running_fit, script
 from tests.support.tensorboard_files import read_scalars
-from tests.support.wandb_files import wandb_run
+from tests.support.wandb_files import records, wandb_run
 
 RAMP = [(step, step) for step in range(1, 151)]
 FAULTY = """
@@ -69,6 +71,59 @@ def test_the_end_says_what_a_full_disk_kept_from_each_backend():
     for label in ("TensorBoard", "the datatables", "W&B"):
         assert f"{label} still failed at the end" in printed
     assert printed.count("Steps 50 to 150 were not delivered") >= 2
+
+
+def test_what_wandb_has_taken_and_a_full_disk_has_kept_from_its_file_is_saved():
+    source = """
+        import resource, psutil, callbacks, warnings
+        from callbacks.backends.wandb import run_folder, writer
+        from tests.support.loops import eventually, running_fit
+
+        def log(steps):
+            for step in steps:
+                hooks.on_train_batch_end(0, {"loss": step, **dict.fromkeys("abcdefgh", step)})
+            running_fit(hooks).pipeline.flush(awaits_retries=False)
+
+        def full(folder):
+            raise OSError(28, "No space left on device")
+
+        warnings.showwarning = lambda message, *_: print(message)
+        writer._PROBE_SECONDS = 0
+        destination = callbacks.WandbCallback(mode="offline", every=1, close_timeout=2)
+        with callbacks.CallbackList(destination) as hooks:
+            log(range(1, 200))
+            eventually(lambda: run_folder.last_timestamp(destination.run.settings.sync_file))
+            for service in psutil.Process().children(recursive=True):
+                service.rlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
+            log(range(200, 1500))  # The client takes these, and says nothing.
+            run_folder.check_writable = full
+            log(range(1500, 1601))
+        """
+    printed = run_script(source).stdout
+    kept = wandb_run().curves["train/loss"]
+    saved = table_curves(re.search(r"replay (\S+)", printed)[1])["train/loss"]
+    assert 0 < len(kept) < 200 and kept + saved == [(step, step) for step in range(1, 1601)]
+    assert f"Steps {len(kept) + 1} to 1600 were not delivered" in printed
+
+
+def test_what_is_too_old_to_be_sent_to_wandb_again_is_named(monkeypatch, warned):
+    def finish_with_an_empty_file(**options):
+        finish(**options)
+        eventually(lambda: any(record.HasField("exit") for record in records(path)))
+        path.write_bytes(b"")
+
+    monkeypatch.setattr(recent, "_VALUES_KEPT_OFFLINE", 3)
+    monkeypatch.setattr(run_folder, "_FLUSH_SECONDS", 0)
+    with callbacks.CallbackList(destination := callbacks.WandbCallback(mode="offline")) as hooks:
+        finish, path = destination.run.finish, Path(destination.run.settings.sync_file)
+        destination.run.finish = finish_with_an_empty_file
+        for step, loss in RAMP[:10]:
+            note = {"note": callbacks.Text("a")} if step == 10 else {}
+            hooks.on_train_batch_end(step, {"loss": loss, **note})
+            running_fit(hooks).pipeline.flush()
+    named, saved = warned()
+    assert "may be missing steps 1 to 7 and the media of steps 10 to 10" in named
+    assert "Steps 8 to 10 were not delivered. They are saved" in saved
 
 
 def test_a_folder_that_cannot_be_written_at_first_gets_all_later(warned):

@@ -7,6 +7,7 @@ import gzip
 import json
 import re
 import threading
+import time
 from collections import defaultdict, deque
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
@@ -35,6 +36,8 @@ class WandbServer(ThreadingHTTPServer):
         self.requests = 0
         self.bodies = []
         self.status = 200
+        self.retry_after = None  # Then the next request for rows gets a 429 with this wait.
+        self.times_of_rows = []
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -139,9 +142,15 @@ class _Handler(BaseHTTPRequestHandler):
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
         server.bodies.append(body)
-        status = server.status
+        status, wait = server.status, None
+        if self.path.endswith("/file_stream"):
+            server.times_of_rows.append(time.monotonic())
+            wait, server.retry_after = server.retry_after, None
+            status = status if wait is None else 429
         reply = json.dumps(server.answer(self.path, body) if status == 200 else {}).encode()
         self.send_response(status)
+        if wait is not None:
+            self.send_header("Retry-After", str(wait))
         self.send_header("Content-Type", "application/json")
         self.send_header("Content-Length", str(len(reply)))
         self.end_headers()

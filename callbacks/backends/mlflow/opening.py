@@ -8,6 +8,7 @@ from urllib.parse import urlsplit
 
 from ..._utils.modules import loaded
 from ..._utils.problems import warn
+from ..._utils.retrying import RefusedError
 from ...metrics.export.context import RunContext
 from ..shared.paths import lasting_path
 
@@ -140,7 +141,7 @@ def _of_the_notebook() -> str:
     from mlflow.tracking.default_experiment import DEFAULT_EXPERIMENT_ID, registry
 
     if (found := registry.get_experiment_id()) in (None, DEFAULT_EXPERIMENT_ID):
-        raise ValueError(
+        raise RefusedError(
             "Databricks has no default experiment outside a notebook or a job. Pass a path in the "
             'workspace, as in MLflowCallback(experiment="/Shared/name")'
         )

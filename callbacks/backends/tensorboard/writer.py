@@ -42,6 +42,7 @@ _MEDIA, _MEDIA_SAMPLES = ("images", "audio", "text", "mesh"), 1000
 
 class TensorBoardWriter(Writer):
     replay_target = "tensorboard"
+    takes_late_rows = False  # Its loader drops all later points of a key whose step goes back.
 
     def __init__(
         self, context: RunContext, log_dir: Path, lines: Mapping[str, tuple[str, str]]

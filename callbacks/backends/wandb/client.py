@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import wandb
 
 from ..._utils import shutdown
+from ..._utils.retrying import RefusedError
 from ..._utils.threads import reset_after_fork
 from .own_uploads import init_without_secrets
 from .private import WANDB, exit_handler_remover, free_id
@@ -40,7 +41,7 @@ def check_tables(run: "Run", row: dict[str, Any]) -> None:
     would_wait = tables_need_a_server() and run.offline and run.settings.allow_offline_artifacts
     # A chart holds its table.
     if would_wait and any(isinstance(getattr(v, "table", v), wandb.Table) for v in row.values()):
-        raise ValueError(
+        raise RefusedError(
             f"wandb {WANDB.version} would wait for a server to log a table offline. Pass "
             "settings={'allow_offline_artifacts': False} to wandb.init(), or upgrade wandb"
         )
@@ -60,7 +61,7 @@ def init(**options: Any) -> "Run":
     if wandb.run is None or "reinit" in options:
         return init_without_secrets(**options)
     if not takes_several_runs():
-        raise ValueError(
+        raise RefusedError(
             f"wandb {WANDB.version} holds one run at a time, and another is open. Finish that "
             "run first, or run: pip install 'wandb>=0.19.10'"
         )

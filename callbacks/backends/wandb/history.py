@@ -1,4 +1,4 @@
-"""A run's rows: those still to send, the latest that were sent, and the axes of their keys."""
+"""A run's rows: those still to send, and the axes of their keys."""
 
 import re
 from collections import deque
@@ -8,26 +8,21 @@ from typing import Any
 from ...values.keys import OWN_AXES
 from .bulk import Bulk
 
-# W&B's service holds a few hundred rows in memory, which go when it dies or its disk is full.
-_ROWS_KEPT = 1000
 AXES = {"step", "epoch", "attempt", "_timestamp", *OWN_AXES.values()}
 
 
 class RunHistory:
-    """It outlives a run that breaks. No row has `step=`, since W&B drops one that goes back."""
+    """No row has `step=`, since W&B drops one that goes back."""
 
     def __init__(self, x_axis: str) -> None:
         self.unsent: deque[dict[str, Any]] = deque()
         self.last_timestamp: float | None = None
         self.x_axis = x_axis
-        self._recent: deque[dict[str, Any]] = deque(maxlen=_ROWS_KEPT)
-
-    @property
-    def has_sent_numbers(self) -> bool:
-        return bool(self._recent)
 
     def begin(self, run: Any, bulk: Bulk) -> None:
         self._run, self._bulk = run, bulk
+        self.unsent.clear()
+        self.last_timestamp = None
         self._sections: set[str] = set()
         self._declared: set[str] = set()
         run.define_metric("step")
@@ -45,17 +40,8 @@ class RunHistory:
         self._run.log(dict(row))
         self.last_timestamp = row["_timestamp"]
 
-    def go_back_to(self, timestamp: float | None) -> bool:
-        """Makes the rows after the last saved one unsent. False if they may be more than it has."""
-        stamps = [row["_timestamp"] for row in self._recent]
-        saved = len(stamps) - stamps[::-1].index(timestamp) if timestamp in stamps else 0
-        self.unsent.extendleft(reversed(list(self._recent)[saved:]))
-        self._recent.clear()
-        return bool(saved) or len(stamps) < _ROWS_KEPT
-
     def _note_sent(self) -> None:
-        self._recent.append(row := self.unsent.popleft())
-        self.last_timestamp = row["_timestamp"]
+        self.last_timestamp = self.unsent.popleft()["_timestamp"]
 
     def _declare(self, row: dict[str, Any]) -> None:
         if not self._declared.issuperset(row):

@@ -2,8 +2,6 @@
 
 import contextlib
 import http.client
-import netrc
-import os
 import socket
 import sys
 import time
@@ -15,23 +13,39 @@ import wandb
 
 from ..._utils.problems import describe
 from .arguments import settings_of
-from .private import WANDB
+from .private import WANDB, log_in
 
 _CONNECT_SECONDS = 4.0
 _ANSWER_SECONDS = 15.0
+_NO_LOGIN = "there is no W&B login (run `wandb login`, or set WANDB_API_KEY)"
+
+# Why a prompt has just led to no login. The opening that follows must not ask again.
+_failed_prompts: list[str] = []
+
+
+def may_go_online(arguments: dict[str, Any]) -> bool:
+    return mode_of(arguments) not in ("offline", "dryrun", "disabled")
+
+
+def mode_of(arguments: dict[str, Any]) -> str:
+    """`wandb offline`, and the same answer at the login prompt, hold unless `mode` is given."""
+    given = arguments.get("mode") or settings_of(arguments).get("mode")
+    return str(given or wandb.setup().settings.mode)
 
 
 def prompt_for_login(arguments: dict[str, Any]) -> None:
-    """Asks on the caller's thread, so that `wandb.init` never asks on ours."""
-    if wandb.run is None and _can_ask() and not _has_login(arguments):
-        with contextlib.suppress(Exception):  # The run then goes offline, and says why.
-            wandb.login(host=settings_of(arguments).get("base_url"), verify=False)
+    """Lets the client ask on the caller's thread, so that it never asks on ours."""
+    _failed_prompts.clear()
+    if wandb.run is None and _has_a_user() and may_go_online(arguments):
+        mode = wandb.setup().settings.mode
+        if (problem := _login_problem(arguments)) or wandb.setup().settings.mode != mode:
+            _failed_prompts.append(problem or _NO_LOGIN)
 
 
 def obstacle(arguments: dict[str, Any]) -> str | None:
     """Finds in seconds what `wandb.init` would wait long for, or ask the user about."""
-    if not _has_login(arguments):
-        return "there is no W&B login (run `wandb login`, or set WANDB_API_KEY)"
+    if problem := _failed_prompts.pop() if _failed_prompts else _login_problem(arguments):
+        return problem
     settings = settings_of(arguments)
     if urllib.request.getproxies().keys() - {"no"} or any("prox" in name for name in settings):
         return None  # Only the client knows its way through a proxy.
@@ -62,34 +76,28 @@ def _is_silent(url: SplitResult) -> bool:
     return False
 
 
-def _has_login(arguments: dict[str, Any]) -> bool:
-    """Looks where W&B does. Its own check would wait for the network."""
-    given, settings = settings_of(arguments), wandb.setup().settings
-    if any(
-        given.get(name) or getattr(settings, name) for name in ("api_key", "identity_token_file")
-    ):
-        return True
-    if os.environ.get("WANDB_API_KEY"):
-        return True
-    url = urlsplit(_base_url(arguments))
-    for path in (os.environ.get("NETRC"), "~/.netrc", "~/_netrc"):
-        try:
-            logins = netrc.netrc(os.path.expanduser(path or ""))
-        except (OSError, ValueError, netrc.NetrcParseError):
-            continue
-        if logins.authenticators(url.netloc) or logins.authenticators(url.hostname or ""):
-            return True
-    return False
+def _login_problem(arguments: dict[str, Any]) -> str | None:
+    """The client decides, and needs no network for that."""
+    given = settings_of(arguments)
+    if given.get("api_key") or given.get("identity_token_file"):  # Only `wandb.init` gets these.
+        return None
+    try:
+        log_in(given.get("base_url"))
+    except wandb.errors.UsageError:
+        return _NO_LOGIN
+    except Exception as error:  # Such as a key of the wrong form, or the end of the user's input.
+        return f"the W&B login failed ({describe(error)})"
+    return None
 
 
 def _base_url(arguments: dict[str, Any]) -> str:
     return str(settings_of(arguments).get("base_url") or wandb.setup().settings.base_url)
 
 
-def _can_ask() -> bool:
+def _has_a_user() -> bool:
     if "ipykernel" in sys.modules:
         return True
     try:
-        return sys.stdin.isatty() and sys.stderr.isatty()
+        return sys.stdin.isatty()
     except (AttributeError, ValueError):
         return False

@@ -1,6 +1,7 @@
 """The versions of wandb that are supported, and all use of its private names."""
 
 import copy
+import inspect
 import math
 import time
 from collections.abc import Callable
@@ -56,6 +57,12 @@ EXIT_HANDLER = Private(
     why="Before 0.28.1, W&B's exit handler hangs a forked child, or ends its parent's runs.",
     fallback="A forked child has to leave through os._exit(), as those of multiprocessing do.",
 )
+LOGIN = Private(
+    WANDB,
+    ("sdk.wandb_login._login",),
+    why="wandb.login() waits for the server, and makes its host the user's default.",
+    fallback="wandb.init() looks for the login, and may ask for one while training starts.",
+)
 IMAGE_PARTS = Private(
     WANDB,
     ("_caption", "_masks", "_boxes"),
@@ -96,6 +103,15 @@ def free_id(run_id: str) -> bool:
     if (inform_finish := FREEING.read(wandb.setup())) is not None:
         inform_finish(run_id=run_id)
     return inform_finish is not None
+
+
+def log_in(host: str | None) -> None:
+    """As `wandb.init` does first. With no login it asks in a terminal, and raises elsewhere."""
+    import wandb
+
+    if (login := LOGIN.read(wandb)) is not None:
+        quiet = inspect.signature(login).parameters.keys() & {"_silent", "_disable_warning"}
+        login(host=host, **dict.fromkeys(quiet, True))
 
 
 def exit_handler_remover() -> Callable[[], None] | None:

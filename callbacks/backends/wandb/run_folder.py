@@ -59,8 +59,14 @@ def ends_at(path: str, timestamp: float | None) -> bool:
 
 def last_timestamp(path: str) -> float | None:
     """That of the last whole row of ours in a `.wandb` file."""
-    ours = (row for row in _rows_from_the_end(path) if "attempt" in row and "_timestamp" in row)
-    return next((float(json.loads(row["_timestamp"])) for row in ours), None)
+    return next((time for _, time in last_rows(path)), None)
+
+
+def last_rows(path: str) -> Iterator[tuple[int, float]]:
+    """The step and the time of each of ours near the end of a `.wandb` file, from the last."""
+    for row in _rows_from_the_end(path):
+        if "attempt" in row and "_timestamp" in row:
+            yield json.loads(row.get("step", "0")), float(json.loads(row["_timestamp"]))
 
 
 def next_row_number(sync_file: str) -> int:

@@ -3,9 +3,15 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
+
 from ...metrics.export.context import RunContext
 from ...values.keys import HIGHEST, LOWEST, is_extreme
+from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
+
+# In place of a key's last step, once that has been abandoned.
+_GONE = -1
 
 
 class RunSummary:
@@ -19,10 +25,36 @@ class RunSummary:
         self.held: dict[str, float] = {}
         self._context, self._name_of = context, name_of
         self._earlier = {k: Total(*v) for k, v in context.run.notes.get("summary", {}).items()}
+        self._steps: dict[str, list[int]] = context.run.notes.get("summary_steps", {})
 
     def go_on_from(self, summary: Mapping[str, Any]) -> None:
         """For an attempt that died before it could leave notes."""
         self._earlier = self._earlier or _totals_in(summary)
+
+    def drop_abandoned(self, kept_step: int) -> list[str]:
+        """Returns the names in W&B's summary whose values are of later steps than this one."""
+        names, steps = [], {}
+        for key, (first, last) in self._steps.items():
+            name = self._name_of(key)
+            if first > kept_step:
+                self._earlier.pop(key, None)
+                names += [name, LOWEST + name, HIGHEST + name]
+            else:
+                steps[key] = [first, _GONE if last > kept_step else last]
+                names += [name] if last > kept_step else []
+        self._steps = self._context.run.notes["summary_steps"] = steps
+        return names
+
+    def note_steps(self, rows: Rows) -> None:
+        """Each key's first and last. A row on another axis counts as one of step 0."""
+        keys = rows.key_ids.tolist()
+        steps = np.where(rows.epochs < 0, 0, rows.steps).repeat(np.diff(rows.starts)).tolist()
+        firsts = dict(zip(reversed(keys), reversed(steps), strict=True))
+        known = dict(self._steps)  # A new one, since another thread may be saving the notes.
+        for key, last in dict(zip(keys, steps, strict=True)).items():
+            name = rows.names[key]
+            known[name] = [known[name][0] if name in known else firsts[key], last]
+        self._steps = self._context.run.notes["summary_steps"] = known
 
     def totals(self) -> dict[str, Total]:
         totals = {} if self._context.carries_totals else dict(self._earlier)
@@ -39,6 +71,8 @@ class RunSummary:
                 total = extremes.then(total)
             figures = zip((name, LOWEST + name, HIGHEST + name), total, strict=True)
             changed |= {name: value for name, value in figures if self.held.get(name) != value}
+            if key not in self._context.totals and self._steps.get(key, [0, 0])[1] == _GONE:
+                changed.pop(name, None)
         return changed
 
 

@@ -1,6 +1,7 @@
 """Writes one run through the `wandb` client."""
 
 import contextlib
+import weakref
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 from ..._utils.config import Config, flatten_config
 from ..._utils.problems import COMMAND
+from ..._utils.retrying import RefusedError
 from ...metrics.export.backend import Writer
 from ...metrics.export.context import RunContext
 from ...metrics.triggers import Trigger
@@ -25,6 +27,7 @@ from .history import AXES, RunHistory
 from .items import ItemWriter
 from .pace import GuidanceTrigger
 from .private import WANDB, is_finished
+from .recent import RecentRows
 from .rows import name_of, named_rows, with_axes
 from .summary import RunSummary
 from .sync import resumes_offline
@@ -52,7 +55,8 @@ class WandbWriter(Writer):
         self._probed = 0.0
         self._adopted = False
         self._sweep: Config = {}
-        self._queued: Rows | None = None
+        self._queued: weakref.WeakSet[Rows] = weakref.WeakSet()
+        self._recent = RecentRows()
         self._earlier: EarlierRows | None = None
         self._items = ItemWriter(context, self._history)
         self._summary = RunSummary(context, partial(name_of, context))
@@ -85,8 +89,13 @@ class WandbWriter(Writer):
         self.values_at_risk = _AT_RISK_OFFLINE if run.offline else _AT_RISK_ONLINE
         if self.context.first_step and self._earlier is None:
             self._earlier = EarlierRows.of(run, self.context.first_step)
+        if self.context.first_step is not None:
+            for name in self._summary.drop_abandoned(self.context.first_step):
+                del run.summary[name]
         self._bulk = Bulk(run)
         self._history.begin(run, self._bulk)
+        for rows in self._recent.begin(run.offline):
+            self._queue(rows)
         self.files_folder = short_path(run.dir)
 
     def write_config(self, config: Config) -> None:
@@ -102,9 +111,10 @@ class WandbWriter(Writer):
             self.wandb_run.config.update(chosen, allow_val_change=True)
 
     def write(self, rows: Rows) -> None:
-        if rows is not self._queued:  # Otherwise it is a retry.
-            self._queue(rows)
         with self._watched():
+            if rows not in self._queued:  # Otherwise it is a retry.
+                self._queue(rows)
+                self._history.send_unsent()
             self._write_summary()
 
     def takes(self, kind: str) -> bool:
@@ -113,6 +123,14 @@ class WandbWriter(Writer):
     def write_item(self, item: Item) -> None:
         with self._watched():
             self._items.write(self.wandb_run, item)
+        self._recent.add(item.step)
+
+    def unsaved_rows(self) -> list[Rows]:
+        if self._adopted or not self._is_broken:
+            return []
+        if (steps := self._recent.not_kept()) is not None:
+            self._report_loss(steps, "its client failed")
+        return self._recent.blocks
 
     def all_totals(self) -> dict[str, Total]:
         return self._summary.totals()
@@ -128,12 +146,18 @@ class WandbWriter(Writer):
             self._history.send_unsent()
             yield
         except Exception as error:
-            self._is_broken |= isinstance(error, OSError) or opening.is_service_error(error)
+            if isinstance(error, OSError) or opening.is_service_error(error):
+                self._note_break()
             if not self._is_broken and is_finished(self.wandb_run):  # No retry mends that.
-                raise ValueError(
+                raise RefusedError(
                     "the W&B run was finished, as by wandb.finish(), before training had ended"
                 ) from error
             raise
+
+    def _note_break(self) -> None:
+        if not self._is_broken:
+            self._is_broken = True
+            self._recent.drop_those_in(self.wandb_run.settings.sync_file)
 
     def _check(self) -> None:
         run = self.wandb_run
@@ -153,17 +177,19 @@ class WandbWriter(Writer):
             self._locate(synced=False)
             opening.abandon(broken)
             self.wandb_run, self._summary.held = None, {}
-            last = run_folder.last_timestamp(broken.settings.sync_file)
-            if not self._history.go_back_to(last) or was_deleted:
-                self._report_loss("its folder was deleted" if was_deleted else "its client failed")
+            self._recent.drop_those_in(broken.settings.sync_file)
+            if was_deleted:
+                self._report_loss(self._recent.not_kept() or "some steps", "its folder was deleted")
+            elif (steps := self._recent.not_kept()) is not None:
+                self._report_loss(steps, "its client failed")
         self.open()
         self._is_broken = False
         self.write_config(self.context.run.config)
 
-    def _report_loss(self, cause: str) -> None:
+    def _report_loss(self, steps: str, cause: str) -> None:
         self.context.warn_once(
-            "lost",
-            f"W&B may be missing some steps of this run, because {cause}. If a DatatableCallback "
+            ("lost", steps),
+            f"W&B may be missing {steps} of this run, because {cause}. If a DatatableCallback "
             f"was among the callbacks, upload its full copy as a new W&B run with: {COMMAND} "
             "replay <its run folder> --to wandb",
         )
@@ -208,9 +234,11 @@ class WandbWriter(Writer):
             )
         else:
             command = self._locate(synced=not run.offline)
-            has_rows = run.offline and history.has_sent_numbers and not run.disabled
+            has_rows = run.offline and self._recent.blocks and not run.disabled
             if has_rows and not run_folder.ends_at(run.settings.sync_file, history.last_timestamp):
-                self._report_loss("its offline file does not hold the last steps")
+                opening.forget(run)
+                self._note_break()
+                raise RefusedError("its offline file does not hold the last steps")
             location.correct_the_sync_advice(run, notes, command)
         opening.forget(run)
 
@@ -243,7 +271,9 @@ class WandbWriter(Writer):
             if not is_held or any(context.unfinished.include(step, key) for key in values):
                 self._history.unsent.append(with_axes(context, step, epoch, time, values))
                 self._summary.held.update(values)
-        self._queued = rows
+        self._queued.add(rows)
+        self._recent.add(rows)
+        self._summary.note_steps(rows)
 
     def _write_summary(self) -> None:
         totals = self.context.run.notes["summary"] = self.all_totals()

@@ -3,13 +3,13 @@
 import sys
 from typing import Any
 
-from ...metrics.export.backend import Backend, Writer
+from ...metrics.export.backend import Backend, RowWriter, Writer
 from ...metrics.export.context import RunContext
 from ...values.embedding import Embedding
 from ...values.item import Item
 from ...values.kinds import KINDS
 from ...values.native import TensorBoardEvents
-from ...values.scalars.rows import Row, RowCursor, Rows
+from ...values.scalars.rows import Row
 
 
 class GivenWriterBackend(Backend):
@@ -23,15 +23,12 @@ class GivenWriterBackend(Backend):
         return _GivenWriter(context, self._given)
 
 
-class _GivenWriter(Writer):
+class _GivenWriter(RowWriter):
     """It is flushed, and left open for its owner."""
 
     def __init__(self, context: RunContext, given: Any) -> None:
         super().__init__(context)
-        self._given, self._cursor = given, RowCursor()
-
-    def write(self, rows: Rows) -> None:
-        self._cursor.send(rows, self._write_row)
+        self._given = given
 
     def takes(self, kind: str) -> bool:
         return kind in (*KINDS, TensorBoardEvents.kind)
@@ -66,7 +63,7 @@ class _GivenWriter(Writer):
             self._given.add_scalars("", {})
         return self._given.file_writer
 
-    def _write_row(self, row: Row) -> None:
+    def write_row(self, row: Row) -> None:
         from tensorboard.compat.proto.summary_pb2 import Summary
 
         if hasattr(self._given, "add_scalar"):

@@ -9,7 +9,7 @@ from ..._utils.problems import describe
 from ...runs.store import RUN_RECORD
 from ...values.item import Item
 from ...values.kinds import KINDS
-from ...values.scalars.rows import Rows
+from ...values.scalars.rows import Row, Rows
 from ...values.scalars.totals import Total
 from ...values.scalars.unfinished import UnfinishedWindows
 from ..progress import Location
@@ -20,8 +20,9 @@ from .context import RunContext
 class Writer(ABC):
     """Writes one run. After `prepare`, each method is called on one background thread.
 
-    A method that raises is called again with the same arguments, and must not write twice. An
-    error that no retry mends, such as a `ValueError`, gives that one call up, with a warning.
+    A method that raises is called again with the same arguments, and must not write twice. After a
+    second of errors that may be the value's own fault, such as a `ValueError`, later values are
+    tried in between. What keeps failing while they get through is given up, and saved.
 
     Attributes:
         location: Where the run is kept, for the closing summary and for warnings.
@@ -32,6 +33,8 @@ class Writer(ABC):
     wants_totals = False
     # Whether a resumed run should get the rows that a crash kept from it.
     keeps_rows = True
+    # Whether rows may still be written after later ones have gone ahead of them.
+    takes_late_rows = True
     # What `replay --to` calls this backend.
     replay_target: str | None = None
     # Seconds after which `flush` is called though nothing was written.
@@ -81,6 +84,10 @@ class Writer(ABC):
     def take_back(self, windows: UnfinishedWindows) -> None:  # noqa: B027
         """Before a resumed fit's first rows: removes the points that `windows` include."""
 
+    def unsaved_rows(self) -> list[Rows]:
+        """At the end, on another thread: those that it has taken, and has lost since."""
+        return []
+
     def all_totals(self) -> dict[str, Total]:
         """Those of earlier fits of the run, too."""
         return self.context.totals
@@ -90,6 +97,19 @@ class Writer(ABC):
 
     def close(self, error: BaseException | None) -> None:  # noqa: B027
         """After the run's last value. `error` is the exception that ended the fit, if any."""
+
+
+class RowWriter(Writer):
+    """Gets one row at a time, so that a retry goes on at the row that failed."""
+
+    wants_rows = True
+
+    @abstractmethod
+    def write_row(self, row: Row) -> None: ...
+
+    def write(self, rows: Rows) -> None:
+        for row in rows:
+            self.write_row(row)
 
 
 class Backend(ABC):

@@ -58,6 +58,7 @@ class RunContext:
         wanted = self.run.name
         folder = self._store.claim(self.run, self._lock, self.first_step is not None)
         self._record = self._store.path_of(self.run.name)
+        self.shared.folders.add(folder)
         if self._expects_its_name and self.run.name != wanted:
             self.warn_once(
                 "renamed",
@@ -65,6 +66,12 @@ class RunContext:
                 f"{folder}. Give each job its own name=.",
             )
         return folder
+
+    @property
+    def log_folders(self) -> list[Path]:
+        """Where the run's logs are: in its own folder, and in those of the fit's other loggers."""
+        own = [] if self._record is None else [self._record.parent]
+        return [*own, *sorted(self.shared.folders.difference(own), key=str)]
 
     def save_record(self, run: Run | None = None) -> None:
         """Keeps the run, with its `notes`, in the folder that was claimed."""

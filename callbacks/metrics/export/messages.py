@@ -13,8 +13,8 @@ MAX_BACKLOG = 1_000_000
 MAX_BACKLOG_BYTES = 2**30
 _POINTS_A_MESSAGE = 50_000
 
-OPEN, CONFIG, RECORD, ROWS, ITEM, REFRESH, FLUSH, CLOSE = (
-    *("open", "config", "record", "rows", "item", "periodic flush", "flush", "close"),
+OPEN, CONFIG, RECORD, ROWS, ITEM, RETRY, REFRESH, FLUSH, CLOSE = (
+    *("open", "config", "record", "rows", "item", "retry", "periodic flush", "flush", "close"),
 )
 _WAIT_FOR_ALL = (FLUSH, CLOSE)
 _MERGED = (CONFIG, RECORD, ROWS, REFRESH)

@@ -1,13 +1,15 @@
 """One open run in one backend: a thread that delivers its queue of messages."""
 
-import functools
 import threading
 import time
-from collections.abc import Mapping
+from collections import deque
+from collections.abc import Callable, Hashable, Mapping
+from functools import cache, partial
 from typing import Any
 
 from ..._utils.config import Config
 from ..._utils.problems import describe, is_permanent
+from ..._utils.retrying import RefusedError, may_be_refusal
 from ..._utils.threads import start_thread
 from ...runs.preemption import before_the_kill, wait_before_the_kill
 from ...values.keys import KeyFilter
@@ -16,14 +18,30 @@ from ...values.scalars.rows import Rows, rows_of
 from ...values.scalars.unfinished import UnfinishedWindows
 from ..recording.captures import QueuedItem
 from ..windows import widen
-from .backend import Writer
+from .backend import RowWriter, Writer
+from .doubts import Doubts, Write
 from .losses import Losses
-from .messages import CLOSE, CONFIG, FLUSH, ITEM, OPEN, RECORD, REFRESH, ROWS, Message, MessageQueue
+from .messages import (
+    CLOSE,
+    CONFIG,
+    FLUSH,
+    ITEM,
+    OPEN,
+    RECORD,
+    REFRESH,
+    RETRY,
+    ROWS,
+    Message,
+    MessageQueue,
+)
 from .retries import Retries
 
 STALL_SECONDS = 30.0
 _MOST_CARRIED = 200_000
 _SECONDS_TO_END = 1.0
+
+# Each with a function that gives its values as a message of their own.
+_Writes = deque[tuple[Write, Callable[[], Message]]]
 
 
 class ExportWorker:
@@ -39,9 +57,11 @@ class ExportWorker:
         self._queue = MessageQueue()
         self._retries = Retries()
         self._losses = Losses(label, writer, keys)
+        self._doubts = Doubts(self._losses, writer.takes_late_rows)
+        self._refusing: set[str] = set()  # Kinds whose last message was given up.
         self._opening = self._queue.put(OPEN)
         self._closing: tuple[Message, float] | None = None  # With the time at which it began.
-        self._rows: tuple[Message, Rows] | None = None  # So that a retry gets the same object.
+        self._unwritten: tuple[Message, _Writes] | None = None  # Where a retry goes on.
         self._rows_due_at = 0.0
         self._at_risk = NO_POINTS
         self._to_take_back: UnfinishedWindows | None = None
@@ -83,6 +103,8 @@ class ExportWorker:
     def close(self, error: BaseException | None) -> Message:
         with self._changed:
             if self._closing is None:
+                if CONFIG in self._refusing:
+                    self._put(CONFIG)
                 self._put(FLUSH)
                 self._closing = (self._put(CLOSE, error), time.monotonic())
             return self._closing[0]
@@ -91,7 +113,7 @@ class ExportWorker:
         """Returns whether all up to `message` is done. A run that cannot open is not waited for."""
 
         def cannot_open() -> bool:
-            return is_permanent(self._retries.errors.get(self._opening.topic))
+            return self._retries.has_used_up_patience(self._opening.topic, time.monotonic())
 
         self._wait_for(lambda: message.done.is_set() or cannot_open(), deadline)
         return message.done.is_set()
@@ -119,7 +141,8 @@ class ExportWorker:
                 self._queue.put(RECORD)
             self._changed.notify_all()
             self._wait_for(lambda: not self._queue or self._retries.errors, deadline)
-            queued = (part for message in self._queue.of_kinds(ROWS) for part in message.parts)
+            left = (*self._doubts.messages, *self._queue.of_kinds(ROWS))
+            queued = (part for message in left if message.kind == ROWS for part in message.parts)
             points = join(self._at_risk, *queued)
         return widen(points, _MOST_CARRIED) if len(points) > _MOST_CARRIED else points
 
@@ -134,11 +157,13 @@ class ExportWorker:
             if self._is_given_up:
                 return
             self._is_given_up, errors = True, list(self._retries.errors.values())
-            is_closed, left = self.close(None).done.is_set(), self._queue.of_kinds(ROWS, ITEM)
-            for message in self._queue.of_kinds(ROWS, ITEM, CONFIG, RECORD, REFRESH, FLUSH):
+            is_closed = self.close(None).done.is_set()
+            left = [*self._doubts.messages, *self._queue.of_kinds(ROWS, ITEM)]
+            for message in self._queue.of_kinds(ROWS, ITEM, CONFIG, RECORD, RETRY, REFRESH, FLUSH):
                 self._queue.finish(message)
             self._changed.notify_all()
-        self._losses.report_end(self._queue, left, errors[0] if errors else None, is_closed)
+        error = errors[0] if errors else self._doubts.error
+        self._losses.report_end(self._queue, left, error, is_closed)
         if is_closed or errors:  # It is not hung, and has one more try to close.
             self._thread.join(before_the_kill(_SECONDS_TO_END))
 
@@ -149,7 +174,7 @@ class ExportWorker:
 
     def _wait_for(self, condition: Any, deadline: float) -> bool:
         with self._changed:
-            wait = functools.partial(self._changed.wait_for, condition)
+            wait = partial(self._changed.wait_for, condition)
             return wait_before_the_kill(wait, deadline - time.monotonic())
 
     def _serve(self) -> None:
@@ -172,21 +197,36 @@ class ExportWorker:
     def _next(self) -> Message:
         with self._changed:
             while True:
-                waits = self._retries.waits(time.monotonic(), self._queue.is_awaited)
-                if (
-                    left := self._rows_due_at - time.monotonic()
-                ) > 0 and not self._queue.is_awaited:
-                    waits.setdefault((ROWS, None), left)
+                if (quiet := self._retries.seconds_of_quiet(time.monotonic())) > 0:
+                    self._changed.wait(quiet)
+                    continue
+                waits = self._waits()
                 if message := self._queue.begin_next(lambda topic: topic not in waits):  # noqa: B023
                     return message
                 interval = None if self._queue else self.writer.flush_interval
-                if not self._changed.wait(min(waits.values(), default=interval)) and interval:
+                seconds = min([*waits.values(), *([interval] if interval else [])], default=None)
+                if not self._changed.wait(seconds) and interval:
                     self._queue.put(REFRESH)
+
+    def _waits(self) -> dict[Hashable, float]:
+        """The seconds until a topic is due, for each that is not due now."""
+        now, is_awaited = time.monotonic(), self._queue.is_awaited
+        waits = self._retries.waits(now, is_awaited)
+        if (left := self._rows_due_at - now) > 0 and not is_awaited:
+            waits.setdefault((ROWS, None), left)
+        if self._doubts and not self._is_given_up:
+            if (left := self._doubts.seconds_to_retry(self.is_closing)) > 0:
+                waits.setdefault((RETRY, "next"), left)
+            elif not self._queue.of_kinds(RETRY):
+                self._queue.put(RETRY)
+            if self._closing and self._doubts.are_worth_a_wait(now - self._closing[1]):
+                waits[FLUSH, None] = max(left, 0.01)
+        return waits
 
     def _conclude(self, message: Message, error: Exception | None) -> bool:
         """Finishes a message, unless it is to be retried. False if the thread is to end."""
         now, kind = time.monotonic(), message.kind
-        is_final = error is None or (is_permanent(error) and kind != OPEN)
+        is_final = error is None or self._is_refused(message, error, now)
         if error is not None and not self._is_given_up:
             self._losses.report_failure(message, error, is_final)
         with self._changed:
@@ -203,12 +243,23 @@ class ExportWorker:
             if error is None and kind == ROWS:
                 self._note_delivery(message, now)
             if is_final:
+                alike = {FLUSH, REFRESH} if kind in (FLUSH, REFRESH) else {kind}
+                self._refusing = self._refusing - alike if error is None else self._refusing | alike
                 self._queue.finish(message)
-                if kind in (CONFIG, ROWS, ITEM):
+                if kind in (CONFIG, ROWS, ITEM, RETRY):
                     self._queue.put(REFRESH)
             self._changed.notify_all()
             has_no_try_left = self._is_given_up and not is_final and kind in (OPEN, CLOSE)
             return not (has_no_try_left or (is_final and kind == CLOSE))
+
+    def _is_refused(self, message: Message, error: Exception, now: float) -> bool:
+        """Values have `Doubts` for this. Other messages are retried until they hold somebody up."""
+        if isinstance(error, RefusedError):
+            return message.kind != OPEN
+        if message.kind in (OPEN, ROWS, ITEM) or not may_be_refusal(error):
+            return False
+        has_waited = self._retries.has_used_up_patience(message.topic, now)
+        return self._queue.is_awaited and (has_waited or message.kind in self._refusing)
 
     def _note_delivery(self, message: Message, now: float) -> None:
         if (interval := self.writer.rows_interval) and not self._queue.of_kinds(ROWS)[1:]:
@@ -224,15 +275,20 @@ class ExportWorker:
         writer, context, kind = self.writer, self.context, message.kind
         if kind == ROWS:
             self._take_back()
-            if self._rows is None or self._rows[0] is not message:
-                self._rows = (message, self._new_rows(join(*message.parts)))
-            if len(rows := self._rows[1]):
-                writer.write(rows)
-            self._rows, self.has_written = None, True
+            if self._unwritten is None or self._unwritten[0] is not message:
+                self._unwritten = (message, self._writes_of(message))
+            writes = self._unwritten[1]
+            while writes:
+                self._doubts.deliver(message.topic, *writes[0])
+                writes.popleft()
+            self._unwritten, self.has_written = None, True
         elif kind == ITEM:
             if (item := message.parts[0].item()) is not None:
-                writer.write_item(item)
+                write = partial(writer.write_item, item)
+                self._doubts.deliver(message.topic, write, lambda: message)
                 self.has_written = True
+        elif kind == RETRY:
+            self._doubts.retry()
         elif kind == CONFIG:
             for added in (*message.parts, context.shared.sweep):
                 context.run.add_config(added)
@@ -241,6 +297,19 @@ class ExportWorker:
             writer.close(*message.parts)
         else:
             {OPEN: writer.open, RECORD: context.save_record}.get(kind, writer.flush)()
+
+    def _writes_of(self, message: Message) -> _Writes:
+        writer = self.writer
+        rows = cache(lambda: self._new_rows(join(*message.parts)))  # A retry gets the same object.
+        if not isinstance(writer, RowWriter):
+            return deque([(lambda: len(rows()) and writer.write(rows()), lambda: message)])
+
+        def alone(index: int) -> Message:
+            points = rows().points_of(index)
+            return Message(ROWS, message.topic, [points], len(points))
+
+        each = enumerate(rows() if writer.wants_rows else ())
+        return deque((partial(writer.write_row, row), partial(alone, at)) for at, row in each)
 
     def _take_back(self) -> None:
         if (windows := self._to_take_back) is not None:

@@ -1,7 +1,6 @@
 """Points as a writer sees them: rows of keys and values, with each window's min and max."""
 
-from collections import deque
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -77,6 +76,12 @@ class Rows:
         """`mask` has an entry for each value."""
         return Rows(select(self._points, mask))
 
+    def points_of(self, row: int) -> Points:
+        """Those from which `rows_of` makes that row again."""
+        points = self._points[self.starts[row] : self.starts[row + 1]].copy()
+        points["steps"] = 1  # A window's min and max are among them already.
+        return points
+
     def without(self, held: Mapping[tuple[int, str], float]) -> "Rows":
         """Compares as float32, which is all that some backends keep."""
         places = zip(self._points["step"].tolist(), self.key_ids.tolist(), strict=True)
@@ -94,21 +99,6 @@ class Rows:
         stamps = zip(self.steps.tolist(), self.epochs.tolist(), self.times.tolist(), strict=True)
         for stamp, start, stop in zip(stamps, starts, starts[1:], strict=False):
             yield Row(*stamp, dict(zip(names[start:stop], numbers[start:stop], strict=True)))
-
-
-class RowCursor:
-    """For a backend that takes one row at a time: a retry goes on at the row that failed."""
-
-    def __init__(self) -> None:
-        self._rows: Rows | None = None
-        self._unsent: deque[Row] = deque()
-
-    def send(self, rows: Rows, write: Callable[[Row], object]) -> None:
-        if self._rows is not rows:
-            self._rows, self._unsent = rows, deque(rows)
-        while self._unsent:
-            write(self._unsent[0])
-            self._unsent.popleft()
 
 
 def rows_of(points: Points, keys: KeyFilter) -> Rows:
