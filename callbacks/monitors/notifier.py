@@ -16,6 +16,7 @@ from .._utils.problems import describe, warn
 from .._utils.retrying import AnswerError, RefusedError, asked_wait, http_status, is_busy
 from .._utils.text import safe_to_show
 from .._utils.threads import start_thread
+from ..runs.preemption import before_the_kill
 
 TIMEOUT_SECONDS = 10.0
 _LONGEST = 1_900  # Discord takes 2,000 characters.
@@ -97,14 +98,13 @@ class Notifier:
             _warn_unsent(message, "too many are waiting")
 
     def close(self) -> None:
-        self._deadline = time.monotonic() + TIMEOUT_SECONDS
+        seconds = before_the_kill(TIMEOUT_SECONDS + 1)
+        self._deadline = time.monotonic() + seconds * 0.9  # The rest is for the last request.
         self._is_ending.set()
         self._messages.put(None)
-        self._thread.join(TIMEOUT_SECONDS + 1)
+        self._thread.join(seconds)
         if self._thread.is_alive():
-            warn(
-                f"Alerts' notify= took over {TIMEOUT_SECONDS:g} s, so some messages may be unsent."
-            )
+            warn(f"Alerts' notify= took over {seconds:.0f} s, so some messages may be unsent.")
 
     def _run(self) -> None:
         while (message := self._messages.get()) is not None:

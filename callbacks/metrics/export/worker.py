@@ -8,7 +8,7 @@ from functools import cache, partial
 from typing import Any
 
 from ..._utils.config import Config
-from ..._utils.problems import describe, is_permanent
+from ..._utils.problems import describe
 from ..._utils.retrying import RefusedError, may_be_refusal
 from ..._utils.threads import start_thread
 from ...runs.preemption import before_the_kill, wait_before_the_kill
@@ -65,6 +65,7 @@ class ExportWorker:
         self._rows_due_at = 0.0
         self._at_risk = NO_POINTS
         self._to_take_back: UnfinishedWindows | None = None
+        self._tries_to_take_back = 4
         self._busy_since: float | None = None
         self._is_given_up = False
         self._thread = start_thread(label, self._serve)
@@ -316,7 +317,8 @@ class ExportWorker:
             try:
                 self.writer.take_back(windows)
             except Exception as error:
-                if not is_permanent(error):
+                self._tries_to_take_back -= may_be_refusal(error)
+                if self._tries_to_take_back > 0 or not may_be_refusal(error):
                     raise
                 self.context.warn_once(
                     "take back",
