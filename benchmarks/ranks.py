@@ -16,7 +16,9 @@ import torch
 from lightning.pytorch.plugins.environments import TorchElasticEnvironment
 
 import callbacks
+from callbacks.metrics.ranks.layout import Layout
 from callbacks.metrics.ranks.merger import Merger
+from callbacks.metrics.ranks.replicas import Replicas
 from callbacks.metrics.ranks.reports import Encoder, decode
 from callbacks.values.scalars.points import KEYS as KEY_TABLE
 from callbacks.values.scalars.points import POINT
@@ -79,7 +81,10 @@ def two_ranks(steps: int, rounds: int) -> None:
 
 def share_of_a_core() -> float:
     """From each rank's bytes to the merged points."""
-    merger, encoders = Merger(RANKS, None, print), list(map(Encoder, range(RANKS)))
+    merger, encoders = (
+        Merger(Replicas(Layout(RANKS), print), None, print),
+        list(map(Encoder, range(RANKS))),
+    )
     keys, used, merged = [KEY_TABLE.id_of(f"train/{key}", "mean") for key in KEYS], 0.0, 0
     for second in range(SECONDS):
         through = (second + 1) * STEPS_A_SECOND

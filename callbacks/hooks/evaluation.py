@@ -10,7 +10,7 @@ from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
 from ..metrics.progress import Progress
 from ..metrics.recording.recorder import Recorder
-from ..values.keys import BATCH_SIZE, Scope, bare_name
+from ..values.keys import BATCH_SIZE, TOKENS, Scope, bare_name
 
 
 def evaluation_scope(logs: Mapping[str, Any]) -> Scope:
@@ -72,7 +72,9 @@ class Evaluation:
         if not self.keeps_means:
             return
         scalars = {name: _precise(v) for name, v in scalars_of(logs, lambda name, why: None)}
-        weight = scalars.pop(BATCH_SIZE, 1)
+        weight = scalars.pop(BATCH_SIZE, scalars.get(TOKENS, 1))
+        if (tokens := scalars.pop(TOKENS, None)) is not None:  # A sum, as in its curve.
+            self._sums[TOKENS] = (self._sums.get(TOKENS, (0, 1))[0] + tokens, 1)
         for name, value in scalars.items():
             total, weights = self._sums.get(name, (0, 0))
             self._sums[name] = (total + _weighted(value, weight), weights + weight)

@@ -102,6 +102,11 @@ class Fit:
         return bool(self.runner.backends)
 
     @property
+    def merges_ranks(self) -> bool:
+        """Whether other ranks' values are merged with this one's."""
+        return self._transport is not None
+
+    @property
     def files_folder(self) -> str | None:
         """Where the run's files are, if a destination in this process keeps any."""
         return None if self.pipeline is None else self.pipeline.files_folder
@@ -130,7 +135,7 @@ class Fit:
             self._trial = current_trial()
             self.layout = layout_of(self.host.mesh, self.host.model, self.rank, self.world_size)
             self._transport = open_transport(
-                self.rank, self.world_size, progress.training, progress.step
+                self.rank, self.layout, progress.training, progress.step
             )
         if self._transport is not None and progress.training:
             self.actions = Actions(self._transport.agreement, self._stop)

@@ -12,6 +12,7 @@ from .._utils.arguments import checked_steps
 from .._utils.modules import loaded
 from .._utils.tensors.private import root_mesh
 from ..metrics.ranks.layout import Axes, Layout
+from .fingerprint import fingerprint_of
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
@@ -65,8 +66,8 @@ def checked_mesh(mesh: Any) -> Mesh:
     return mesh  # type: ignore[no-any-return]
 
 
-def layout_of(mesh: Mesh | None, model: object, rank: int, devices: int) -> Layout:
-    """Ranks that no mesh accounts for are taken for data replicas."""
+def layout_of(mesh: Mesh | None, model: Any, rank: int, devices: int) -> Layout:
+    """Ranks that no mesh accounts for are taken for data replicas, and rank 0 checks that."""
     if mesh is None and devices > 1:
         mesh = next((found for launcher in _launchers if (found := launcher()) is not None), None)
     if mesh is not None:
@@ -76,11 +77,14 @@ def layout_of(mesh: Mesh | None, model: object, rank: int, devices: int) -> Layo
                 f"The mesh has {covered} ranks, which does not divide the job's {devices}. "
                 "Pass the sizes that this job runs with."
             )
-        return replace(_layout(dimensions, devices), is_stated=covered == devices)
-    torch = loaded("torch")
-    if devices == 1 or torch is None or not isinstance(model, torch.nn.Module):
+        if covered == devices:
+            return _layout(dimensions, devices)
+    elif devices > 1 and isinstance(model, getattr(loaded("torch.nn"), "Module", ())):
+        dimensions = _dimensions_of_model(model, rank)
+    else:
         return Layout(devices)
-    return _layout(_dimensions_of_model(model, rank), devices)
+    layout = _layout(dimensions, devices)
+    return replace(layout, fingerprint=fingerprint_of(model, layout.place))
 
 
 def _layout(dimensions: Sequence[_Dimension], devices: int) -> Layout:

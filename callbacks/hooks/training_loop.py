@@ -6,6 +6,7 @@ from typing import Any
 
 from .._utils.arguments import checked_count
 from .._utils.ranks import current_rank
+from .._utils.tensors.tokens import tokens_in
 from .meshes import checked_mesh
 
 
@@ -90,6 +91,10 @@ class TrainingLoop:
     def current_batch(self) -> Any:
         """The training batch under way, where the loop shows it."""
         return None
+
+    def batch_tokens(self) -> Any:
+        """How many tokens that batch has, without its padding. None if it shows none."""
+        return tokens_in(self.current_batch())
 
     def feature_importance(self) -> tuple[Sequence[str], Any, Any] | None:
         """The features' names, usage counts and gains, if the model keeps them."""

@@ -10,20 +10,21 @@ from typing import TYPE_CHECKING, NamedTuple
 from .._utils.arguments import checked_flag, checked_steps
 from .._utils.tensors import private as internals
 from ..hooks.callback import Logs
+from ..values.keys import NON_FINITE
 from .copies import not_yet_logged
 from .monitor import NO_MODEL
 from .parameters import (
     CHUNK,
-    PARTITIONED,
     NormMonitor,
     chunks_of,
-    is_partitioned,
     local_part,
     log_roots,
     meeting_device,
     shares_of,
     squares_of,
+    summed,
     torch_parameters,
+    why_no_norms,
 )
 
 if TYPE_CHECKING:
@@ -80,12 +81,12 @@ class GradientMonitor(NormMonitor):
         if (loop.step + 1) % self._every:
             return
         self._measured = loop.step + 1
-        if is_partitioned(loop.model):
-            return self.warn_once(PARTITIONED)
+        if why := why_no_norms(self.running_fit):
+            return self.warn_once(why)
         if not (named := self._parameters_of_the_update()):
             return
-        given = [grad for parameter in named.values() if (grad := parameter.grad) is not None]
-        shares = shares_of(given, loop.model, loop.world_size)
+        given = [summed(parameter.grad) for parameter in named.values()]
+        shares = shares_of(given, named.values(), self.running_fit)
         grads = list(map(local_part, given))
         found = _Gradients(list(named), squares_of(grads, shares), _non_finite(grads, shares))
         self._gradients = [*(g for g in self._gradients if not named.keys() >= {*g.names}), found]
@@ -134,11 +135,11 @@ class GradientMonitor(NormMonitor):
             by_layer = squares.new_zeros(len(layers)).index_add_(0, indices, squares)
             names, sums = [*names, *layers], torch.cat([sums, by_layer])
         log_roots(self.running_fit, names, sums, self._is_sharded)
-        counts = not_yet_logged(self.running_fit, {"grad/non_finite": count})
+        counts = not_yet_logged(self.running_fit, {NON_FINITE: count})
         self.running_fit.log(counts, "sum" if self._is_sharded else "max")
 
     def _log_update_ratio(self, parameters: Sequence[Tensor], copies: Sequence[Tensor]) -> None:
-        shares = shares_of(parameters, self.loop.model, self.loop.world_size)
+        shares = shares_of(parameters, parameters, self.running_fit)
         weights = squares_of(copies, shares).sum()[None] * self._stride
         internals.subtract_in_place(copies, list(map(self._sample, parameters)))
         change = squares_of(copies, shares).sum()[None] * self._stride

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ from .._utils.tensors import private as internals
 from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import is_tensor
 from ..hooks.fit import Fit
-from ..values.keys import PRIVATE
+from ..values.keys import OVER, SQUARES
 from ..values.scalars.rows import Rows
 from .copies import copies_in, not_yet_logged
 from .writing_monitor import WritingMonitor
@@ -23,12 +23,10 @@ if TYPE_CHECKING:
     import torch
     from torch import Tensor
 
-_SQUARES, _OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
 # What is computed on a tensor's every value is done for this many at a time.
 CHUNK = 2**21
-PARTITIONED = (
-    "logs nothing under ZeRO 3, where a rank holds no whole parameter. Use ZeRO 2, or FSDP."
-)
+# Megatron and DeepSpeed set it on the plain tensors that they split over tensor-parallel ranks.
+_IS_SPLIT = "tensor_model_parallel"
 
 
 def named_parameters(model: Any) -> dict[str, Any]:
@@ -65,16 +63,27 @@ def local_part(tensor: Tensor) -> Tensor:
     return tensor.coalesce().values() if tensor.is_sparse else tensor
 
 
-def shares_of(tensors: Sequence[Tensor], model: object, world_size: int) -> list[float] | None:
-    """What each tensor's sum counts for in a sum over all ranks. None if none is sharded."""
-    flat = flat_shard_count(model)
+def summed(grad: Any) -> Tensor:
+    """Under sequence parallelism each rank has one term of some gradients. It is a collective."""
+    is_term = any(placement.is_partial() for placement in getattr(grad, "placements", ()))
+    return grad.detach().full_tensor() if is_term else grad  # type: ignore[no-any-return]
+
+
+def shares_of(
+    tensors: Sequence[Tensor], parameters: Iterable[Tensor], fit: Fit
+) -> list[float] | None:
+    """What each tensor's sum counts for in a sum over all ranks. None if each rank holds all.
+
+    The tensors are the parameters themselves, or their gradients.
+    """
+    flat, (stages, _, across) = flat_shard_count(fit.host.model), fit.layout.split
     shards = [
         math.prod(t.device_mesh.size(d) for d, p in enumerate(t.placements) if not p.is_replicate())
         if hasattr(t, "placements") and hasattr(t, "device_mesh")
-        else flat
-        for t in tensors
+        else flat * (across if getattr(parameter, _IS_SPLIT, False) else 1)
+        for t, parameter in zip(tensors, parameters, strict=True)
     ]
-    return [count / world_size for count in shards] if max(shards) > 1 else None
+    return [n * stages / fit.world_size for n in shards] if max(shards) * stages > 1 else None
 
 
 def meeting_device(tensors: Sequence[Tensor]) -> torch.device:
@@ -116,9 +125,24 @@ def chunks_of(tensor: Tensor) -> list[Tensor]:
     return list(tensor.reshape(-1).split(CHUNK)) if tensor.numel() > CHUNK else [tensor]
 
 
-def is_partitioned(model: object) -> bool:
-    """Under DeepSpeed's ZeRO 3, parameters are empty outside their own layer's pass."""
-    return any(hasattr(parameter, "ds_id") for parameter in torch_parameters(model).values())
+def why_no_norms(fit: Fit) -> str | None:
+    """What follows the monitor's name in a warning, if the whole model's cannot be known."""
+    if not (parameters := list(torch_parameters(fit.host.model).values())):
+        return None
+    if any(hasattr(one, "ds_id") for one in parameters):  # They are empty between their passes.
+        return (
+            "logs nothing under ZeRO 3, where a rank holds no whole parameter. Use ZeRO 2, or FSDP."
+        )
+    if fit.layout.split.tensor > 1 and not any(
+        hasattr(one, "placements") or hasattr(one, _IS_SPLIT) for one in fit.host.model.parameters()
+    ):
+        return (
+            "logs nothing, since it cannot tell which weights tensor parallelism has split. "
+            f"Make them DTensors, or set {_IS_SPLIT} = True on each."
+        )
+    if fit.world_size > 1 and not fit.merges_ranks and shares_of(parameters, parameters, fit):
+        return "logs nothing, since the model is split over ranks whose values are kept apart."
+    return None
 
 
 def log_roots(
@@ -133,7 +157,7 @@ def log_roots(
         named = dict(zip(names, roots.unbind(), strict=True))
         fit.log(not_yet_logged(fit, named), "mean", 1.0)
         return named
-    for prefix, sums in ((_SQUARES, squares), (_OVER, over)):
+    for prefix, sums in ((SQUARES, squares), (OVER, over)):
         if sums is not None:
             named = {prefix + name: one for name, one in zip(names, sums, strict=True)}
             fit.log(not_yet_logged(fit, named), "sum")
@@ -161,7 +185,7 @@ class NormMonitor(WritingMonitor):
         first = next(one for one in copies if one.prefixes == self.prefixes)
         sums, write = rows.private, self.log_at if first is self else self.write_own
         for key in sums.keys:
-            if (name := key.removeprefix(_SQUARES)).startswith(self.prefixes):
-                (steps, squares), over = sums.curve(key), sums.curve(_OVER + name).values
+            if (name := key.removeprefix(SQUARES)).startswith(self.prefixes):
+                (steps, squares), over = sums.curve(key), sums.curve(OVER + name).values
                 with np.errstate(all="ignore"):
                     write(steps, {name: np.sqrt(_ratio(squares, over) if len(over) else squares)})

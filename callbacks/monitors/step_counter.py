@@ -4,10 +4,13 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from .._utils.arguments import checked_amount
+from .._utils.tensors.scalars import is_tensor
+from .._utils.tensors.tokens import tokens_in
+from .._utils.tensors.uncompiled import uncompiled
 from ..compat.tensorflow.own_writer import Folder
 from ..compat.tensorflow.timer import trigger_of
 from ..hooks.callback import Logs
-from ..values.keys import BATCH_SIZE
+from ..values.keys import BATCH_SIZE, COUNTED_TOKENS, INPUT_TOKENS, SAMPLES, TOKENS
 from ..values.scalars.rows import Rows
 from . import throughput
 from .copies import copies_in, leads
@@ -17,6 +20,8 @@ from .writing_monitor import WritingMonitor
 
 if TYPE_CHECKING:
     from torch.utils.hooks import RemovableHandle
+
+_OWN_TIME, _BOTH_TIMES = (throughput.OWN_TIME,), (throughput.SECONDS, throughput.OWN_TIME)
 
 
 class StepCounter(WritingMonitor):
@@ -32,7 +37,8 @@ class StepCounter(WritingMonitor):
     | `ranks/slowest`, `ranks/slowest_step_time` | The rank whose own work on a step took longest |
 
     Samples are the logs' `batch_size`. Tokens are the logs' `tokens`, or what you give to
-    `callbacks.log({"tokens": n}, reduce="sum")`.
+    `callbacks.log({"tokens": n}, reduce="sum")`, or else the batch's `input_ids` that its
+    `attention_mask` keeps. Ranks that share a batch count it once.
 
     Args:
         every_n_steps, every_n_secs: How often the rates are logged. Set at most one.
@@ -43,7 +49,7 @@ class StepCounter(WritingMonitor):
     """
 
     works_when = "written"
-    not_copied = ("_stopwatch", "_handle", "_rates", "own_run")
+    not_copied = ("_stopwatch", "_handle", "_probe", "_tokens", "_rates", "own_run")
 
     _steps_were_given: bool
     _leads = True
@@ -87,6 +93,8 @@ class StepCounter(WritingMonitor):
         self.totals: dict[str, float] = {}
         self._stopwatch: Stopwatch | None = None
         self._handle: RemovableHandle | None = None
+        self._probe: RemovableHandle | None = None
+        self._tokens: Any = None  # Of the batch under way, if the loop has shown it.
         self._rates: throughput.Rates | None = None
 
     @property
@@ -130,27 +138,45 @@ class StepCounter(WritingMonitor):
             # Every rank's step lasts as long as the slowest one's. The first parameter's gradient
             # comes last, and just before the wait for the others.
             self._handle = first.register_post_accumulate_grad_hook(lambda _: stopwatch.split())
+        if first is not None and fit.layout.split.context > 1:
+            note = uncompiled(self._note_input)
+            self._probe = self.loop.model.register_forward_pre_hook(note, with_kwargs=True)
+
+    def on_train_batch_begin(self, step: int, logs: Logs | None = None) -> None:
+        if self._leads and logs and "batch" in logs:
+            self._tokens = tokens_in(logs["batch"])
+        else:
+            self.running_fit.remove_listener(self, "on_train_batch_begin")
 
     def on_train_batch_end(self, step: int, logs: Logs | None = None) -> None:
         if not self._leads:
             return
-        logs = logs or {}
-        counts = {throughput.SAMPLES: logs.get(BATCH_SIZE), throughput.TOKENS: logs.get("tokens")}
-        self.running_fit.log({k: v for k, v in counts.items() if v is not None}, "sum")
+        fit, logs = self.running_fit, logs or {}
+        tokens, self._tokens = logs.get(TOKENS, self._tokens), None
+        if tokens is None:
+            tokens = fit.host.batch_tokens()
+        counts = {SAMPLES: logs.get(BATCH_SIZE), COUNTED_TOKENS: tokens}
+        fit.log({k: v for k, v in counts.items() if v is not None}, "sum")
 
     def on_update(self) -> None:
         fit = self.running_fit
-        if self._stopwatch is not None:
-            lap = self._stopwatch.lap()
-            if not fit.timeline.step_time_includes_save():
-                fit.log_later(
-                    (throughput.SECONDS, throughput.OWN_TIME), "max", _with_rank(lap, fit.rank)
-                )
+        if self._probe is not None:
+            self._probe.remove()
+            self._probe = None
+        if self._stopwatch is None:
+            return
+        if self._stopwatch.has_paused and fit.world_size > 1 and not fit.rank:
+            fit.log({throughput.PAUSED: 1}, "max")
+        lap = self._stopwatch.lap()
+        if not fit.timeline.step_time_includes_save():
+            # Rank 0 times the job. The others cannot tell that they wait for its evaluation.
+            names = _OWN_TIME if fit.rank else _BOTH_TIMES
+            fit.log_later(names, "max", _with_rank(lap, fit.rank))
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        if self._handle is not None:
-            self._handle.remove()
-        self._stopwatch = self._handle = None
+        for handle in filter(None, (self._handle, self._probe)):
+            handle.remove()
+        self._stopwatch = self._handle = self._probe = None
 
     def on_failure(self, error: BaseException) -> None:
         self.on_train_end()
@@ -161,10 +187,19 @@ class StepCounter(WritingMonitor):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.totals = dict(state_dict["totals"])
 
+    def _note_input(self, model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """In the first step. Rank 0 tells by it whether tokens are of whole or of cut sequences."""
+        given = (kwargs.get("input_ids"), *args, *kwargs.values())
+        first: Any = next((one for one in given if is_tensor(one) and one.ndim), None)
+        if first is not None and not self.running_fit.progress.evaluating:
+            count = first.numel() // (first.size(-1) if first.is_floating_point() else 1)
+            self.running_fit.log({INPUT_TOKENS: count}, "sum")
+
 
 def _with_rank(lap: Callable[[], tuple[float, float]], rank: int) -> Callable[[], list[float]]:
     def compute() -> list[float]:
         whole, own = lap()
-        return [whole, throughput.tagged(own, rank)]
+        tagged = throughput.tagged(own, rank)
+        return [tagged] if rank else [whole, tagged]
 
     return compute

@@ -21,6 +21,11 @@ class Stopwatch:
         self._start = self._mark()
         self._split: list[tuple[Any, Any]] | None = None
 
+    @property
+    def has_paused(self) -> bool:
+        """In the lap under way."""
+        return bool(self._spans)
+
     def set_paused(self, is_paused: bool) -> None:
         if is_paused:
             self._spans.append((self._start, self._mark()))

@@ -8,12 +8,10 @@ import numpy as np
 
 from ..metrics.progress import Progress
 from ..metrics.triggers import TimeTrigger, Trigger
-from ..values.keys import PRIVATE
+from ..values.keys import COUNTED_TOKENS, PRIVATE, SAMPLES
 from ..values.scalars.rows import Curve, Rows
 
-SAMPLES, TOKENS, SECONDS, OWN_TIME = (
-    f"{PRIVATE}{name}" for name in ("samples", "tokens", "seconds", "own_time")
-)
+SECONDS, OWN_TIME, PAUSED = (f"{PRIVATE}{name}" for name in ("seconds", "own_time", "paused"))
 _MOST_RANKS = 2**20
 
 
@@ -66,7 +64,7 @@ class Rates:
             name: dict(zip(steps.tolist(), values.tolist(), strict=True))
             for name, (steps, values) in {**counts, "own": private.curve(OWN_TIME)}.items()
         }
-        timed = private.curve(SECONDS)
+        timed, paused = private.curve(SECONDS), set(private.curve(PAUSED).steps.tolist())
         counted = sorted({*by_step["samples"], *by_step["tokens"], *by_step["own"]})
         before = dict(zip(counted, [self._last_step, *counted], strict=False))
         self._last_step = counted[-1] if counted else self._last_step
@@ -79,6 +77,8 @@ class Rates:
                 if step in by_step[name]:
                     since[name] += by_step[name][step]
             microseconds, rank = divmod(int(by_step["own"][step]), _MOST_RANKS)
+            if step in paused:  # Another rank's time may include its wait for rank 0's pause.
+                microseconds = min(microseconds, round(seconds * 1e6))
             self._slow[rank] += microseconds
             self._newest = step
             if self._trigger.fires(step, self._busy):
@@ -89,7 +89,7 @@ class Rates:
         if (each := self._sizes.tokens_per_sample) is not None:
             tokens = Curve(samples.steps, samples.values * each)
         elif not len(tokens.steps):
-            tokens = private.curve(TOKENS)
+            tokens = private.curve(COUNTED_TOKENS)
         return {"samples": samples, "tokens": tokens}
 
     def _log_running_total(self, name: str, curve: Curve) -> None:

@@ -12,15 +12,14 @@ from ..values.histogram import Histogram
 from .copies import not_yet_logged
 from .monitor import NO_MODEL
 from .parameters import (
-    PARTITIONED,
     NormMonitor,
     flat_shard_count,
-    is_partitioned,
     local_part,
     log_roots,
     named_parameters,
     shares_of,
     squares_of,
+    why_no_norms,
 )
 
 
@@ -59,9 +58,10 @@ class WeightSummary(NormMonitor):
     def on_update(self) -> None:
         if not self.running_fit.has_reached_multiple(self._every):
             return
-        if is_partitioned(self.loop.model):
-            self.warn_once(PARTITIONED)
-        elif named := named_parameters(self.loop.model):
+        named = named_parameters(self.loop.model)
+        if why := why_no_norms(self.running_fit):
+            self.warn_once(why)
+        elif named:
             self._log_norms(named)
             if self._bins is not None:
                 self._log_histograms(named, self._bins)
@@ -75,7 +75,7 @@ class WeightSummary(NormMonitor):
             return
         import torch
 
-        shares = shares_of(tensors, self.loop.model, self.loop.world_size)
+        shares = shares_of(tensors, tensors, self.running_fit)
         squares = squares_of(list(map(local_part, tensors)), shares)
         squares = torch.cat([squares, squares.sum()[None]])
         self.write_own(

@@ -8,15 +8,19 @@ from typing import NamedTuple
 from .._utils.text import encodable
 
 REDUCTIONS = ("mean", "sum", "min", "max", "last")
-BATCH_SIZE = "batch_size"
+BATCH_SIZE, TOKENS = "batch_size", "tokens"
 # In place of the epoch, for a point whose step the loop has not counted: the number of an episode,
 # that of an evaluation batch, or one that the caller chose.
 ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, AT_GIVEN_STEP = -1, -2, -3
 # Those that have an x axis of their own, with its name.
 OWN_AXES = {ON_EPISODE_CLOCK: "episode", ON_EVAL_BATCH_CLOCK: "eval_batch"}
-LOSS = "train/loss"
+LOSS, NON_FINITE = "train/loss", "grad/non_finite"
 # Keys that a monitor logs for its own background side. No destination gets them.
 PRIVATE = "_monitor/"
+# A batch's samples and tokens, and the tokens that this rank's model was given.
+SAMPLES, COUNTED_TOKENS, INPUT_TOKENS = (PRIVATE + n for n in ("samples", "tokens", "input_tokens"))
+# What the keys start with of a rank's share of a squared norm, and of its divisor.
+SQUARES, OVER = f"{PRIVATE}squares/", f"{PRIVATE}over/"
 LOWEST, HIGHEST = "min/", "max/"
 
 _PHASE_WORD = re.compile(r"(train|validation|valid|val|eval|test)[_/](.+)", re.DOTALL)

@@ -22,6 +22,7 @@ from callbacks._utils.libraries import Private
 from callbacks._utils.tensors import private
 from callbacks._utils.tensors.uncompiled import uncompiled
 from callbacks.data import Pipeline
+from callbacks.metrics.ranks.layout import Layout
 from callbacks.metrics.ranks.transport import open_transport
 from tests.support.declarations import DeclaredName, check_fallback, names_of
 from tests.support.hosts import HOSTS
@@ -74,9 +75,9 @@ def process_group():
 
 def messages_between_ranks():
     with process_group():
-        first = open_transport(0, 2, True, 0)
+        first = open_transport(0, Layout(2), True, 0)
         with mock.patch("callbacks.metrics.ranks.transport._counts", {}):  # As in another process.
-            second = open_transport(1, 2, True, 0)
+            second = open_transport(1, Layout(2), True, 0)
         second.send(b"7")
         eventually(lambda: first.hurry() or first.inbox)
         second.close(), first.close()

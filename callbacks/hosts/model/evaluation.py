@@ -1,7 +1,8 @@
-"""What `Model.evaluate` needs to count each example once, on any number of ranks."""
+"""What `Model`'s evaluations need to count each example once, on any number of ranks."""
 
 import json
 import os
+import re
 import tempfile
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -14,6 +15,13 @@ from ..._utils.tensors.scalars import is_tensor, scalars_of
 from ...data import Pipeline
 from ...hooks.callback import Callback, Logs
 from ...values.keys import BATCH_SIZE
+
+_SHARDED = re.compile("fsdp|deepspeed|modelparallel", re.IGNORECASE)
+_LOADER_OPTIONS = (
+    *("batch_size", "collate_fn", "drop_last", "generator", "pin_memory", "timeout"),
+    *("num_workers", "multiprocessing_context", "persistent_workers", "prefetch_factor"),
+    "worker_init_fn",
+)
 
 
 class _Share(DistributedSampler[int]):
@@ -34,16 +42,18 @@ class _Share(DistributedSampler[int]):
         return len(self._indices())
 
 
-def without_padding(loaders: Any) -> Any:
+def without_padding(loaders: Any, strategy: object) -> Any:
+    """A sharded model's ranks must all run the same number of batches, so theirs stay padded."""
+    if _SHARDED.search(strategy if isinstance(strategy, str) else type(strategy).__name__):
+        return loaders
     if isinstance(loaders, Mapping):
-        return {name: without_padding(loader) for name, loader in loaders.items()}
+        return {name: without_padding(loader, strategy) for name, loader in loaders.items()}
     if isinstance(loaders, Pipeline):
         return loaders.without_padding()
     is_plain = type(loaders) is DataLoader and type(loaders.sampler) is SequentialSampler
     if not is_plain or (loaders.batch_size is None and loaders.batch_sampler is not None):
         return loaders
-    kept = ("batch_size", "num_workers", "collate_fn", "pin_memory", "drop_last", "worker_init_fn")
-    options = {name: getattr(loaders, name) for name in kept}
+    options = {name: getattr(loaders, name) for name in _LOADER_OPTIONS}
     return DataLoader(loaders.dataset, sampler=_Share(len(loaders.sampler)), **options)
 
 

@@ -123,9 +123,12 @@ class Model:
         if "max_epochs" in trainer_options:
             raise TypeError("fit() takes the number of epochs as epochs=, not as max_epochs=.")
         train_loader = as_loader("train_data", train_data, batch_size, num_workers, shuffle)
-        eval_loaders = (
-            None if eval_data is None else as_eval_loaders(eval_data, batch_size, num_workers)
-        )
+        eval_loaders = None
+        if eval_data is not None:
+            from .evaluation import without_padding
+
+            eval_loaders = as_eval_loaders(eval_data, batch_size, num_workers)
+            eval_loaders = without_padding(eval_loaders, trainer_options.get("strategy"))
         settings = {
             "batch_size": getattr(train_loader, "batch_size", None),
             "epochs": epochs,
@@ -180,7 +183,7 @@ class Model:
         check_evaluation_ends(loaders, limit, trainer_options)
         from .evaluation import Results, without_padding
 
-        loaders = without_padding(loaders)
+        loaders = without_padding(loaders, trainer_options.get("strategy"))
         with (
             Results() as results,
             self._trainer(callbacks, [results], {}, trainer_options) as (trainer, module),

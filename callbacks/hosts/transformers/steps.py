@@ -73,9 +73,7 @@ class TrainerSteps:
     def end_batch(self, updated: bool) -> None:
         self.begin_batch()
         shown = self._report_loss(updated)
-        if isinstance(batch := self.batch, Mapping) and is_tensor(batch.get("input_ids")):
-            shown["tokens"] = batch["input_ids"].numel()  # For `StepCounter`.
-        logs = {} if (size := batch_size_of(batch)) is None else {BATCH_SIZE: size}
+        logs = {} if (size := batch_size_of(self.batch)) is None else {BATCH_SIZE: size}
         self.in_batch, self.in_update = False, not updated
         self.index += 1
         self._hooks.on_train_batch_end(self.index - 1, logs, updated=updated, shown=shown)

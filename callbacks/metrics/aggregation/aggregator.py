@@ -31,7 +31,7 @@ from .observer import Observers
 INTERVAL = 1.0
 # How long the newest step stays open for what is logged just after its batch has ended.
 _GRACE = 0.25
-# Another rank reports at least once an interval.
+# Another rank reports when it is asked, and at least once an interval.
 _SECONDS_FOR_OTHER_RANKS = 3 * INTERVAL
 
 # Records what a front has gathered by itself. It yields wherever that much should be handed on.
@@ -70,6 +70,8 @@ class Aggregator:
         self._later: list[tuple[int, Callable[[], None]]] = []
         self._feed: Feed = tuple
         self._interval = INTERVAL
+        if isinstance(ranks, Sender):
+            ranks.call_when_asked(lambda: self._ask(_Request(False, threading.Event())))
 
     def feed_from(self, feed: Feed, interval: float) -> None:
         self._feed, self._interval = feed, interval

@@ -13,6 +13,8 @@ from ..progress import Progress
 from ..recording.captures import QueuedItem
 from ..recording.recorder import Recorded, Recorder
 from . import merger
+from .layout import Axes, Layout
+from .replicas import Replicas
 from .reports import Encoder, decode
 from .transport import Transport
 
@@ -25,12 +27,21 @@ class RankFailedError(RuntimeError):
     """What a run ends with when the fit failed on another rank."""
 
 
+def _part(layout: Layout) -> list[Any]:
+    """What a rank holds. It may wait for the device."""
+    fingerprint = layout.fingerprint
+    return [layout.place, layout.doubt, fingerprint and [fingerprint.shard, fingerprint.digest()]]
+
+
 class Sender:
     def __init__(self, transport: Transport, first_step: int) -> None:
         self._error: BaseException | None = None
         self._start = [first_step]
         self._transport = transport
         self._encoder = Encoder(transport.rank)
+
+    def call_when_asked(self, send_now: Callable[[], object]) -> None:
+        self._transport.on_ask = send_now
 
     def end_with(self, error: BaseException | None) -> None:
         self._error = error
@@ -62,6 +73,7 @@ class Sender:
             error=describe(error)[:1000] if error and not is_preempted else None,
             preempted=is_preempted,
             start=self._start,
+            part=self._start and _part(self._transport.layout),
         )
         self._start = []
         self._transport.send(message)
@@ -77,9 +89,11 @@ class Receiver:
         self._first_step, self._training = progress.step, progress.training
         self._transport = transport
         self._progress, self._reporter, self._recorder = progress, reporter, recorder
+        self._replicas = Replicas(transport.layout, self._report_unknown_layout)
         self._merger = merger.Merger(
-            transport.world_size, None if progress.training else progress.step, self._report_late
+            self._replicas, None if progress.training else progress.step, self._report_late
         )
+        self._knows_own_part = False
         self._alerted: dict[str, float] = {}
 
     @property
@@ -96,6 +110,9 @@ class Receiver:
 
     def merged(self, batch: Recorded, points: Points, through: int, last: bool) -> Points:
         now, evaluating = time.monotonic(), batch.is_evaluating
+        if not self._knows_own_part:
+            self._knows_own_part = True
+            self._take_part(0, *_part(self._transport.layout))
         posted = self._merger.add_own(points, through, batch.marks, evaluating, now)
         if last:  # `rest` follows.
             return posted
@@ -105,8 +122,11 @@ class Receiver:
 
     def caught_up(self, step: int, seconds: float) -> Points:
         """Waits for the others' values up to `step`, as a checkpoint needs."""
-        at_hand = self._merger.release(time.monotonic())
-        return join(at_hand, self._wait(lambda: self.through >= step, seconds))
+        asked_at = time.monotonic()
+        self._wait(lambda: self._merger.has_heard_all(step, asked_at), seconds, True)
+        complete = self._merger.release(time.monotonic())
+        # A rank may be in a long evaluation, and the checkpoint's totals must cover this step.
+        return join(complete, self._merger.release_training(step))
 
     def rest(self, seconds: float, failed: bool) -> Points:
         """Waits until the others have ended too. After a failure here, they may never."""
@@ -120,20 +140,19 @@ class Receiver:
             self._merger.leave_out(self._merger.behind if failed else self._merger.still_open)
         return self._merger.release(time.monotonic(), everything=True)
 
-    def _wait(self, is_done: Callable[[], bool], seconds: float, releases: bool = True) -> Points:
-        deadline, parts = time.monotonic() + seconds, []
+    def _wait(self, is_done: Callable[[], bool], seconds: float, asks: bool) -> None:
+        deadline = time.monotonic() + seconds
         while not (is_done() or self._transport.is_broken) and time.monotonic() < deadline:
-            self._transport.hurry()
+            self._transport.hurry(asks)
             time.sleep(0.01)
             self._read()
-            if releases:
-                parts.append(self._merger.release(time.monotonic()))
-        return in_step_order(join(*parts))
 
     def _read(self) -> None:
         inbox, now = self._transport.inbox, time.monotonic()
         reports = [decode(inbox.popleft()) for _ in range(len(inbox))]
         for report in reports:
+            if "part" in report.extras:
+                self._take_part(report.rank, *report.extras["part"])
             if "start" in report.extras and self._training:
                 self._align_first_step(report.rank, *report.extras["start"])
         self._merger.add(reports, now)
@@ -152,6 +171,23 @@ class Receiver:
                 if kind == "file" or now - self._alerted.get(key, -1e9) > merger.LATE_SECONDS:
                     self._alerted[key] = now
                     self._recorder.post({key: _NOTICES[kind](text)}, step, self._progress.epoch)
+
+    def _take_part(
+        self, rank: int, place: Sequence[int], doubt: str | None, fingerprint: Sequence[str] | None
+    ) -> None:
+        self._merger.place(rank, Axes(*place))
+        if doubt:
+            self._replicas.doubt(doubt)
+        if fingerprint:
+            self._replicas.compare(rank, *fingerprint)
+
+    def _report_unknown_layout(self, why: str) -> None:
+        self._reporter.report(
+            "layout",
+            f"No counts of samples or tokens, and no norms, are written: {why}, and nothing says "
+            "which ranks share a batch. Pass the job's DeviceMesh as mesh= to CallbackList, or "
+            'its sizes, as in mesh={"pp": 2, "dp": 4}.',
+        )
 
     def _align_first_step(self, rank: int, first_step: int) -> None:
         if first_step != self._first_step:

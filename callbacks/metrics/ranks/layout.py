@@ -1,7 +1,8 @@
 """How a job's work is split over its ranks."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 
@@ -16,6 +17,13 @@ class Axes(NamedTuple):
 FIRST_PLACE, UNSPLIT = Axes(0, 0, 0), Axes(1, 1, 1)
 
 
+class Fingerprint(NamedTuple):
+    """Of a rank's model. Replicas of a `shard` have one digest, which may wait for the device."""
+
+    shard: str
+    digest: Callable[[], str]
+
+
 @dataclass(frozen=True)
 class Layout:
     """A fit's `layout`. The ranks that share a batch are a replica, and replicas differ in data.
@@ -24,16 +32,16 @@ class Layout:
         devices: How many ranks the job has.
         split: Over how many ranks each replica is split, in each way.
         place: This rank's index in each of those ways.
-        is_stated: Whether the user or the host has accounted for every rank. If not, rank 0 checks
-            that the ranks in one place hold the same weights.
         doubt: Why the layout is unknown, if it is.
+        fingerprint: Unless the user or the host has accounted for every rank. Rank 0 checks by it
+            that the ranks in one place hold the same weights.
     """
 
     devices: int = 1
     split: Axes = UNSPLIT
     place: Axes = FIRST_PLACE
-    is_stated: bool = False
     doubt: str | None = None
+    fingerprint: Fingerprint | None = field(default=None, compare=False, repr=False)
 
     @property
     def replicas(self) -> int:

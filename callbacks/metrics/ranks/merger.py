@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ...values.scalars.points import (
     FIRST_EVALUATION,
@@ -19,9 +20,13 @@ from ...values.scalars.points import (
 )
 from ...values.scalars.reduction import merge_groups
 from ..recording.recorder import Mark
+from .layout import FIRST_PLACE, Axes
+from .replicas import Replicas
 from .reports import WIRE, RankReport, as_points, folded
 
 LATE_SECONDS = 30.0
+# How long a rank must have been idle before it counts as having no part in a new evaluation.
+_SECONDS_TO_BEGIN = 0.25
 
 
 class _Rank:
@@ -29,7 +34,9 @@ class _Rank:
         self.through = -1
         self.shift = 0  # From its steps to rank 0's.
         self.evaluating = self.closed = self.left_out = False
-        self.heard = -math.inf
+        self.place = FIRST_PLACE
+        self.heard = self.last_change = -math.inf
+        self.takes_part: dict[str, bool] = {}  # By the label of an evaluation.
         self.keys: list[int] = []  # Our id for each of its own.
         self.marks: Counter[tuple[int, str]] = Counter()
 
@@ -44,13 +51,15 @@ class Merger:
     """
 
     def __init__(
-        self, world_size: int, fixed_step: int | None, on_late: Callable[[list[int], int], None]
+        self, replicas: Replicas, fixed_step: int | None, on_late: Callable[[list[int], int], None]
     ) -> None:
         self.released = -1
+        self._replicas, world_size = replicas, replicas.layout.devices
         self._ranks = [_Rank() for _ in range(world_size)]
         self._fixed_step = fixed_step
         self._on_late = on_late
-        self._own = self._others = NO_POINTS
+        self._own = NO_POINTS
+        self._others: dict[Axes, Points] = {}  # By place in a replica.
         self._groups: dict[tuple[int, str, int], int] = {}
         self._waits: deque[tuple[float, int]] = deque()  # Since when each step has been held.
         self._key_table = np.empty(0, np.int32)
@@ -67,6 +76,9 @@ class Merger:
 
     def shift(self, rank: int, steps: int) -> None:
         self._ranks[rank].shift = steps
+
+    def place(self, rank: int, place: Axes) -> None:
+        self._ranks[rank].place = place
 
     def add_own(
         self, points: Points, through: int, marks: Sequence[Mark], evaluating: bool, now: float
@@ -87,27 +99,33 @@ class Merger:
         return posted
 
     def add(self, reports: Sequence[RankReport], now: float) -> None:
-        if not reports:
-            return
-        shared, floors = [], []
+        by_place: dict[Axes, list[RankReport]] = {}
         for report in reports:
-            rank = self._ranks[report.rank]
-            # What comes after its step was written would be a second point.
-            floors.append(self.released + rank.left_out)
-            through = report.through + rank.shift
-            rank.through = through if self._fixed_step is None else self._fixed_step
-            rank.evaluating, rank.closed, rank.heard = report.evaluating, report.closed, now
-            rank.left_out &= rank.through <= self.released
-            if report.extras:
-                rank.keys += [KEYS.id_of(*key) for key in report.extras.get("keys", ())]
-                shared.append((len(floors) - 1, report.extras.get("marks", ())))
-        if any("keys" in reports[index].extras for index, _ in shared):
-            self._key_offsets = np.cumsum([0, *(len(rank.keys) for rank in self._ranks)])
-            self._key_table = np.array([k for rank in self._ranks for k in rank.keys], np.int32)
-        points = self._points(reports, shared, floors)
-        if len(points):
-            self._others = merge_groups(join(self._others, points))
-            self._waits.append((now, int(self._others["step"].max())))
+            by_place.setdefault(self._ranks[report.rank].place, []).append(report)
+        for place, theirs in by_place.items():
+            if len(points := self._read(theirs, now)):
+                self._others[place] = merge_groups(join(self._others.get(place, NO_POINTS), points))
+                self._waits.append((now, int(self._others[place]["step"].max())))
+
+    def has_heard_all(self, step: int, asked_at: float) -> bool:
+        """For a checkpoint. A rank whose answer shows no sign of an evaluation sits it out."""
+        wanted, missing = self._marks_at(step), self._ranks_missing_a_mark(step)
+        for rank in missing:
+            known = [rank.takes_part.get(label) for _, label in wanted - rank.marks]
+            is_idle = rank.heard - rank.last_change >= _SECONDS_TO_BEGIN or None not in known
+            if rank.heard > asked_at and is_idle and not (rank.evaluating or any(known)):
+                rank.takes_part |= {label: False for _, label in wanted - rank.marks}
+                rank.marks |= wanted
+        is_through = all(rank.through >= step for rank in self._awaited())
+        # Rank 0's own thread is the one that waits.
+        return is_through and all(r is self._ranks[0] for r in self._ranks_missing_a_mark(step))
+
+    def release_training(self, step: int) -> Points:
+        """The training values of a step that only its evaluations hold up."""
+        ended = {rank.marks[step, "epoch"] for rank in self._awaited() if rank.through == step}
+        if len(ended) > 1 or any(rank.through < step for rank in self._awaited()):
+            return NO_POINTS
+        return self._take(lambda points: points["group"] <= step)
 
     def release(self, now: float, everything: bool = False, at_once: bool = True) -> Points:
         """With `everything`, no rank is waited for.
@@ -121,11 +139,38 @@ class Merger:
         while self._waits and self._waits[0][1] <= step:
             self._waits.popleft()
         self.released = max(self.released, step)
-        own, self._own = split(self._own, self._own["step"] <= step)
-        others, self._others = split(self._others, self._others["step"] <= step)
         self._forget_marks()
+        return self._take(lambda points: points["step"] <= step)
+
+    def _take(self, is_due: Callable[[Points], NDArray[np.bool_]]) -> Points:
+        due = {}
+        for place, points in self._others.items():
+            due[place], self._others[place] = split(points, is_due(points))
+        own, self._own = split(self._own, is_due(self._own))
         # Rank 0's come last, so that they give the time, the epoch and any "last" value.
-        return in_step_order(merge_groups(join(others, own)))
+        place = self._ranks[0].place
+        due[place] = merge_groups(join(due.pop(place, NO_POINTS), own))
+        return in_step_order(self._replicas.joined(due))
+
+    def _read(self, reports: Sequence[RankReport], now: float) -> Points:
+        shared, floors = [], []
+        for report in reports:
+            rank = self._ranks[report.rank]
+            # What comes after its step was written would be a second point.
+            floors.append(self.released + rank.left_out)
+            through = report.through + rank.shift
+            if through != rank.through or report.evaluating or "marks" in report.extras:
+                rank.last_change = now
+            rank.through = through if self._fixed_step is None else self._fixed_step
+            rank.evaluating, rank.closed, rank.heard = report.evaluating, report.closed, now
+            rank.left_out &= rank.through <= self.released
+            if report.extras:
+                rank.keys += [KEYS.id_of(*key) for key in report.extras.get("keys", ())]
+                shared.append((len(floors) - 1, report.extras.get("marks", ())))
+        if any("keys" in reports[index].extras for index, _ in shared):
+            self._key_offsets = np.cumsum([0, *(len(rank.keys) for rank in self._ranks)])
+            self._key_table = np.array([k for rank in self._ranks for k in rank.keys], np.int32)
+        return self._points(reports, shared, floors)
 
     def _points(
         self, reports: Sequence[RankReport], marks: list[tuple[int, Any]], floors: list[int]
@@ -160,6 +205,7 @@ class Merger:
         for given_step, label, group in marks:
             step = given_step + rank.shift if self._fixed_step is None else self._fixed_step
             rank.marks[step, label] += 1
+            rank.takes_part[label] = True
             if group is not None:
                 name = (step, label, rank.marks[step, label])
                 if name not in self._groups:
@@ -174,12 +220,15 @@ class Merger:
         step = min(rank.through for rank in self._awaited())
         return step - bool(not at_once or self._ranks_missing_a_mark(step))
 
-    def _ranks_missing_a_mark(self, step: int) -> list[_Rank]:
+    def _marks_at(self, step: int) -> Counter[tuple[int, str]]:
         ended: Counter[tuple[int, str]] = Counter()
         for rank in self._ranks:
             if rank.marks:
                 ended |= rank.marks
-        wanted = {mark: count for mark, count in ended.items() if mark[0] == step}
+        return Counter({mark: count for mark, count in ended.items() if mark[0] == step})
+
+    def _ranks_missing_a_mark(self, step: int) -> list[_Rank]:
+        wanted = self._marks_at(step)
         return [
             rank
             for rank in (self._awaited() if wanted else ())

@@ -11,6 +11,7 @@ import threading
 import time
 import weakref
 from collections import Counter, deque
+from collections.abc import Callable
 from typing import Any
 
 from ..._utils.modules import loaded
@@ -18,10 +19,12 @@ from ..._utils.problems import describe, warn
 from ..._utils.tensors.private import default_store
 from ..._utils.threads import start_thread
 from .agreement import Agreement
+from .layout import Layout
 
 _MOST_UNREAD = 600
 _GAP_SECONDS = 5.0
-_HURRIED_POLL = 0.01
+_HURRIED_POLL, _ANSWERING_POLL = 0.01, 0.05
+_HURRIED_SECONDS = 0.2
 _PART_BYTES = 2**22  # The store takes 8 MiB for a value.
 _PART = struct.Struct("<III")  # The rank, the part's number, and how many there are.
 FILE_STORE_BYTES = 2**30
@@ -30,8 +33,8 @@ FILE_STORE_BYTES = 2**30
 _counts: weakref.WeakKeyDictionary[Any, Counter[str]] = weakref.WeakKeyDictionary()
 
 
-def open_transport(rank: int, world_size: int, training: bool, step: int) -> "Transport | None":
-    distributed = loaded("torch.distributed")
+def open_transport(rank: int, layout: Layout, training: bool, step: int) -> "Transport | None":
+    distributed, world_size = loaded("torch.distributed"), layout.devices
     if world_size == 1 or os.environ.get("CALLBACKS_RANKS") == "apart":
         return None
     if distributed is None or not distributed.is_available() or not distributed.is_initialized():
@@ -53,7 +56,7 @@ def open_transport(rank: int, world_size: int, training: bool, step: int) -> "Tr
         except RuntimeError:  # The transport's thread meets the same fault, and reports it.
             counts["generation"] = 0
     name = "/".join(str(counts[part]) for part in ("generation", "fits", "evaluations"))
-    return Transport(store, f"fit_callbacks/{world_size}/{name}", rank, world_size, step)
+    return Transport(store, f"fit_callbacks/{world_size}/{name}", rank, layout, step)
 
 
 def _generation(store: Any, rank: int, world_size: int) -> int:
@@ -78,8 +81,15 @@ def _file_of(store: Any) -> str | None:
 
 
 class Transport:
-    def __init__(self, store: Any, name: str, rank: int, world_size: int, step: int) -> None:
-        self.rank, self.world_size = rank, world_size
+    """One rank's end.
+
+    Attributes:
+        on_ask: Is called on the transport's thread when rank 0 waits for this rank's values.
+    """
+
+    def __init__(self, store: Any, name: str, rank: int, layout: Layout, step: int) -> None:
+        self.rank, self.layout = rank, layout
+        self.on_ask: Callable[[], object] = lambda: None
         self.inbox: deque[bytes] = deque()
         self.is_broken = False
         self.rounds = 0
@@ -91,9 +101,10 @@ class Transport:
         self._parts: dict[int, list[bytes]] = {}
         self._file = _file_of(store) if rank == 0 else None
         self._gaps: dict[int, float] = {}
-        self._hurried_until = 0.0
+        self._hurried_until = self._answered_at = 0.0
+        self._asks, self._is_asking = 0, False
         self._closing = False
-        self._poll = 0.25 if world_size <= 64 else 1.0
+        self._poll = 0.1 if layout.devices <= 16 else 0.25 if layout.devices <= 64 else 1.0
         self._joined = threading.Event()
         self._thread = start_thread("ranks", self._serve, store, name)
         self._joined.wait(5)
@@ -107,9 +118,10 @@ class Transport:
             )
             self._wake.set()
 
-    def hurry(self) -> None:
-        """Rank 0 waits for the others' reports."""
-        self._hurried_until = time.monotonic() + 0.2
+    def hurry(self, asks: bool = False) -> None:
+        """Rank 0 waits for the others' reports. If it `asks`, they send what they have at once."""
+        self._hurried_until = time.monotonic() + _HURRIED_SECONDS
+        self._is_asking |= asks
         self._wake.set()
 
     def close(self) -> None:
@@ -127,11 +139,11 @@ class Transport:
             self._joined.set()
             closing = False
             while not closing:
-                hurried = self.agreement.is_under_way or time.monotonic() < self._hurried_until
-                self._wake.wait(_HURRIED_POLL if hurried else self._poll)
+                self._wake.wait(self._seconds_to_next_poll())
                 self._wake.clear()
                 closing = self._closing
                 self._receive(store) if self.rank == 0 else self._send(store)
+                self._ask(store) if self.rank == 0 else self._answer(store)
                 self.agreement.poll(store)
                 with contextlib.suppress(OSError):
                     self._check_size()
@@ -147,6 +159,24 @@ class Transport:
             self.is_broken = True
             self._joined.set()
             self.agreement.give_up()
+
+    def _seconds_to_next_poll(self) -> float:
+        if self.agreement.is_under_way or (now := time.monotonic()) < self._hurried_until:
+            return _HURRIED_POLL
+        return _ANSWERING_POLL if now - self._answered_at < _HURRIED_SECONDS else self._poll
+
+    def _ask(self, store: Any) -> None:
+        if self._is_asking:
+            self._is_asking = False
+            store.add("asks", 1)
+
+    def _answer(self, store: Any) -> None:
+        # Each answer wakes this thread, which must not answer again at once.
+        if (now := time.monotonic()) - self._answered_at < _ANSWERING_POLL:
+            return
+        if (asks := store.add("asks", 0)) != self._asks:
+            self._asks, self._answered_at = asks, now
+            self.on_ask()
 
     def _send(self, store: Any) -> None:
         if not self._outbox:

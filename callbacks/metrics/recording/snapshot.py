@@ -133,8 +133,9 @@ class Snapshotter:
             self._refuse(named[0][0], f"{describe(error)}. Log a number or a plain tensor.")
             return [], None
         snapshots = [self.take({name: value}) for name, value in named]
-        sizes = [size for _, size in snapshots if size is not None]
-        return [part for parts, _ in snapshots for part in parts], sizes[0] if sizes else None
+        sizes = {n: s for (n, _), (_, s) in zip(named, snapshots, strict=True) if s is not None}
+        size = sizes.get(BATCH_SIZE, next(iter(sizes.values()), None))
+        return [part for parts, _ in snapshots for part in parts], size
 
     def _without_captured(self, named: list[tuple[str, Any]]) -> list[tuple[str, Any]]:
         kept = []
@@ -152,7 +153,8 @@ class Snapshotter:
             if name != weight and (slot := self._claims.slot(name, *self._claim)) is not None:
                 members.setdefault(kind, []).append((slot, at))
         lanes = [_lane(kind, *zip(*sorted(pairs), strict=True)) for kind, pairs in members.items()]
-        return Layout(lanes, names.index(BATCH_SIZE) if weight in names else None)
+        weights = (names.index(n) for n in (weight, self._claim[1].count_name) if n and n in names)
+        return Layout(lanes, next(weights, None))
 
     def _refuse(self, name: str, why: str) -> None:
         self._reporter.report(("value", name), f"{name!r} was not logged: {why}")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from ..._utils.problems import BadValueError, Reporter
-from ...values.keys import PRIVATE, Scope, curve_key
+from ...values.keys import PRIVATE, TOKENS, Scope, curve_key
 from ...values.scalars.points import KEYS, UNASKED, USUAL
 
 # A slot is a key's id and its source's priority, in one integer.
@@ -31,10 +31,12 @@ class Source(NamedTuple):
     is_fallback: bool = False
     # The result of an evaluation or an epoch, which wins over the mean of its batches.
     is_result: bool = False
+    # The name of a count, which is summed, and weighs the values that have no `batch_size`.
+    count_name: str | None = None
 
 
 LOG_CALL = Source("callbacks.log")
-BATCH_LOGS = Source("the batch's logs", unasked=("loss",))
+BATCH_LOGS = Source("the batch's logs", unasked=("loss",), count_name=TOKENS)
 MONITOR = Source("a monitor")
 DIRECT = Source("a direct write")
 FIT_LOGS = Source("the fit's logs")
@@ -115,7 +117,7 @@ class Claims:
             reduce = self._reductions.get(key, reduce)
         else:
             priority = self._claim(key, contest, source, name)
-            reduce = self._reduction(key, source, reduce)
+            reduce = self._reduction(key, source, "sum" if name == source.count_name else reduce)
         if source.is_result:
             priority += _RESULT
         return KEYS.id_of(key, reduce) << PRIORITY_BITS | priority

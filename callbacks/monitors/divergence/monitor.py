@@ -183,7 +183,7 @@ class DivergenceMonitor(Monitor):
                 "cannot see inside compiled code, so a finding may lack its layer. It still has "
                 "the step and the batch. To find the layer, run the saved batch with no compiling."
             )
-        if "loss" not in logs:
+        if "loss" not in logs and self.running_fit.layout.is_last_stage:
             self.warn_once('finds no "loss" in the logs, and so watches the gradients alone.')
 
     def _report(self, problem: str | Exception) -> None:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from ..._utils.handed_out import HandedOut
 from ..._utils.tensors.scalars import is_tensor
 from ...values.arrays import Snapshot
+from ..parameters import local_part
 from .layers import Probe
 
 
@@ -41,7 +42,9 @@ class Figure:
 
     def __init__(self, value: Any) -> None:
         is_plain = value is None or isinstance(value, int | float)
-        self._value = value if is_plain else Snapshot(value.detach() if is_tensor(value) else value)
+        self._value = (
+            value if is_plain else Snapshot(local_part(value) if is_tensor(value) else value)
+        )
 
     def wait(self) -> float | None:
         value = self._value.wait() if isinstance(self._value, Snapshot) else self._value

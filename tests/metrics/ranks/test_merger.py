@@ -2,7 +2,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from callbacks.metrics.ranks.layout import Layout
 from callbacks.metrics.ranks.merger import Merger
+from callbacks.metrics.ranks.replicas import Replicas
 from callbacks.metrics.ranks.reports import Encoder, decode
 from callbacks.values.scalars.points import KEYS, POINT, join
 from callbacks.values.scalars.rows import Rows
@@ -27,7 +29,7 @@ def points_at(step, logged):
 
 @given(st.lists(entries, min_size=2, max_size=4), st.randoms())
 def test_the_result_does_not_depend_on_when_each_rank_reports(ranks, random):
-    merger, released = Merger(len(ranks), None, print), []
+    merger, released = Merger(Replicas(Layout(len(ranks)), print), None, print), []
     encoders, done = list(map(Encoder, range(len(ranks)))), [0] * len(ranks)
     turns = [*range(len(ranks))] * STEPS
     random.shuffle(turns)

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from callbacks.metrics.ranks import transport
+from callbacks.metrics.ranks.layout import Layout
 from callbacks.metrics.ranks.transport import Transport
 from tests.support.datatables import table_curves
 from tests.support.loops import eventually
@@ -21,7 +22,7 @@ def test_restarted_ranks_agree_on_a_new_generation_in_any_order(orders):
 
 
 def exchange(store, messages):
-    ranks = [Transport(store, "test", rank, 3, 0) for rank in range(3)]
+    ranks = [Transport(store, "test", rank, Layout(3), 0) for rank in range(3)]
     try:
         for number, message in enumerate(messages):
             ranks[1 + number % 2].send(message)
