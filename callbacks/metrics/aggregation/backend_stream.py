@@ -122,6 +122,8 @@ class BackendStream:
         unfinished = UnfinishedWindows.of(pending.open_windows, pending.not_taken_back, step)
         worker.context.go_on_from(pending.totals, pending.attempts, unfinished)
         worker.take_back(unfinished)
+        if self._ends is not None:
+            self._ends.go_on_from(step, pending.at_its_step)
         unwindowed = pending.open_windows if self._windows is None else NO_POINTS
         for points in filter(len, (pending.undelivered, unwindowed)):
             worker.put_rows(points)
@@ -158,4 +160,5 @@ class BackendStream:
             step,
             attempts=(*earlier, (writer.context.run.attempt, now)),
             revision=revision,
+            at_its_step={} if self._ends is None else self._ends.at(step),
         )

@@ -30,6 +30,20 @@ class CurveEnds:
         self._last_step = max((end.step for end in ends.values()), default=-1)
         self._is_known = np.zeros(0, bool)  # By key id.
 
+    def at(self, step: int) -> dict[str, float]:
+        """What a fit that resumes there meets again if it begins with the step's evaluation."""
+        return {
+            key: end.value
+            for key, end in self.ends.copy().items()
+            if end.step == step and not key.endswith("_epoch")
+            if key.startswith("train/") or is_evaluation_key(key)
+        }
+
+    def go_on_from(self, step: int, values: Mapping[str, float]) -> None:
+        """After a kill, the run's record has no ends as late as its checkpoint."""
+        self.ends |= {key: CurveEnd(step, value) for key, value in values.items()}
+        self._last_step = max(self._last_step, step)
+
     def without_second_points(self, points: Points) -> Points:
         """`points` are in step order."""
         on_steps = np.flatnonzero(points["epoch"] >= 0)

@@ -37,6 +37,7 @@ class PendingMetrics(NamedTuple):
         attempts: Each attempt that has logged some of `undelivered`, with its last row's time.
         revision: Tells apart the states of one step, which may get more values after its
             checkpoint: an id for the step, and how many values have come since.
+        at_its_step: The values that the step has already, which a resumed fit may log again.
     """
 
     undelivered: Points = NO_POINTS
@@ -47,6 +48,7 @@ class PendingMetrics(NamedTuple):
     not_taken_back: Mapping[str, int] = {}
     attempts: tuple[tuple[int, float], ...] = ()
     revision: tuple[str, int] = ("", 0)
+    at_its_step: Mapping[str, float] = {}
 
     def state_dict(self) -> dict[str, Any]:
         return {
@@ -58,6 +60,7 @@ class PendingMetrics(NamedTuple):
             "not_taken_back": dict(self.not_taken_back),
             "attempts": list(map(list, self.attempts)),
             "revision": list(self.revision),
+            "at_its_step": dict(self.at_its_step),
         }
 
     @classmethod
@@ -71,6 +74,7 @@ class PendingMetrics(NamedTuple):
             state.get("not_taken_back", {}),
             tuple(map(tuple, state.get("attempts", ()))),
             tuple(state.get("revision", ("", 0))),
+            state.get("at_its_step", {}),
         )
 
     def note_in(self, run: Run) -> None:

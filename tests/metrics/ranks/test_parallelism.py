@@ -147,6 +147,7 @@ from lightning.fabric.strategies import ModelParallelStrategy as FabricStrategy
 from lightning.pytorch.strategies import ModelParallelStrategy
 from tests.support.hosts import QUIET
 
+CPU = {"accelerator": "cpu"}
 rows = [{"input_ids": torch.arange(8), "attention_mask": (torch.arange(8) < 3).long()}] * 8
 loader = torch.utils.data.DataLoader(rows, 2)
 
@@ -171,7 +172,7 @@ options = {"strategy": ModelParallelStrategy(1, 2), "devices": 2, "max_epochs": 
 lightning.Trainer(callbacks=suite("lightning"), **options).fit(Module(), loader)
 
 strategy = FabricStrategy(lambda module, mesh: module, 1, 2)
-fabric = lightning.Fabric(accelerator="cpu", strategy=strategy, devices=2, callbacks=suite("fabric"))
+fabric = lightning.Fabric(strategy=strategy, devices=2, callbacks=suite("fabric"), **CPU)
 fabric.launch()
 for index, batch in enumerate(fabric.setup_dataloaders(loader)):
     fabric.call("on_train_batch_begin", index, {"batch": batch})
@@ -181,10 +182,12 @@ fabric.call("on_train_end")
 model = callbacks.Model(nn.PReLU())
 model.prepare(torch.optim.SGD(model.net.parameters(), 0), nn.L1Loss())
 uneven = torch.utils.data.TensorDataset(torch.zeros(5), torch.tensor([10.0, 0, 0, 0, 0]))
-model.fit(uneven, uneven, 2, 2, suite("model"), accelerator="cpu")
-piped = callbacks.data.Pipeline(uneven, batch_size=2, shuffle=False, num_epochs=1, num_workers=0)
-model.fit(uneven, piped, 2, 2, suite("piped"), accelerator="cpu")
+model.fit(uneven, uneven, 2, 2, suite("model"), **CPU)
+options = {"shuffle": False, "num_epochs": 1, "num_workers": 0, "batch_drop_remainder": False}
+piped = callbacks.data.Pipeline(uneven, batch_size=2, **options)
+model.fit(uneven, piped, 2, 2, suite("piped"), **CPU)
 
+accelerate.ParallelismConfig._validate_accelerator = lambda *_: None  # It refuses the CPU.
 config = accelerate.ParallelismConfig(tp_size=2)
 accelerator = accelerate.Accelerator(cpu=True, parallelism_config=config)
 with callbacks.CallbackList(suite("accelerate")) as hooks:
@@ -192,7 +195,7 @@ with callbacks.CallbackList(suite("accelerate")) as hooks:
         hooks.on_train_batch_begin(index, {"batch": batch})
         hooks.on_train_batch_end(index, {"batch_size": len(batch["input_ids"])})
 
-sizes = {"hidden_size": 8, "intermediate_size": 8, "num_attention_heads": 2, "num_hidden_layers": 1}
+sizes = dict(hidden_size=8, intermediate_size=8, num_attention_heads=2, num_hidden_layers=1)
 if RANK == 0:
     config = transformers.LlamaConfig(vocab_size=8, **sizes)
     transformers.LlamaForCausalLM(config).save_pretrained("llama")
