@@ -26,11 +26,17 @@ class WandbBackend(Backend):
         self.x_axis = x_axis
         # Only what the user chose: any keyword would beat W&B's own variables.
         self.arguments = {name: value for name, value in arguments.items() if value is not None}
+        self._own_arguments = self.arguments
         self.name = self.arguments.get("name")
         self._working_directory = Path(lasting_path("."))
 
     def check_arguments(self, may_import: bool) -> None:
         check_init_arguments(self.arguments, may_import)
+
+    def set_defaults(self, defaults: dict[str, Any]) -> None:
+        """A script's arguments of `wandb.init`, for those that the callback was not given."""
+        given = {name: value for name, value in defaults.items() if value is not None}
+        self.arguments = given | self._own_arguments
 
     def mode(self) -> Mode:
         return _MODE_OF_VARIABLE.get(os.environ.get("WANDB_MODE", "").strip().lower(), "online")

@@ -3,7 +3,9 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from .private import Numbers, Requests, is_finished
+import wandb
+
+from .private import LogCall, Numbers, Requests, is_finished
 
 if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
@@ -28,6 +30,18 @@ class Bulk:
         else:
             for row in rows:
                 self._run.log(dict(row))
+                on_sent()
+
+    def log_calls(self, calls: list[LogCall], on_sent: Callable[[], object]) -> None:
+        """As `log`, with a script's own `step` and `commit`."""
+        # In these two cases the client leaves the step out, and says so.
+        takes_steps = not (wandb.patched["tensorboard"] or self._run.settings.mode == "shared")
+        if takes_steps and (requests := self._direct()):
+            for first in range(0, len(calls), _ROWS_AT_ONCE):
+                requests.log_calls(calls[first : first + _ROWS_AT_ONCE], on_sent)
+        else:
+            for row, step, commit in calls:
+                self._run.log(row, step, commit)
                 on_sent()
 
     def update_summary(self, values: Numbers) -> None:

@@ -58,7 +58,7 @@ def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple["Run", st
     """Returns the run, and why it is offline if it was meant to be online."""
     with _init_lock:
         client.start_service()
-        if context.mode != "online" or not _may_go_online(arguments):
+        if context.mode != "online" or not login.may_go_online(arguments):
             return _init(context, arguments, offline=True), None
         if (obstacle := login.obstacle(arguments)) is not None:
             return _init(context, arguments, offline=True), obstacle
@@ -73,10 +73,8 @@ def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple["Run", st
 def start_scripts_run(arguments: dict[str, Any], timeout: float) -> tuple["Run", str | None]:
     """A script's own `wandb.init(**arguments)`. Only an outage or a missing login is handled."""
     options = {"reinit": None, **arguments}
-    if _mode(arguments) == "disabled":
-        return client.init(**options), None
     client.start_service()
-    if not _may_go_online(arguments):
+    if not login.may_go_online(arguments):
         return _start(options, timeout, offline=True), None
     if (obstacle := login.obstacle(arguments)) is not None:
         return _start(options, timeout, offline=True), obstacle
@@ -105,6 +103,11 @@ def is_service_error(error: BaseException) -> bool:
     """The client means its users to see only a `wandb.Error`. Others come from its connection."""
     is_wandbs = type(error).__module__.startswith("wandb.")
     return is_wandbs and not (isinstance(error, wandb.Error) or is_permanent(error))
+
+
+def is_service_fault(error: BaseException) -> bool:
+    """For a script's own call, whose other errors, such as a missing file, are the script's."""
+    return isinstance(error, ConnectionError) or is_service_error(error)
 
 
 def abandon(run: "Run") -> None:
@@ -195,16 +198,6 @@ def _reopens(context: RunContext) -> bool:
 def _given_id(arguments: dict[str, Any]) -> Any:
     given = arguments.get("id") or settings_of(arguments).get("run_id")
     return given or wandb.setup().settings.run_id
-
-
-def _may_go_online(arguments: dict[str, Any]) -> bool:
-    return _mode(arguments) not in ("offline", "dryrun", "disabled")
-
-
-def _mode(arguments: dict[str, Any]) -> str:
-    """`wandb offline`, and the same answer at the login prompt, hold unless `mode` is given."""
-    given = arguments.get("mode") or settings_of(arguments).get("mode")
-    return str(given or wandb.setup().settings.mode)
 
 
 def _overruled(run: "Run", arguments: dict[str, Any]) -> list[str]:

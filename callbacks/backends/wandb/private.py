@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
 
 Numbers = dict[str, Any]
+LogCall = tuple[Numbers, int | None, bool | None]  # The arguments of `run.log`.
 
 WANDB = Library("wandb", ("wandb",), oldest="0.19.0", newest="0.32.0")
 
@@ -147,7 +148,8 @@ class Requests:
         self._run, self._encode = run, encode
         clients = _clients_requests(run)
         self._request_type = type(clients[0])
-        if clients != [self._row_request(_ROW), self._summary_request(_SUMMARY)]:
+        rows = [self._row_request(_ROW), self._row_request(_ROW, 0, False)]
+        if clients != [*rows, self._summary_request(_SUMMARY)]:
             raise ValueError("its requests have another form")
 
     @classmethod
@@ -167,11 +169,19 @@ class Requests:
             return None
 
     def log(self, rows: list[Numbers], on_sent: Callable[[], object]) -> None:
+        self.log_calls([(row, None, None) for row in rows], on_sent)
+
+    def log_calls(self, calls: list[LogCall], on_sent: Callable[[], object]) -> None:
+        unsent = iter(calls)
+
         def count_row() -> None:
-            self._run._local_step += 1  # It goes into the names of media files.
+            _, step, commit = next(unsent)
+            ends_its_row = step is None if commit is None else bool(commit)
+            # It goes into the names of media files.
+            self._run._local_step = max(self._run._local_step, step or 0) + ends_its_row
             on_sent()
 
-        self._publish(list(map(self._row_request, rows)), count_row)
+        self._publish([self._row_request(*call) for call in calls], count_row)
 
     def update_summary(self, values: Numbers) -> None:
         self._publish([self._summary_request(values)], lambda: None)
@@ -186,11 +196,16 @@ class Requests:
 
         interface._asyncer.run(publish)
 
-    def _row_request(self, row: Numbers) -> Any:
+    def _row_request(self, row: Numbers, step: int | None = None, commit: Any = None) -> Any:
         request = self._new_request()
         record = request.record_publish
         record.control.local = True
-        self._fill(record.request.partial_history.item, row)
+        history = record.request.partial_history
+        self._fill(history.item, row)
+        if step is not None:
+            history.step.num = step
+        if commit is not None:
+            history.action.flush = bool(commit)
         return request
 
     def _summary_request(self, values: Numbers) -> Any:
@@ -222,6 +237,7 @@ def _clients_requests(run: Any) -> list[Any]:
         raise TypeError("its requests are sent in another way")
     interface._client = requests
     interface.publish_partial_history(run, dict(_ROW), user_step=run._local_step)
+    interface.publish_partial_history(run, dict(_ROW), user_step=0, step=0, flush=False)
     summary = type(run.summary)(dict)
     summary._set_update_callback(lambda record: interface.publish_summary(run, record))
     summary.update(_SUMMARY)

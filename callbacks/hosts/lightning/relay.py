@@ -133,6 +133,10 @@ class Relay:
         if self._lacks_callbacks:
             self._reporter.report("no callbacks", _NO_CALLBACKS)
 
+    def note_no_callbacks(self, warning: str) -> None:
+        self._has_started = self._lacks_callbacks = True
+        self._reporter.report("no callbacks", warning)
+
     def note_end(self, has_failed: bool) -> None:
         """A trainer may fail before it has called any callback, as in `prepare_data`."""
         self._has_failed, self._lacks_callbacks = has_failed, False
@@ -187,6 +191,16 @@ class Relay:
             return run
         self._promised = self._promised or Run.new()
         return self._promised
+
+    @property
+    def has_a_loop(self) -> bool:
+        return self._host is not None or self._has_started
+
+    def hand_over(self) -> tuple[Run | None, list[_Work]]:
+        """The run that it has promised and what it holds, for a relay that takes its place."""
+        shutdown.forget(self._deliver_at_exit)
+        held, self._held = self._held, []
+        return self._promised, held
 
     def take_run_name(self) -> str | None:
         promised, self._promised = self._promised, None
