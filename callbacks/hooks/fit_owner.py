@@ -7,9 +7,10 @@ from typing import Any
 from .._utils.problems import warn
 from ..metrics.aggregation.observer import Observer
 from ..metrics.export.handle import BackendHandle
-from ..metrics.export.planning import last_epoch_end
+from ..metrics.export.planning import named_run
 from ..metrics.progress import Progress
-from . import current_fit
+from ..runs.run import Run
+from . import current_fit, optimizer_steps
 from .binding import binding_of
 from .callback import HOOKS
 from .fit import AbandonedFitError, Fit
@@ -69,10 +70,31 @@ class FitOwner:
     def resumed_position(self, counted: tuple[int, int] | None = None) -> tuple[int, int]:
         """For a loop that restores nothing: that of loaded state, or else the one that the loop
         has `counted`, or else that of the run which `continue_run` names."""
-        bindings = list(map(binding_of, self.callbacks))
-        handles = (b.backend for b in bindings if b.backend and b.backend.mode != "disabled")
-        saved = next(filter(None, (binding.saved_position for binding in bindings)), counted)
-        return saved or next(filter(None, map(last_epoch_end, handles)), (0, 0))
+        if position := self.loaded_position or counted:
+            return position
+        return (run.next_epoch if (run := self.named_run()) else None) or (0, 0)
+
+    @property
+    def loaded_position(self) -> tuple[int, int] | None:
+        """The step and the epoch of the state that was loaded for the next fit."""
+        return next(filter(None, (binding_of(c).saved_position for c in self.callbacks)), None)
+
+    @property
+    def continue_run(self) -> str | bool | None:
+        """What the destinations were given, where any was."""
+        given = (handle.options.continue_run for handle in HookRunner(self.callbacks).backends)
+        return next((option for option in given if option is not None), None)
+
+    def named_run(self) -> Run | None:
+        """The record of the run that `continue_run` names."""
+        runs = map(named_run, HookRunner(self.callbacks).backends)
+        return next((run for run in runs if run is not None and run.attempt), None)
+
+    def earlier_fit(self) -> Progress | None:
+        """Where the loop's optimizers stopped, if the next fit goes on with them."""
+        if self.continue_run is False:
+            return None
+        return optimizer_steps.end_of_last_fit(self.host.optimizers)
 
     def state_dict(self) -> dict[str, Any]:
         if self.fit is not None:
@@ -109,9 +131,15 @@ class FitOwner:
         wait_for_turn(self.callbacks)
         if (outer := self._end_or_find_other_fits(training)) is not None:
             return self._join(outer)
-        host = self.host
-        self.progress = Progress(*self.start, host.total_steps, host.has_epochs, training)
-        self.start = (0, 0) if training else self.start
+        host, total = self.host, self.host.total_steps
+        if training and not (host.always_ends or self.start[0]):
+            self.start = self._where_the_optimizer_is()
+            if total is not None and total <= self.start[0]:  # It can only mean this fit's steps.
+                total += self.start[0]
+        self.progress = Progress(*self.start, total, host.has_epochs, training)
+        if training:
+            self.start = (0, 0)
+            optimizer_steps.note_fit(host.optimizers, self.progress)
         self._runner = HookRunner(self.callbacks)
         self._listeners = self._runner.listeners
         self.fit = fit = Fit(self._runner, self.host, self.progress)
@@ -151,6 +179,15 @@ class FitOwner:
         finally:
             self._detach_callbacks()
 
+    def _where_the_optimizer_is(self) -> tuple[int, int]:
+        """For a hand-written loop that has given no step."""
+        if self.loaded_position is not None:
+            return self.loaded_position
+        if (earlier := self.earlier_fit()) is not None:
+            return earlier.step, earlier.epoch
+        step = optimizer_steps.counted_updates(self.host.optimizers) if self.continue_run else 0
+        return step, self.start[1]
+
     def _end_or_find_other_fits(self, training: bool) -> Fit | None:
         """An evaluation joins a live fit of its callbacks. Any other fit of theirs has died."""
         attached = (hooks for one in self.callbacks for hooks in binding_of(one).attached)
@@ -169,7 +206,7 @@ class FitOwner:
     def _report_if_cut_off(self) -> None:
         """A hand-written loop that seemed dead has turned out to be running."""
         if self._was_cut_off:
-            warn(f"{_SHARED} The first loop now goes on as a new run, from step 0.")
+            warn(f"{_SHARED} Unless its optimizer is known, the first loop goes on as a new run.")
 
     def _join(self, outer: Fit) -> Fit:
         if self.fit is outer:

@@ -19,11 +19,14 @@ RECORD_VERSION = 1
 NON_FINITE_LOSS = "non-finite loss"
 
 _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
-_STARTS_KEPT = 100
+_STARTS_KEPT, _WEIGHTS_KEPT = 100, 1000
 _NOT_IN_A_NAME, _LONGEST_SWEEP_NAME = re.compile(r"[^\w.=-]+|^\.", re.ASCII), 80
 # A record has these at its top, and the other fields among its notes.
 _AT_THE_TOP = ("id", "name", "step", "epoch", "trained", "finished", "failed", "config")
-_AMONG_THE_NOTES = ("attempt", "starts", "preempted", "pruned", "next_epoch", "eval_batches")
+_AMONG_THE_NOTES = (
+    *("attempt", "starts", "preempted", "pruned", "next_epoch", "eval_batches"),
+    *("branch_of", "stands_for", "weights"),
+)
 
 
 class CurveEnd(NamedTuple):
@@ -42,9 +45,12 @@ class Run:
         pruned: Whether a sweep stopped its trial early, which is no failure.
         trial: The sweep and the trial that it belongs to, if any.
         backend_id: The backend's own id, where the user or a sweep chose it.
-        attempt: From 1, and one more for each fit that resumes after a crash. 0 before any fit.
+        attempt: From 1, and one more for each fit that goes back to a checkpoint. 0 before any fit.
         starts: The attempt and the first step of each recent fit.
         next_epoch: The step and the epoch after the last whole epoch.
+        weights: The step and the epoch by a digest of the weights, where a loop counts neither.
+        branch_of: The name of the run from whose checkpoint it began.
+        stands_for: The `continue_run` that means this run, since that name's own had finished.
         curve_ends: Each key's last point, as of the end of its last fit or evaluation.
         eval_batches: For each evaluation set, where the axis of its batches goes on.
         non_finite_loss: The training loss with which its last fit ended, if that is NaN or inf.
@@ -66,6 +72,9 @@ class Run:
     attempt: int = 0
     starts: tuple[tuple[int, int], ...] = ()
     next_epoch: tuple[int, int] | None = None
+    weights: Mapping[str, tuple[int, int]] = field(default_factory=dict)
+    branch_of: str | None = None
+    stands_for: str | None = None
     curve_ends: Mapping[str, CurveEnd] = field(default_factory=dict)
     eval_batches: Mapping[str, int] = field(default_factory=dict)
     notes: dict[str, Any] = field(default_factory=dict)
@@ -121,7 +130,7 @@ class Run:
     def begin(self, step: int, training: bool) -> None:
         if training:
             # A fit that takes up where another ended well is no new attempt.
-            self.attempt = self.attempt + (not self.finished) or 1
+            self.attempt = self.attempt + (not self.finished or step < self.step) or 1
             self.starts = (*self.starts[-_STARTS_KEPT:], (self.attempt, step))
             self.curve_ends = {k: end for k, end in self.curve_ends.items() if end.step <= step}
         if training or not self.trained:
@@ -137,6 +146,9 @@ class Run:
 
     def end_epoch(self, step: int, epoch: int) -> None:
         self.next_epoch = (step, epoch + 1)
+
+    def note_weights(self, digest: str, step: int, epoch: int) -> None:
+        self.weights = dict([*self.weights.items(), (digest, (step, epoch))][-_WEIGHTS_KEPT:])
 
     def fail(self, error: BaseException) -> None:
         self.pruned |= is_pruning(error)
@@ -174,6 +186,9 @@ class Run:
             attempt=notes.pop("attempt", 0),
             starts=tuple(map(tuple, notes.pop("starts", ()))),
             next_epoch=next_epoch and tuple(next_epoch),
+            weights={digest: tuple(at) for digest, at in notes.pop("weights", {}).items()},
+            branch_of=notes.pop("branch_of", None),
+            stands_for=notes.pop("stands_for", None),
             curve_ends={k: _curve_end(*v.split()) for k, v in notes.pop("curve_ends", {}).items()},
             eval_batches=notes.pop("eval_batches", {}),
             notes=notes,

@@ -1,5 +1,6 @@
 """Runs' folders, and the small record in each that lets a later process continue the run."""
 
+import contextlib
 import itertools
 import json
 from collections.abc import Callable
@@ -52,6 +53,16 @@ class RunStore:
 
     def path_of(self, name: str) -> Path:
         return self.folder_of(name) / self._record
+
+    def newest_of(self, name: str) -> str:
+        """The run that `continue_run=name` means. One that starts over takes that place."""
+        suffixed = (f"{name}-{n}" for n in itertools.count(2))
+        newest = name
+        for later in itertools.takewhile(lambda one: self.folder_of(one).exists(), suffixed):
+            with contextlib.suppress(DamagedRecordError):
+                run = read_record(self.path_of(later))
+                newest = later if run and run.stands_for == name else newest
+        return newest
 
     def claim(self, run: Run, lock: RunLock, replaces_steps: bool) -> Path:
         """Returns the run's folder. If another run has its name, the run's gets a suffix."""

@@ -35,13 +35,13 @@ class Trial:
     """A subclass for each library says what is known of the trial's end.
 
     Attributes:
-        may_be_pruned_later: Whether a verdict or a value that follows the fit will reach `end`.
+        holds_runs_open: Whether a verdict or a value that follows the fit will reach `end`.
         is_sure_to_end: Whether `end` will be called whatever happens, so another may wait for it.
         has_returned: Whether the objective is over, so that none of its loops will go on.
         results: The numbers that the objective has returned, by the keys that its run gets.
     """
 
-    may_be_pruned_later = is_sure_to_end = has_returned = False
+    holds_runs_open = is_sure_to_end = has_returned = False
 
     def __init__(self, trial_id: TrialId, params: Config) -> None:
         self.id = trial_id
@@ -71,7 +71,7 @@ class Trial:
     def end(self, error: BaseException | None) -> None:
         endings, self._endings = self._endings, []
         with contextlib.ExitStack() as stack:  # Whatever the others raise.
-            stack.callback(setattr, self, "may_be_pruned_later", False)
+            stack.callback(setattr, self, "holds_runs_open", False)
             for ending in endings:
                 stack.callback(ending, error)
 

@@ -1,12 +1,18 @@
-"""`plan_run`, as a table."""
+"""`load_runs` and `plan_run`, as a table."""
 
 import copy
+import threading
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from callbacks.runs.plan import History, Start, Unavailable, plan_run
+from callbacks.runs import load
+from callbacks.runs.load import BusyRunError, History, Start, UnreadableRecordError, load_runs
+from callbacks.runs.lock import RunLock
+from callbacks.runs.plan import plan_run
 from callbacks.runs.run import Run
+from callbacks.runs.store import RunStore, write_record
 
 FRESH, SAVED = Run("fresh", "new"), Run("old", "r", attempt=1)
 CRASHED = replace(SAVED, step=8, trained=True, failed=True)
@@ -15,8 +21,8 @@ KILLED = replace(SAVED, trained=True)
 REWOUND = replace(CRASHED, attempt=2, starts=((1, 0), (2, 2)))
 EVALUATED = Run("old", "r", step=3)
 ANOTHER = replace(FINISHED, id="another")
-UNREADABLE, BUSY = Unavailable("unreadable"), Unavailable("busy", is_busy=True)
-LOCAL = {"has_global_names": False, "is_local": True}
+UNREADABLE, BUSY = "unreadable", "busy"
+LOCAL = {"has_global_names": False}
 
 
 def fit(step):
@@ -52,6 +58,37 @@ TABLE = {
         0,
         "step 8",
     ),
+    "by name, going back": (fit(5), {"continue_run": "r", "stored": FINISHED}, "old r", 5, None),
+    "by name and by state": (
+        fit(5),
+        {"continue_run": "r", "saved": SAVED, "stored": FINISHED},
+        "old r",
+        5,
+        None,
+    ),
+    "a name wins over state": (
+        fit(5),
+        {"continue_run": "r", "saved": Run("base", "b", attempt=1), "stored": CRASHED},
+        "old r",
+        5,
+        None,
+    ),
+    "and over name=": (fit(0), {"continue_run": "r", "name": "n", **LOCAL}, "fresh r", 0, None),
+    "by name, past a rewound end": (
+        fit(10),
+        {"continue_run": "r", "stored": REWOUND, **LOCAL},
+        "old r",
+        10,
+        "9 to 10",
+    ),
+    "another model, further on": (
+        fit(9),
+        {"last": FINISHED, "has_same_model": False},
+        "fresh new",
+        9,
+        None,
+    ),
+    "a reloaded model": (fit(8), {"last": FINISHED, "has_same_model": False}, "old r", 8, None),
     "its folder is gone": (
         fit(5),
         {"saved": SAVED, **LOCAL},
@@ -67,16 +104,7 @@ TABLE = {
         "lacks",
     ),
     "steps replaced": (fit(5), {"saved": SAVED, "stored": REWOUND, **LOCAL}, "old r", 5, "3 to 5"),
-    "unreadable": (fit(5), {"saved": SAVED, "stored": UNREADABLE}, "fresh new", 5, "unreadable"),
-    "unreadable, by name": (
-        fit(5),
-        {"continue_run": "r", "stored": UNREADABLE},
-        "fresh r",
-        5,
-        "unr",
-    ),
     "unreadable, but known": (fit(8), {"last": FINISHED, "stored": UNREADABLE}, "old r", 8, None),
-    "busy": (fit(8), {"last": FINISHED, "stored": BUSY}, "fresh new", 8, "busy"),
     "opened ahead": (fit(0), {"last": EVALUATED, "is_open": True}, "old r", 0, None),
     "held after a fit": (fit(0), {"last": FINISHED, "is_open": True}, "fresh new", 0, None),
     "shared": (fit(0), {"last": KILLED, "is_open": True, "is_shared": True}, "old r", 0, None),
@@ -96,16 +124,43 @@ TABLE = {
 }
 
 
+@pytest.fixture
+def planned(monkeypatch):
+    """Each destination gets a real folder, with `stored` as the record of the run `r`."""
+    monkeypatch.setattr(load, "_SECONDS_BEFORE_A_RETRY", ())
+    locks = [another := RunLock()]
+    another.owner = threading.main_thread()
+
+    def history(number, stored=None, **known):
+        store = RunStore(Path(str(number)).absolute().joinpath, "run.json", lambda folder: False)
+        if stored is not None:
+            write_record(store.path_of("r"), stored if isinstance(stored, Run) else CRASHED)
+        if stored == UNREADABLE:
+            store.path_of("r").write_text("{")
+        locks.append(lock := RunLock())
+        if stored == BUSY:
+            lock.owner = threading.Thread()
+            another.take(store.folder_of("r"))
+        return History(store=store, lock=lock, **known)
+
+    def plan(start, *known):
+        histories = [history(number, **one) for number, one in enumerate(known)]
+        earlier = load_runs(start, histories, 60)
+        return plan_run(start, list(zip(histories, earlier, strict=True)), FRESH)
+
+    yield plan
+    for lock in locks:
+        lock.release()
+
+
 @pytest.mark.parametrize("row", TABLE)
-def test_the_table(row):
+def test_the_table(row, planned):
     start, known, identity, step, warning = TABLE[row]
-    history = History(**known)
-    before = copy.deepcopy(history)
-    plan = plan_run(start, [history], FRESH)
+    before = copy.deepcopy(known)
+    plan = planned(start, known)
     assert (f"{plan.runs[0].id} {plan.runs[0].name}", plan.start.step) == (identity, step)
-    assert plan.is_new == [identity.startswith("fresh")]
     assert [warning in said for said in plan.warnings] == ([] if warning is None else [True])
-    assert history == before
+    assert known == before
 
 
 @pytest.mark.parametrize(
@@ -114,10 +169,22 @@ def test_the_table(row):
         ({}, ["old", "old"]),
         ({"continue_run": False}, ["old", "fresh"]),
         ({"saved": SAVED, "stored": FINISHED}, ["fresh", "fresh"]),
-        ({"saved": SAVED, "stored": UNREADABLE}, ["fresh", "fresh"]),
-        ({"saved": SAVED, "stored": BUSY}, ["fresh", "fresh"]),
+        ({"continue_run": "r", "stored": FINISHED}, ["old", "old"]),
     ],
 )
-def test_destinations_decide_together(second, ids):
-    histories = [History(saved=SAVED, stored=CRASHED), History(**second)]
-    assert [run.id for run in plan_run(fit(5), histories, FRESH).runs] == ids
+def test_destinations_decide_together(second, ids, planned):
+    plan = planned(fit(5), {"saved": SAVED, "stored": CRASHED}, second)
+    assert [run.id for run in plan.runs] == ids
+
+
+@pytest.mark.parametrize(
+    ("known", "error"),
+    [
+        ({"saved": SAVED, "stored": UNREADABLE}, UnreadableRecordError),
+        ({"continue_run": "r", "stored": UNREADABLE}, UnreadableRecordError),
+        ({"last": FINISHED, "stored": BUSY}, BusyRunError),
+    ],
+)
+def test_no_run_is_loaded_if_any_record_is_unavailable(known, error, planned):
+    with pytest.raises(error, match="a new run"):
+        planned(fit(8), {"saved": SAVED, "stored": CRASHED}, known)

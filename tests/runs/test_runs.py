@@ -28,6 +28,10 @@ def losses_by_run():
     return found
 
 
+def notes_of(folder):
+    return json.loads((folder / "run.json").read_text())["notes"]
+
+
 def fit_and_save(suite, losses, save_at):
     with callbacks.CallbackList(suite) as hooks:
         for index, loss in enumerate(losses):
@@ -81,17 +85,22 @@ def test_a_crashed_fit_resumes_as_the_same_run_with_each_step_once():
     assert (read_status(), wandb_run().exit_code) == ("success", 0)
 
 
-def test_a_finished_run_goes_on_from_its_last_step():
+def test_a_finished_run_goes_on_from_its_last_step(caplog):
     fit_and_save(new_suite(), [1, 4], save_at=2)
     resume(new_suite(), [2])
+    assert "branch" not in caplog.text
     assert losses_by_run() == [[1, 4, 2]]
     summary = wandb_run().summary
     assert [summary[f"{prefix}train/loss"] for prefix in ("", "min/", "max/")] == [2, 1, 4]
 
 
-def test_going_back_in_a_finished_run_is_a_branch():
+def test_going_back_in_a_finished_run_is_a_branch_that_names_its_origin(caplog):
     fit_and_save(new_suite(), [1, 1, 1], save_at=2)
     resume(new_suite(), [2])
+    origin, branch = sorted(run_folders(), key=lambda folder: "branch_of" in notes_of(folder))
+    (line,) = (record.message for record in caplog.records if record.name == "callbacks")
+    assert f"from step 2 of run {origin.name!r} as a branch" in line
+    assert notes_of(branch)["branch_of"] == origin.name
     assert losses_by_run() == [[1, 1, 1], [2]]
     assert read_scalars(run_folders()[1])["train/loss"] == [(3, 2)]
 
@@ -117,6 +126,9 @@ def test_continue_run_picks_a_run_by_name(warned):
     fit_with_losses([3], new_suite(continue_run="job"))
     assert losses_by_run() == [[1, 1, 2], [3]]
     assert ["'job' finished at step 3" in message for message in warned()] == [True]
+
+    fit_with_losses([4], new_suite(continue_run="job"), step=1)  # The second training's restart.
+    assert losses_by_run() == [[1, 1, 2], [3, 4]]
 
 
 def test_with_holds_one_run_open_across_a_fit_a_test_and_an_upload():

@@ -12,7 +12,7 @@ import pytest
 
 import callbacks
 from callbacks.metrics.export import planning
-from callbacks.runs import lookup
+from callbacks.runs import load
 from tests.support.datatables import table_curves
 from tests.support.loops import Memory, evaluate, eventually, fit_with_losses, run_script, script
 from tests.support.tensorboard_files import read_scalars, run_folders
@@ -82,7 +82,7 @@ def test_a_record_that_cannot_be_read_once_is_read_again(monkeypatch):
 
 @pytest.mark.parametrize("content", ["", '{"version": 1, "id"', "[]", '{"version": 99}'])
 def test_a_damaged_record_is_named_and_its_run_is_left_alone(content, warned, monkeypatch):
-    monkeypatch.setattr(lookup, "_SECONDS_BEFORE_A_RETRY", (0.01,))
+    monkeypatch.setattr(load, "_SECONDS_BEFORE_A_RETRY", (0.01,))
     fit_with_losses([1, 2], board(continue_run="r"))
     (record := Path("runs/r/run.json")).write_text(content)
     fit_with_losses([3], board(continue_run="r"), step=1)

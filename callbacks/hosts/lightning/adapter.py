@@ -78,6 +78,7 @@ class LightningHost(ListHost):
         self.in_batch = self._in_epoch = False
         self._batch: Any = None
         self._batch_index = 0
+        self._epochs_before = 0  # Those that its optimizers have had under other trainers.
         # While the callbacks before ours in the list hear of the batch's end.
         self._outputs_of_batch: tuple[Any] | None = None
         self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
@@ -132,6 +133,7 @@ class LightningHost(ListHost):
         if self.trainer.state.fn == "fit" and not self.hooks.fit and CHECKPOINT_KEY in checkpoint:
             self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
             self._is_restored = True
+            self._epochs_before = self.hooks.start[1] - checkpoint.get("epoch", 0)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         hooks = self.hooks
@@ -140,7 +142,7 @@ class LightningHost(ListHost):
         if hooks.fit is not None and not self._is_saving:  # Ours come before the module's hooks.
             self._self_log.take_all_so_far()
         step = hooks.progress.step if hooks.progress.training else self._updates.before_the_fit()
-        position = {"step": step, "epoch": self.trainer.current_epoch}
+        position = {"step": step, "epoch": self._epoch}
         checkpoint[CHECKPOINT_KEY] = {**hooks.state_dict(), **position}
         if hooks.fit is None and self.trainer.state.status != "running":
             hooks.close()
@@ -150,9 +152,12 @@ class LightningHost(ListHost):
         _restored.pop(trainer.lightning_module, None)
         is_resumed = self._is_restored and trainer.global_step
         step = hooks.start[0] if is_resumed else self._updates.before_the_fit()
+        self.optimizers = tuple(trainer.optimizers)
+        if not step and (earlier := hooks.earlier_fit()) is not None:
+            step, self._epochs_before = earlier.step, earlier.epoch + 1
         self._at_the_end.enter_context(self._updates.counting(lambda: hooks.progress.step))
-        hooks.start_at(step, trainer.current_epoch)
-        self.total_steps, self.optimizers = self._updates.total(), tuple(trainer.optimizers)
+        hooks.start_at(step, self._epoch)
+        self.total_steps = self._updates.total(step)
         self._listen()
         self._listen_before_the_others()
         hooks.on_train_begin()
@@ -173,7 +178,7 @@ class LightningHost(ListHost):
     def on_train_epoch_start(self) -> None:
         self._self_log.catch_up()
         self._in_epoch = True
-        self.hooks.on_epoch_begin(self.trainer.current_epoch)
+        self.hooks.on_epoch_begin(self._epoch)
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if not self._in_epoch:  # Lightning skips the epoch's start when it resumes inside one.
@@ -205,7 +210,7 @@ class LightningHost(ListHost):
 
     def on_train_epoch_end(self) -> None:
         self._in_epoch = self.in_batch = False
-        epoch, shown = self.trainer.current_epoch, self._self_log.of_epoch()
+        epoch, shown = self._epoch, self._self_log.of_epoch()
         replaced = self.hooks.on_epoch_end(epoch, shown=shown, more_follows=True)
         self._self_log.end_epoch(replaced or ())
 
@@ -266,6 +271,10 @@ class LightningHost(ListHost):
         """The run ends here and not at `on_train_end`, so the module's last hooks can use it."""
         with self._at_the_end:
             self.hooks.close()
+
+    @property
+    def _epoch(self) -> int:
+        return self._epochs_before + self.trainer.current_epoch
 
     def _load_weights(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """An evaluation is written at its checkpoint's step."""

@@ -50,7 +50,7 @@ class Updates:
         self._global_step, self._has_stepped = global_step, False
         return updated
 
-    def total(self) -> int | None:
+    def total(self, first_step: int) -> int | None:
         trainer = self._trainer
         limits = []
         if trainer.max_steps >= 0 and trainer.lightning_module.automatic_optimization:
@@ -58,7 +58,10 @@ class Updates:
         if (epochs := trainer.max_epochs or 0) > 0 and math.isfinite(trainer.num_training_batches):
             per_epoch = math.ceil(trainer.num_training_batches / trainer.accumulate_grad_batches)
             limits.append(per_epoch * epochs)
-        return min(limits, default=None)
+        # An optimizer that another trainer has used is ahead of this one's count.
+        is_counted = trainer.lightning_module.automatic_optimization
+        ahead = max(first_step - trainer.global_step, 0) if is_counted else 0
+        return min(limits) + ahead if limits else None
 
     def _note_step(self, *_: Any) -> None:
         self._has_stepped = True

@@ -24,6 +24,7 @@ from .private import (
     OPTIMIZER,
     PADDLE,
 )
+from .weights import Weights
 
 Logs = Mapping[str, Any]
 
@@ -59,7 +60,7 @@ class PaddleHost(ListHost):
         self._undo = contextlib.ExitStack()
         self._epoch_end: tuple[int, dict[str, Any]] | None = None
         self._accuracies: dict[str, tuple[float, int]] = {}
-        self._first_epoch = 0
+        self._first_epoch = self._next_epoch = 0
         self._evaluates_every: int | None = 1
         self._batch: list[Any] | None = None
         self._rate: float | None = None
@@ -92,12 +93,16 @@ class PaddleHost(ListHost):
         return True
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        step, self._first_epoch = self.hooks.resumed_position()
+        self._weights = Weights(self.hooks, self._model)
+        step, self._first_epoch = self._weights.position()
+        self._next_epoch = self._first_epoch
         self.hooks.start_at(step, self._first_epoch)
         self._describe_fit(step)
         self.hooks.on_train_begin()
         if (fit := self.hooks.fit) is not None:
             fit.call_at_close(self._let_go)
+            self._weights.note(self._next_epoch)
+            self._undo.callback(wrap_method(self._model, "save", self._save).remove)
             self._undo.callback(wrap_method(self._model, "train_batch", self._train).remove)
             # Any other callback may evaluate, which writes over the logs. So ours come first.
             self._undo.callback(wrap_method(self.dispatcher, "on_batch_end", self._tell).remove)
@@ -117,6 +122,8 @@ class PaddleHost(ListHost):
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         """Paddle evaluates after this hook, and our epoch ends after its evaluation."""
         self._epoch_end = (self._first_epoch + epoch, self._running)
+        self._next_epoch = self._first_epoch + epoch + 1
+        self._weights.note(self._next_epoch)
         if self._evaluates_every is None or epoch % self._evaluates_every:
             self._end_epoch()
 
@@ -137,6 +144,7 @@ class PaddleHost(ListHost):
         self._end_epoch()
         if self._stopped:  # Paddle never clears it, and the next fit would end after one epoch.
             self._model.stop_training = False
+        self._weights.note_end(self._next_epoch)
         self.hooks.on_train_end()
 
     def _describe_fit(self, first_step: int) -> None:
@@ -165,6 +173,10 @@ class PaddleHost(ListHost):
         self._updated = given.get("update", True)
         self._rate = self.optimizers[0].get_lr() if self.optimizers else None
         return train_batch(*args, **kwargs)
+
+    def _save(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
+        self._weights.note(self._next_epoch)
+        save(*args, **kwargs)
 
     def _tell(self, on_batch_end: Callable[..., None], mode: str, step: int, logs: Logs) -> None:
         if mode == "train":

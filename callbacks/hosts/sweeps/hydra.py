@@ -20,7 +20,7 @@ _PARTS_OF_A_NAME = 3
 class _Job(Trial):
     """Hydra tells its own callbacks what a job has returned or raised, and we listen in."""
 
-    may_be_pruned_later = True
+    holds_runs_open = True
 
     def __init__(self, trial_id: TrialId, params: Config, hydras_callbacks: object) -> None:
         super().__init__(trial_id, params)

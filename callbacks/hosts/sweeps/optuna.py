@@ -31,7 +31,7 @@ class _OptunaTrial(Trial):
         # Under `optimize`, Optuna is among the callers. With ask and tell, it is not.
         self.is_sure_to_end = any(True for _ in _held_by_optuna_beside(trial))
         # A worker process that was sent a trial never sees its parent's `tell`.
-        self.may_be_pruned_later = self.is_sure_to_end or multiprocessing.parent_process() is None
+        self.holds_runs_open = self.is_sure_to_end or multiprocessing.parent_process() is None
 
     def params(self) -> Config:
         return flatten_config(self._trial.params)

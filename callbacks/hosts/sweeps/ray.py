@@ -24,7 +24,7 @@ _SECONDS_TO_LEAVE = 5.0
 class _RayTrial(Trial):
     """It keeps the actor from being killed or reused until the runs are delivered."""
 
-    may_be_pruned_later = True
+    holds_runs_open = True
 
     def __init__(self, experiment: str, trainable: "Trainable", function: FrameType) -> None:
         trial_id = TrialId(experiment, trainable.trial_id)

@@ -1,6 +1,8 @@
 """Translates the hooks of transformers' `Trainer` into ours."""
 
 import contextlib
+import math
+import weakref
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -27,6 +29,9 @@ _CLIPS = (
     "the Trainer clips the gradients before any callback sees them. Their norm before clipping is "
     "logged as train/grad_norm. To have the hook called, turn clipping off with max_grad_norm=0"
 )
+
+# The steps and the epochs that each Trainer's optimizer had made when its count last began at 0.
+_earlier: weakref.WeakKeyDictionary[CallbackHandler, tuple[int, int]] = weakref.WeakKeyDictionary()
 
 
 class TransformersHost(ListHost):
@@ -122,9 +127,11 @@ class TransformersHost(ListHost):
             self._checkpoints = TrainerCheckpoints(self.hooks, watcher.trainer)
             if self._is_resumed:
                 self._checkpoints.restore(self._train)
-            self._replace_earlier_attempt()
+        self.optimizers = (self.dispatcher.optimizer,)
+        if not (watcher is not None and self._replace_earlier_attempt()):
+            _earlier[self.dispatcher] = self._ahead_of_the_trainer()
         self._describe()
-        self.total_steps, self.optimizers = state.max_steps or None, (self.dispatcher.optimizer,)
+        self.total_steps = state.max_steps + self._ahead[0] if state.max_steps else None
         self.hooks.on_train_begin()
         if watcher is not None and self._checkpoints is not None:
             watcher.add(self)
@@ -135,7 +142,7 @@ class TransformersHost(ListHost):
         self._end_epoch()
         epoch, self._steps.index = self._next_batch
         self._next_batch, self._steps.has_begun = (epoch + 1, 0), True
-        self.hooks.on_epoch_begin(epoch)
+        self.hooks.on_epoch_begin(epoch + self._ahead[1])
 
     def on_step_begin(self) -> None:
         self._evaluations.cancel_all()
@@ -251,13 +258,31 @@ class TransformersHost(ListHost):
     def _has_stepped(self) -> bool:
         return bool(self.state.global_step != self._ended_step)
 
-    def _replace_earlier_attempt(self) -> None:
+    @property
+    def _ahead(self) -> tuple[int, int]:
+        return _earlier.get(self.dispatcher, (0, 0))
+
+    def _ahead_of_the_trainer(self) -> tuple[int, int]:
+        """A second `train` counts from 0 again, though its optimizer goes on."""
+        state = self.state
+        if self._is_resumed:
+            step, epoch = self.hooks.loaded_position or (0, 0)
+            if step <= state.global_step:
+                return 0, 0
+            return step - state.global_step, epoch + 1 - math.ceil(state.epoch or 0)
+        earlier = self.hooks.earlier_fit()
+        return (0, 0) if earlier is None else (earlier.step, earlier.epoch + 1)
+
+    def _replace_earlier_attempt(self) -> bool:
         """One call of `train` begins several fits if it catches their exceptions."""
+        is_retry = False
         for other in self.other_hosts():
             if isinstance(other, TransformersHost) and other.watcher is self.watcher:
                 if other.is_alive() and self.args.auto_find_batch_size:
                     self.hooks.retry(other.hooks, "the Trainer starts over with a smaller batch")
+                    is_retry = True
                 other.is_replaced = True
+        return is_retry
 
     def _describe(self) -> None:
         if self.is_open():
@@ -268,7 +293,7 @@ class TransformersHost(ListHost):
         self.mesh = mesh_of_trainer(trainer) if trainer else None
         if args.load_best_model_at_end and not getattr(trainer, "is_in_train", True):
             step = best_step(state) or step  # The model has those weights.
-        self.hooks.start_at(step, int(state.epoch or 0))
+        self.hooks.start_at(step + self._ahead[0], int(state.epoch or 0) + self._ahead[1])
 
     def _log_between_steps(self, values: Mapping[str, Any]) -> None:
         """Or inside a step, or with no fit running."""

@@ -16,8 +16,8 @@ from ..._utils.background import in_background
 from ..._utils.config import Config
 from ..._utils.modes import Mode, effective_mode
 from ..._utils.problems import Reporter, describe, warn
+from ...runs.load import History
 from ...runs.lock import RunLock
-from ...runs.plan import History
 from ...runs.preemption import before_the_kill
 from ...runs.run import Run
 from ...runs.store import RunStore
@@ -107,7 +107,7 @@ class BackendHandle:
         if state:
             self._saved, self._has_evaluated_saved = SavedRun.from_state(state), False
 
-    def history(self, training: bool, model: Any, mode: Mode) -> History:
+    def history(self, training: bool, model: Any, limit: str | None) -> History:
         """Loaded state serves the next evaluation, and still the next fit."""
         saved = self._saved if training or not self._has_evaluated_saved else None
         backend, is_open = self.backend, self.worker is not None
@@ -117,11 +117,11 @@ class BackendHandle:
             self.options.continue_run,
             self._last,
             saved and saved.run,
+            self.store(self.mode_under(limit)),
             is_open=is_open,
             is_shared=is_open and bool(self._sources),
             has_same_model=model is None or self._model is None or self._model() is model,
             has_global_names=backend.has_global_names,
-            is_local=not backend.has_global_names and self.store(mode) is not None,
             has_undelivered=bool(saved and saved.pending and len(saved.pending.undelivered)),
         )
 
@@ -131,7 +131,7 @@ class BackendHandle:
         progress: Progress,
         shared: SharedFacts,
         model: Any,
-        mode: Mode,
+        limit: str | None,
         lock: RunLock,
         expects_its_name: bool,
         trial: Trial | None,
@@ -141,9 +141,9 @@ class BackendHandle:
         Returns its worker, and what the loaded state holds for it.
         """
         training, step, worker = progress.training, progress.step, self.worker
-        pending = (
-            self._saved.pending_for(run, step) if training and self._saved else PendingMetrics()
-        )
+        saved, mode = self._saved, self.mode_under(limit)
+        is_resumed = training and saved is not None and saved.run.id == run.id
+        pending = saved.pending_for(run, step) if saved and is_resumed else PendingMetrics()
         self._saved, self._has_evaluated_saved = None if training else self._saved, True
         is_shared, is_the_last = worker is not None and bool(self._sources), run.is_same(self._last)
         if not (is_shared or (worker and run is self._last and (step >= run.step or not training))):
@@ -221,9 +221,9 @@ class BackendHandle:
         if self._error is not None:
             worker.context.run.fail(self._error)
         is_unused = not (self._holds or self._sources)
-        may_be_pruned = bool(self._trial and self._trial.may_be_pruned_later and not self._error)
-        self._awaits_verdict = source is not None and is_unused and may_be_pruned
-        closes = source is None or (is_unused and not may_be_pruned)
+        is_held = bool(self._trial and self._trial.holds_runs_open and not self._error)
+        self._awaits_verdict = source is not None and is_unused and is_held
+        closes = source is None or (is_unused and not is_held)
         message = worker.close(self._error) if closes else worker.flush()
 
         def wait(started: float) -> None:

@@ -1,15 +1,15 @@
-"""Gathers what `plan_run` needs from the destinations, and opens the runs that it chooses."""
+"""`open_runs`, through which every run begins or resumes: it loads, plans and opens."""
 
 import contextlib
-from collections.abc import Sequence
+import logging
+import weakref
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from ...runs.lock import RunLock
-from ...runs.lookup import Wanted, look_up
-from ...runs.plan import History, Start, plan_run, run_in_question
+from ...runs.load import BusyRunError, History, Start, UnreadableRecordError, load_runs
+from ...runs.plan import plan_run
 from ...runs.run import Run
-from ...runs.store import RunStore
 from ...runs.trial import Trial, current_trial
 from ..progress import Progress, SharedFacts
 from .handle import BackendHandle
@@ -19,6 +19,14 @@ from .worker import ExportWorker
 
 # Training starts within 10 s, whatever a backend does.
 OPEN_SECONDS = 9.5
+_BRANCH = (
+    "Training goes on from step %d of run %r as a branch: a new run, which has none of the earlier "
+    "steps. To continue that run instead, pass continue_run=%r."
+)
+
+# The runs of each model's last fit, by the places to which its destinations write.
+_runs_of_models: weakref.WeakKeyDictionary[Any, dict[Hashable, list[Run]]]
+_runs_of_models = weakref.WeakKeyDictionary()
 
 
 class Subject(NamedTuple):
@@ -45,68 +53,86 @@ def open_runs(
 ) -> list[tuple[ExportWorker, PendingMetrics]]:
     """An evaluation's `progress` is moved to the step at which it is written."""
     model, trial = subject.model, subject.trial
-    trial_id, of_the_trial = (trial.id, TrialRuns.of(trial)) if trial else (None, TrialRuns())
+    trial_id, trial_runs = (trial.id, TrialRuns.of(trial, _reopen)) if trial else (None, None)
     start = Start(progress.training, progress.step, progress.epoch, subject.is_retry, trial_id)
-    # They are planned as if they had ended with their fits.
-    for handle in sorted((*handles, *of_the_trial.handles), key=lambda h: h.backend.closes_last):
+    # Runs that wait for a trial's verdict are planned as if they had ended with their fits.
+    waiting = (*handles, *(trial_runs.handles if trial_runs else ()))
+    for handle in sorted(waiting, key=lambda one: one.backend.closes_last):
         handle.stop_waiting()
-    modes, locks = [handle.mode_under(limit) for handle in handles], [RunLock() for _ in handles]
-    known = [h.history(start.training, model, mode) for h, mode in zip(handles, modes, strict=True)]
-    stores = map(BackendHandle.store, handles, modes)
-    wanted = [_wanted(start, *each) for each in zip(known, stores, locks, strict=True)]
-    stored = look_up(wanted, OPEN_SECONDS)
-    for history, run in zip(known, stored, strict=True):
-        if isinstance(run, Run) and (asked := run_in_question(start, history)) is not None:
-            run.rename(asked.name)  # The record of a folder that was copied has the old name.
-    known = [replace(history, stored=run) for history, run in zip(known, stored, strict=True)]
 
-    plan = plan_run(start, known, Run.new(subject.name, trial_id))
+    # Load.
+    histories = [handle.history(start.training, model, limit) for handle in handles]
+    places = tuple((h.label, h.name, h.store and h.store.folder_of("run")) for h in histories)
+    if start.training and (own := _runs_of(model).get(places)):
+        histories = [_going_on(start, *pair) for pair in zip(histories, own, strict=True)]
+    try:
+        earlier, warnings = load_runs(start, histories, OPEN_SECONDS), []
+    except (BusyRunError, UnreadableRecordError) as error:  # What is unknown is not written over.
+        earlier, warnings = [None] * len(handles), [str(error)]
+
+    # Plan.
+    fresh = Run.new(subject.name, trial_id)
+    plan = plan_run(start, list(zip(histories, earlier, strict=True)), fresh)
     progress.move_to(plan.start.step, plan.start.epoch)
+    if plan.origin is not None and not warnings:  # No warning, since nothing is wrong.
+        logging.getLogger("callbacks").warning(_BRANCH, start.step, *[plan.origin.name] * 2)
+    warnings += plan.warnings
+
+    # Open.
     opened = []
     with contextlib.ExitStack() as undo:  # If a backend cannot even make its writer.
-        for lock in locks:
-            undo.callback(lock.release)
-        for i, (handle, run) in enumerate(zip(handles, plan.runs, strict=True)):
-            expects_its_name = not plan.warnings and (
-                not plan.is_new[i] or run.name == known[i].named
-            )
+        for history in histories:
+            undo.callback(history.lock.release)
+        for handle, history, run, found in zip(handles, histories, plan.runs, earlier, strict=True):
+            expects_its_name = not warnings and (run is found or run.name == history.named)
             opened.append(
                 handle.open(
-                    run, progress, shared, model, modes[i], locks[i], expects_its_name, trial
+                    run, progress, shared, model, limit, history.lock, expects_its_name, trial
                 )
             )
-            of_the_trial.add(handle, opened[-1][0])
-            if not known[i].is_open:
+            if not history.is_open:
                 undo.push(lambda _, error, __, handle=handle: handle.close(error))
         undo.pop_all()
-    for warning in plan.warnings:
-        opened[0][0].context.warn_once(warning, warning)
+    workers = [worker for worker, _ in opened]
+    if start.training:
+        _runs_of(model)[places] = [worker.context.run for worker in workers]
+    if trial_runs is not None:
+        trial_runs.add(handles, workers)
+    for warning in warnings:
+        workers[0].context.warn_once(warning, warning)
     return opened
 
 
 def open_on_demand(handle: BackendHandle) -> ExportWorker:
     """Opens the last run again, or else the one that the next fit will write."""
     if (worker := handle.worker) is None:
-        trial = current_trial()
-        ((worker, _),) = open_runs(
-            [handle], Progress(), SharedFacts.of(trial), Subject(trial=trial)
-        )
+        worker = _reopen(handle, current_trial())
         worker.put_config(handle.options.config)
     return worker
 
 
-def last_epoch_end(handle: BackendHandle) -> tuple[int, int] | None:
-    """Where the run that `continue_run` names goes on, for a host that has no counter."""
-    name, store = handle.options.continue_run, handle.store(handle.mode)
-    if store is None or not isinstance(name, str):
-        return None
-    (run,) = look_up([Wanted(store.path_of(name))], OPEN_SECONDS)
-    return run.next_epoch if isinstance(run, Run) else None
+def named_run(handle: BackendHandle) -> Run | None:
+    """The one that `continue_run` names, as its record has it."""
+    history = replace(handle.history(False, None, None), last=None, saved=None, is_open=False)
+    with contextlib.suppress(UnreadableRecordError):  # The fit warns of it when it opens.
+        return load_runs(Start(False), [history], OPEN_SECONDS)[0]
+    return None
 
 
-def _wanted(start: Start, history: History, store: RunStore | None, lock: RunLock) -> Wanted | None:
-    run = run_in_question(start, history)
-    if store is None or run is None or (history.is_open and run.is_same(history.last)):
-        return None
-    is_new_runs_name = run.name == (history.name or history.named)
-    return Wanted(store.path_of(run.name), lock if start.training else None, is_new_runs_name)
+def _reopen(handle: BackendHandle, trial: Trial | None = None) -> ExportWorker:
+    return open_runs([handle], Progress(), SharedFacts.of(trial), Subject(trial=trial))[0][0]
+
+
+def _runs_of(model: Any) -> dict[Hashable, list[Run]]:
+    try:
+        return _runs_of_models.setdefault(model, {})
+    except TypeError:  # There is no model, or it is a list or a dict.
+        return {}
+
+
+def _going_on(start: Start, history: History, own: Run) -> History:
+    """A model that goes on where it stopped keeps its run, whichever callback objects it has."""
+    if not 0 < start.step == own.step or history.is_shared or own.is_same(history.last):
+        return history
+    # A new object may have another experiment or server, where the backend's id means nothing.
+    return replace(history, last=replace(own, backend_id=None), has_same_model=True, is_open=False)

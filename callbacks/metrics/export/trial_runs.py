@@ -3,6 +3,7 @@
 import contextlib
 import time
 import weakref
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -12,15 +13,19 @@ from ...values.scalars.points import KEYS, POINT, USUAL, new_group
 from .handle import BackendHandle, save_record
 from .worker import ExportWorker
 
+Reopen = Callable[[BackendHandle], ExportWorker]
+
 
 class TrialRuns:
-    def __init__(self) -> None:
+    def __init__(self, reopen: Reopen) -> None:
+        self._reopen = reopen
         self._workers: dict[tuple[BackendHandle, str], ExportWorker] = {}
+        self._last: list[tuple[BackendHandle, ExportWorker]] = []
 
     @classmethod
-    def of(cls, trial: Trial) -> "TrialRuns":
+    def of(cls, trial: Trial, reopen: Reopen) -> "TrialRuns":
         if trial not in _of_trial:
-            runs = _of_trial[trial] = cls()
+            runs = _of_trial[trial] = cls(reopen)
             trial.call_at_end(lambda error: runs._end(trial, error))
         return _of_trial[trial]
 
@@ -28,12 +33,18 @@ class TrialRuns:
     def handles(self) -> list[BackendHandle]:
         return [handle for handle, _ in self._workers]
 
-    def add(self, handle: BackendHandle, worker: ExportWorker) -> None:
-        self._workers[handle, worker.context.run.id] = worker
+    def add(self, handles: Sequence[BackendHandle], workers: Sequence[ExportWorker]) -> None:
+        self._last = list(zip(handles, workers, strict=True))
+        for handle, worker in self._last:
+            self._workers[handle, worker.context.run.id] = worker
 
     def _end(self, trial: Trial, error: BaseException | None) -> None:
         """An objective that fails after its fit does not undo the fit, but pruning marks it."""
         pruning, workers, self._workers = error if is_pruning(error) else None, self._workers, {}
+        for handle, worker in self._last if trial.results else ():
+            # As after `with destination:`, which has finished the run.
+            if handle.worker is None and handle.last_run is (run := worker.context.run):
+                workers[handle, run.id] = self._reopen(handle)
         with contextlib.ExitStack() as stack:  # Last first, whatever the others raise.
             for handle, run_id in sorted(workers, key=lambda key: not key[0].backend.closes_last):
                 stack.callback(_finish, handle, workers[handle, run_id], trial, pruning)
