@@ -64,6 +64,10 @@ class Trial:
         numbers = _numbers_in(value if isinstance(value, Mapping) else {_OBJECTIVE: value}, "sweep")
         self.results |= numbers
 
+    def has_sent_sigterm(self) -> bool:
+        """Whether the SIGTERM that has come is the sweep's way to stop this trial."""
+        return False
+
     def call_at_end(self, ending: Ending) -> None:
         """The newest goes first. Where the end cannot be seen, none is called."""
         self._endings.append(ending)
