@@ -80,6 +80,17 @@ class Snapshotter:
         except Exception as error:
             return self._take_one_by_one(values, error)
 
+    def take_if_known(self, values: Mapping[Any, Any]) -> list[Part] | None:
+        """None unless `take` has had these names with these kinds of value, and refused none."""
+        given = tuple(values.values())
+        layout = self._shortcuts.get((tuple(values), tuple(map(type, given))))
+        if layout is None or self._revision != self._claims.revision:
+            return None
+        try:
+            return _apply(layout, given)[0]
+        except Exception:
+            return None
+
     def lane_for(self, names: tuple[str, ...]) -> Lane:
         """For floats that come later, in the order of `names`."""
         if (layout := self._layouts.get(names)) is None:
