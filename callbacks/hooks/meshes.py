@@ -16,7 +16,6 @@ from .fingerprint import fingerprint_of
 
 if TYPE_CHECKING:
     from torch.distributed.device_mesh import DeviceMesh
-    from torch.nn import Module
 
     # A mapping gives each dimension's size, the outermost first.
     Mesh = DeviceMesh | Mapping[str, int]
@@ -110,9 +109,9 @@ def _dimensions(mesh: Mesh, rank: int) -> list[_Dimension]:
     return [one for one in map(_Dimension, names, sizes, places) if one.size > 1]
 
 
-def _dimensions_of_model(model: Module, rank: int) -> list[_Dimension]:
+def _dimensions_of_model(model: Any, rank: int) -> list[_Dimension]:
     """Those of the mesh that its own was sliced from, if that one's names say enough."""
-    spread: list[Any] = [one for one in model.parameters() if hasattr(one, "device_mesh")]
+    spread = [one for one in model.parameters() if hasattr(one, "device_mesh")]
     if not spread:
         return []
     mesh = max((one.device_mesh for one in spread), key=lambda mesh: mesh.size())

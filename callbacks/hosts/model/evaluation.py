@@ -42,7 +42,7 @@ class _Share(DistributedSampler[int]):
         return len(self._indices())
 
 
-def without_padding(loaders: Any, strategy: object) -> Any:
+def without_padding(loaders: Any, strategy: object = None) -> Any:
     """A sharded model's ranks must all run the same number of batches, so theirs stay padded."""
     if _SHARDED.search(strategy if isinstance(strategy, str) else type(strategy).__name__):
         return loaders
