@@ -87,12 +87,13 @@ def test_the_transformers_example_fine_tunes_a_pretrained_model(monkeypatch):
 
 def test_the_diverging_example_names_the_step_and_the_key():
     done = run_example("diverging_run.py")
-    cause = re.search(r"Alert: ((\S+) is (?:nan|inf) at step (\d+))\. Training stops", done.stderr)
+    ((cause, step),) = re.findall(r"Alert: (.*? at step (\d+)\..*?) Training stops", done.stderr)
     curves = read_scalars()
     bad = [(step, key) for key in curves for step, v in curves[key] if not math.isfinite(v)]
-    assert int(cause[3]) == min(bad)[0]
-    assert (min(bad)[0], cause[2]) in bad
-    assert cause[1] in (run_folders()[0] / "artifacts/failure.txt").read_text()
+    report = (run_folders()[0] / "artifacts/failure.txt").read_text()
+    key = re.search(rf"(\S+) is (?:nan|inf) at step {step}", report)[1]
+    assert int(step) == min(bad)[0] and (int(step), key) in bad
+    assert cause.rstrip(".") in report
 
 
 def test_the_mixing_example_keeps_its_proportions_and_resumes():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from .._utils.nesting import within_limits
 from .._utils.problems import Reporter, describe
 from .._utils.tensors.devices import widest_float
 from .._utils.tensors.scalars import flattened, is_metric, is_on_device, is_tensor, scalars_of
@@ -23,7 +24,7 @@ def evaluation_scope(logs: Mapping[str, Any]) -> Scope:
 def computed(values: Mapping[str, Any], reporter: Reporter) -> dict[str, Any]:
     """Replaces each metric object by its `compute()`. Call it on every rank: it may gather."""
     results = {}
-    for name, value in values.items():
+    for name, value in within_limits(values).items():
         try:
             if isinstance(value, Mapping):
                 results[name] = computed(value, reporter)

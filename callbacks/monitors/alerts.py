@@ -21,7 +21,8 @@ from ..values.spelling import misspelt_patterns
 from . import alert_rules
 from .alert_rules import Finding
 from .copies import copies_in, is_news, is_standard
-from .divergence.monitor import settled_findings
+from .divergence.finding import Divergence
+from .divergence.monitor import note_stop_at_non_finite, settled_findings
 from .monitor import Monitor
 from .notifier import Notifier, Webhook
 
@@ -120,6 +121,8 @@ class Alerts(Monitor):
     def begin_observing(self) -> None:
         if self.running_fit.progress.training and self.loop.step == 0:
             self._best = {}
+        if "non_finite" in self._stop_on:
+            note_stop_at_non_finite(self.running_fit)
         spikes = alert_rules.Spikes(*self._spike)
         self._rules = (spikes, alert_rules.Plateaus(*self._plateau, self._best))
         self._evaluated_batches, self._has_an_end_to_tell = 0, self.running_fit.progress.training
@@ -243,9 +246,19 @@ class Alerts(Monitor):
                 text = f"{headline}{gap}{rest}"
                 if rule in ("non_finite", "spike"):
                     traced = (one for one in settled_findings(self.running_fit) if one.step <= step)
-                    text += "".join(f"\n{one.cause}" for one in traced if one.step >= step - 1)
+                    causes = [one for one in traced if one.step >= step - 1]
+                    if any(_tells_of(one, rule, key, step, stops) for one in causes):
+                        continue
+                    text += "".join(f"\n{one.cause}" for one in causes)
                 warn(f"Alert: {text}")
                 self.log_at(step, {f"alerts/{rule}": Alert(text)})
+
+
+def _tells_of(finding: Divergence, rule: str, key: str, step: int, stops: bool) -> bool:
+    """Whether a `DivergenceMonitor`'s own alert has said all that this one would."""
+    if rule == "non_finite":
+        return finding.kind != "spike"
+    return (finding.kind, finding.step, key) == ("spike", step, LOSS) and not stops
 
 
 def _keys(argument: str, given: Patterns) -> KeyFilter:

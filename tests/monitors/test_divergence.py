@@ -86,6 +86,17 @@ def assert_traced(findings, kind, step, layer, inputs):
     torch.testing.assert_close(saved(finding)[0], inputs, equal_nan=True)
 
 
+@pytest.mark.parametrize("stop_on", [(), "non_finite"])
+def test_one_nan_is_one_notice_beside_alerts(stop_on, warned):
+    told = []
+    alerts = callbacks.Alerts(notify=told.append, stop_on=stop_on)
+    (finding,) = train(network(), data(12, bad=6), alerts)
+    keys = [item.key for item in callbacks.read_run("runs").items()]
+    assert keys == ["alerts/divergence"]
+    for (notice,) in (warned(), told):
+        assert finding.cause + (" Training stops.\n" if stop_on else "\n") in notice
+
+
 @pytest.mark.parametrize(("accumulate", "step"), [(1, 7), (4, 2)])
 def test_one_bad_example_reaches_the_alert_and_both_reports(accumulate, step, warned):
     loader, others = data(12, bad=6), [callbacks.Alerts(), callbacks.FailureReport()]
@@ -96,7 +107,7 @@ def test_one_bad_example_reaches_the_alert_and_both_reports(accumulate, step, wa
     assert [one.step for one in finding.history] == list(range(1, step + 1))
     assert finding.history[0].loss == pytest.approx(table_curves()["train/loss"][0][1])
     assert (finding.history[0].lr, finding.history[0].grad_norm > 0) == (0.01, True)
-    assert sum(finding.cause in message for message in warned()) >= 2
+    assert sum(finding.cause in message for message in warned()) == 1
     assert str(finding) in Path("runs/run/artifacts/failure.txt").read_text()
     assert f"alerts/divergence at step {step}" in callbacks.report("runs").html
 

@@ -1,12 +1,14 @@
 """Drives the search for a divergence from a fit's hooks, and reports what it finds."""
 
 import contextlib
+import dataclasses
 import math
 import os
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
+from weakref import WeakSet
 
 from ..._utils.arguments import check_version, checked_amount, checked_folder, checked_steps
 from ..._utils.problems import describe, warn
@@ -24,6 +26,12 @@ if TYPE_CHECKING:
     from .watch import Watch
 
 _SECONDS_TO_JUDGE = 30.0  # The device may be what has failed.
+_IF_IT_STOPS = {
+    "loss": " Training stops.",
+    "gradient": " Training stops once a logged value is not finite.",
+}
+
+_stopping: WeakSet[Fit] = WeakSet()
 
 
 class DivergenceMonitor(Monitor):
@@ -210,8 +218,10 @@ class DivergenceMonitor(Monitor):
         )
         self.findings.append(finding)
         if is_news(fit, (DivergenceMonitor, verdict.kind, step)):
-            warn(f"Alert: {finding}")
-            self.log_at(step, {"alerts/divergence": Alert(str(finding))})
+            ending = _IF_IT_STOPS.get(verdict.kind, "") if fit in _stopping else ""
+            text = str(dataclasses.replace(finding, cause=cause + ending))
+            warn(f"Alert: {text}")
+            self.log_at(step, {"alerts/divergence": Alert(text)})
 
     def _save(self, kept: "KeptBatch | None", step: int) -> tuple[Path | None, Any, str]:
         """The batch's file, its examples' indices, and a remark."""
@@ -240,6 +250,11 @@ class DivergenceMonitor(Monitor):
         except OSError as error:
             return None, indices, f"{remark} It could not be saved ({describe(error)}).".lstrip()
         return path, indices, remark
+
+
+def note_stop_at_non_finite(fit: Fit) -> None:
+    """A finding's alert takes the place of the one that would have said so."""
+    _stopping.add(fit)
 
 
 def findings_so_far(fit: Fit) -> list[Divergence]:
