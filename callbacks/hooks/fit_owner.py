@@ -94,6 +94,8 @@ class FitOwner:
         """Where the loop's optimizers stopped, if the next fit goes on with them."""
         if self.continue_run is False:
             return None
+        wait_for_turn(self.callbacks)
+        self._end_or_find_other_fits(training=True)  # It may have died without a word.
         return optimizer_steps.end_of_last_fit(self.host.optimizers)
 
     def state_dict(self) -> dict[str, Any]:

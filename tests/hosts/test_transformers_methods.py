@@ -194,7 +194,7 @@ def test_an_evaluation_that_raises_writes_nothing_and_may_be_repeated(added, war
 
 
 @either_way
-def test_a_trainer_that_has_raised_trains_again_as_a_new_run(added):
+def test_a_trainer_that_has_raised_trains_on_in_its_run(added):
     suite = [callbacks.TensorBoardCallback(), heard := Heard()]
     trainer = new_trainer(suite, Fails, added=added, auto_find_batch_size=True)
     trainer.sizes = [2]
@@ -203,10 +203,10 @@ def test_a_trainer_that_has_raised_trains_again_as_a_new_run(added):
     assert heard.failures == ([] if added else [KeyboardInterrupt])
     trainer.sizes = []
     trainer.train()
-    assert (len(heard.failures), len(run_folders())) == (1, 2)
+    assert (len(heard.failures), len(run_folders())) == (1, 1)
 
 
-def test_a_subclass_that_catches_an_error_and_trains_again_has_two_runs():
+def test_a_subclass_that_catches_an_error_and_trains_again_has_one_run():
     class TriesTwice(Fails):
         def train(self):
             self.sizes = [2]
@@ -216,7 +216,7 @@ def test_a_subclass_that_catches_an_error_and_trains_again_has_two_runs():
             super().train()
 
     new_trainer([callbacks.TensorBoardCallback(), heard := Heard()], TriesTwice).train()
-    assert (len(heard.failures), len(run_folders())) == (1, 2)
+    assert (len(heard.failures), len(run_folders())) == (1, 1)
 
 
 def test_a_subclass_may_pass_the_wrappers_by():

@@ -74,6 +74,18 @@ def test_several_objectives_that_are_told_get_a_key_each(names):
     assert results(stored()["study-0"]) == {f"sweep/{first}": (2, 3), f"sweep/{second}": (2, 4)}
 
 
+def test_the_value_goes_to_the_last_fold_also_where_a_with_block_has_finished_its_run():
+    def objective(trial):
+        for _ in range(2):
+            with callbacks.DatatableCallback() as tables:
+                fit_with_losses([1, 2], tables)
+        return 5
+
+    new_study().optimize(objective, n_trials=1)
+    assert [results(run) for run in stored().values()] == [{}, {"sweep/objective": (2, 5)}]
+    assert set(statuses().values()) == {"finished"}
+
+
 def test_reused_callbacks_give_each_trial_a_run_with_its_own_parameters():
     def objective(trial):
         if trial.number == 0:

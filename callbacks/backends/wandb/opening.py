@@ -16,6 +16,7 @@ from ..._utils.problems import Reporter, describe, is_permanent, warn
 from ...metrics.export.context import RunContext
 from . import client, login
 from .arguments import SETTING_OF, settings_of
+from .given_ids import HAS_OWN_ID, given_id, take_given_id, without_given_id
 from .private import is_finished
 from .sync import resumes_offline
 
@@ -46,6 +47,8 @@ def users_run(context: RunContext, arguments: dict[str, Any]) -> "Run | None":
             "run of its own. Give both the same mode to share one run.",
         )
         return None
+    if run.sweep_id and not take_given_id(context, arguments):
+        return None
     if overruled := _overruled(run, arguments):
         warn(
             "WandbCallback writes to the run that wandb.init() has opened, so it ignores "
@@ -56,8 +59,10 @@ def users_run(context: RunContext, arguments: dict[str, Any]) -> "Run | None":
 
 def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple["Run", str | None]:
     """Returns the run, and why it is offline if it was meant to be online."""
-    with _init_lock:
+    with _init_lock, contextlib.ExitStack() as stack:
         client.start_service()
+        if not take_given_id(context, arguments):
+            arguments = stack.enter_context(without_given_id(arguments))
         if context.mode != "online" or not login.may_go_online(arguments):
             return _init(context, arguments, offline=True), None
         if (obstacle := login.obstacle(arguments)) is not None:
@@ -66,7 +71,7 @@ def start_run(context: RunContext, arguments: dict[str, Any]) -> tuple["Run", st
             return _init(context, arguments, offline=False), None
         except wandb.Error as error:
             obstacle = f"W&B did not start the run ({describe(error)})"
-        run_id = _identity(context, arguments, offline=False).get("id") or _given_id(arguments)
+        run_id = _identity(context, arguments, offline=False).get("id") or given_id(arguments)
         return _after_failure(run_id, lambda: _init(context, arguments, offline=True)), obstacle
 
 
@@ -78,20 +83,21 @@ def start_scripts_run(arguments: dict[str, Any], timeout: float) -> tuple["Run",
         return _start(options, timeout, offline=True), None
     if (obstacle := login.obstacle(arguments)) is not None:
         return _start(options, timeout, offline=True), obstacle
-    if not (_given_id(arguments) or arguments.keys() & {"resume", "resume_from"}):
+    if not (given_id(arguments) or arguments.keys() & {"resume", "resume_from"}):
         options["id"] = secrets.token_hex(4)  # So that it can be freed after a failure.
     try:
         return _start(options, timeout, offline=False), None
     except wandb.errors.CommError as error:
         obstacle = f"W&B did not start the run ({describe(error)})"
     retry = functools.partial(_start, options, timeout, offline=True)
-    return _after_failure(_given_id(options), retry), obstacle
+    return _after_failure(given_id(options), retry), obstacle
 
 
 def is_new(context: RunContext, arguments: dict[str, Any]) -> bool:
     """Whether the server is sure to have no rows of the run that is about to start."""
-    may_go_on = arguments.keys() & {"resume", "resume_from", "fork_from"} or _given_id(arguments)
-    return context.run.backend_id is None and not may_go_on
+    may_go_on = arguments.keys() & {"resume", "resume_from", "fork_from"}
+    is_given = given_id(arguments) and not context.run.notes.get(HAS_OWN_ID)
+    return context.run.backend_id is None and not (may_go_on or is_given)
 
 
 def forget(run: "Run") -> None:
@@ -181,7 +187,7 @@ def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> 
     if "resume_from" in options:
         return options
     finds_own_id = options.get("resume") in (True, "auto") and run.backend_id is None
-    if not (_given_id(arguments) or finds_own_id):
+    if not (given_id(arguments) or finds_own_id):
         # Two callbacks in one fit have one identity, and W&B takes each id once.
         twins = sum(other.id.partition("-")[0] == run.id for other in _our_runs)
         options["id"] = run.backend_id or (f"{run.id}-{twins + 1}" if twins else run.id)
@@ -193,11 +199,6 @@ def _identity(context: RunContext, arguments: dict[str, Any], offline: bool) -> 
 
 def _reopens(context: RunContext) -> bool:
     return context.run.backend_id is not None or context.first_step != 0
-
-
-def _given_id(arguments: dict[str, Any]) -> Any:
-    given = arguments.get("id") or settings_of(arguments).get("run_id")
-    return given or wandb.setup().settings.run_id
 
 
 def _overruled(run: "Run", arguments: dict[str, Any]) -> list[str]:

@@ -81,7 +81,7 @@ class WandbWriter(Writer):
                 with contextlib.suppress(OSError):
                     run_folder.set_torn_end_aside(path)
         self._locate(synced=not run.offline)
-        if run.sweep_id:
+        if run.sweep_id or run.settings.sweep_param_path:  # A fold has the sweep's values too.
             self._sweep = flatten_config(dict(run.config))
             self.context.shared.sweep.update(self._sweep)
         if run.resumed:
