@@ -94,8 +94,9 @@ def test_a_refused_login_keeps_the_run_offline_and_the_printed_command_uploads_i
 
 @pytest.mark.parametrize("machine", ["the server's", "api.wandb.ai"])
 def test_a_login_in_netrc_counts_wherever_the_client_finds_it(machine, wandb_server, monkeypatch):
-    if machine == "the server's":
-        machine = wandb_server.url.partition("//")[2]
+    names = [machine]
+    if machine == "the server's":  # Older clients leave the port out.
+        names = ["127.0.0.1", f"127.0.0.1:{wandb_server.server_port}"]
     else:  # Only in its search of that file, the client takes our server for its default one.
         search = pytest.importorskip("wandb.sdk.lib.wbauth.wbnetrc")
         if not hasattr(getattr(search, "urls", None), "forge_upstream_url"):
@@ -103,7 +104,8 @@ def test_a_login_in_netrc_counts_wherever_the_client_finds_it(machine, wandb_ser
         urls = SimpleNamespace(forge_upstream_url=lambda _: f"https://{machine}")
         monkeypatch.setattr(search, "urls", urls)
     monkeypatch.delenv("WANDB_API_KEY")
-    Path(os.environ["NETRC"]).write_text(f"machine {machine} login user password {'0' * 40}")
+    entries = (f"machine {name} login user password {'0' * 40}\n" for name in names)
+    Path(os.environ["NETRC"]).write_text("".join(entries))
     fit(callbacks.WandbCallback())
     assert wandb_server.run.curve("train/loss") == CURVE
 

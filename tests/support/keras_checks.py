@@ -146,6 +146,13 @@ def with_a_step_of_the_users_own_what_is_not_known_is_left_out():
 
 
 @check
+def a_share_whose_weight_has_been_rounded_away_is_left_out():
+    model = new_model(kind=OwnStep, weighted_metrics=["mse"])
+    curves, said = curves_and_warnings(model, [1, 1e3], sample_weight=np.array([1e4, 0.1013]))
+    assert (curves["train/mse"], len(said)) == (points([1]), 1), (curves, said)
+
+
+@check
 def an_accuracy_of_zero_is_known_with_a_step_of_the_users_own():
     model = new_model(kind=OwnStep, metrics=[keras.metrics.Accuracy()])
     with warnings.catch_warnings():
@@ -378,6 +385,43 @@ def tensorflows_tensors_are_not_read_on_the_training_thread():
     (ours, everywhere), (plain, _) = reads(memory := MemoryCallback()), reads()
     assert len(memory.curves["train/lr"]) == 60 < everywhere - ours
     assert ours <= plain + 1  # The optimizer's config.
+
+
+@check(where=BACKEND == "jax")
+def jaxs_arrays_are_not_read_on_the_training_thread():
+    import jax
+
+    def reads(*ours):
+        kind, threads = type(jax.numpy.zeros(())), []
+
+        def counted(read):
+            return lambda *given, **more: (
+                threads.append(threading.current_thread()) or read(*given, **more)
+            )
+
+        with contextlib.ExitStack() as undo:
+            for name in (
+                "__array__",
+                "__float__",
+                "__int__",
+                "__bool__",
+                "item",
+                "tolist",
+                "block_until_ready",
+            ):
+                undo.enter_context(mock.patch.object(kind, name, counted(getattr(kind, name))))
+            regression(0.1).fit(
+                X.repeat(5, 0), Y.repeat(5, 0), batch_size=1, callbacks=[*ours], **QUIET
+            )
+        return threads.count(threading.current_thread())
+
+    class Reads(callbacks.Callback):
+        def on_train_batch_end(self, step, logs=None):
+            float(logs["loss"])
+
+    plain = reads()
+    assert reads(memory := MemoryCallback()) <= plain + 3  # The optimizer's config and its step.
+    assert len(memory.curves["train/loss"]) == 60 <= reads(Reads()) - plain
 
 
 def main():

@@ -193,9 +193,13 @@ def _shares(
         sums = before + now
         running = arrays.where(sums[size:] == 0, 0.0, sums[:size] / sums[size:])
         return Shares(unstack(means), counts[0], running=unstack(running)), unstack(sums)
-    least = abs(before[:size]) * method.least_growth
-    is_lost = (abs(totals) < least) & ((totals if method.may_be_zero else counts) != 0)
+    least = abs(before) * method.least_growth
+    is_small = abs(grown) < least
+    is_lost = is_small[:size] & ((totals if method.may_be_zero else counts) != 0)
+    # A count is exact while it is a whole number that float32 holds. A sum of weights is not.
+    is_rounded = (counts % 1 != 0) | ((before[size:] >= 2.0**24) & (counts != 0))
+    is_lost = is_lost | (is_small[size:] & is_rounded)
     was_reset = (counts <= 0) & (totals != 0)
     own = arrays.where(is_lost | was_reset, LOST, means)
-    own = arrays.where(least < math.inf, own, LOST)  # A sum keeps a NaN for good.
+    own = arrays.where(least[:size] < math.inf, own, LOST)  # A sum keeps a NaN for good.
     return Shares(unstack(own), counts[0], rough=unstack(means), sums=now), ()
