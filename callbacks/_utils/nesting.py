@@ -54,6 +54,8 @@ def within_limits(values: Mapping[Any, Any]) -> Mapping[Any, Any]:
     """One `Refused` takes the place of all that is past a limit."""
     if len(values) > MAX_VALUES:
         values = shortened(values)
+    elif _is_small_and_shallow(values):
+        return values
     check = None
     refused = {
         name: None
@@ -102,6 +104,18 @@ is_mapping: Callable[[type], bool] = functools.lru_cache(1024)(
 @functools.lru_cache(maxsize=1024)
 def _is_of(kind: type, kinds: Kinds) -> bool:
     return issubclass(kind, kinds)
+
+
+def _is_small_and_shallow(values: Mapping[Any, Any]) -> bool:
+    """Nearly all logs are, and this is the cheap way to tell."""
+    for value in values.values():
+        if is_mapping(type(value)):
+            if len(value) * len(values) > MAX_NESTED:
+                return False
+            for part in value.values():
+                if is_mapping(type(part)):
+                    return False
+    return True
 
 
 def _among(items: list[Any], containers: Kinds) -> list[Any]:

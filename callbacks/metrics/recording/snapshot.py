@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..._utils.nesting import MAX_VALUES, shortened
 from ..._utils.problems import Reporter, describe
 from ..._utils.tensors import cuda, devices, foreign
 from ..._utils.tensors.scalars import flattened, is_tensor, scalars_of
@@ -67,6 +68,8 @@ class Snapshotter:
     def take(self, values: Mapping[Any, Any]) -> Snapshot:
         if self._revision != self._claims.revision or len(self._shortcuts) > _MAX_LAYOUTS:
             self._forget()
+        if len(values) > MAX_VALUES:
+            values = shortened(values)
         given = tuple(values.values())
         signature = (tuple(values), tuple(map(type, given)))
         layout = self._shortcuts.get(signature)
@@ -82,6 +85,8 @@ class Snapshotter:
 
     def take_if_known(self, values: Mapping[Any, Any]) -> list[Part] | None:
         """None unless `take` has had these names with these kinds of value, and refused none."""
+        if len(values) > MAX_VALUES:
+            values = shortened(values)
         given = tuple(values.values())
         layout = self._shortcuts.get((tuple(values), tuple(map(type, given))))
         if layout is None or self._revision != self._claims.revision:
