@@ -36,6 +36,7 @@ from .monitors.divergence.finding import Divergence
 from .monitors.divergence.monitor import DivergenceMonitor
 from .monitors.failure_report import FailureReport
 from .monitors.feature_importance import FeatureImportance
+from .monitors.goodput import Goodput
 from .monitors.gradient_monitor import GradientMonitor
 from .monitors.monitor import Monitor
 from .monitors.profiler import Profiler
@@ -45,6 +46,7 @@ from .monitors.summary_saver import EpisodeSummarySaver, SummarySaver
 from .monitors.system_monitor import SystemMonitor
 from .monitors.time_budget import TimeBudget
 from .monitors.weight_summary import WeightSummary
+from .reading.goodput import GoodputReport
 from .reading.stored_run import StoredRun, read_run, read_runs
 from .standard_suite import standard
 from .values.array import Array
@@ -92,6 +94,8 @@ __all__ = [
     "FailureReport",
     "FeatureImportance",
     "Fit",
+    "Goodput",
+    "GoodputReport",
     "GradientMonitor",
     "Histogram",
     "Hooks",

@@ -14,13 +14,17 @@ from .hooks.callback import Callback
 from .monitors.alerts import Alerts
 from .monitors.copies import as_standard
 from .monitors.failure_report import FailureReport
+from .monitors.goodput import Goodput
 from .monitors.run_info import RunInfo
 from .monitors.step_counter import StepCounter
 from .monitors.system_monitor import SystemMonitor
 from .monitors.time_budget import TimeBudget
 
 # What would crowd a terminal out. The other destinations have it.
-_NOT_PRINTED = ("system/*", "time/*", "run_info/*", "throughput/total_*", "throughput/seconds_left")
+_NOT_PRINTED = (
+    *("system/*", "time/*", "goodput/*", "run_info/*"),
+    *("throughput/total_*", "throughput/seconds_left"),
+)
 
 
 class _DefaultDir(str):
@@ -40,9 +44,9 @@ def standard(
 ) -> list[Callback]:
     """Returns W&B, TensorBoard, stdout and the datatables, with the cheap monitors.
 
-    The monitors are `StepCounter`, `TimeBudget`, `SystemMonitor`, `Alerts`, `FailureReport` and
-    `RunInfo`. One of these kinds that you add takes the place of the one here. The standard
-    `Alerts` keeps its `notify`, and the rules that yours does not check.
+    The monitors are `StepCounter`, `TimeBudget`, `Goodput`, `SystemMonitor`, `Alerts`,
+    `FailureReport` and `RunInfo`. One of these kinds that you add takes the place of the one here.
+    The standard `Alerts` keeps its `notify`, and the rules that yours does not check.
 
     Args:
         project: The W&B project.
@@ -66,6 +70,7 @@ def standard(
     monitors: list[Callback] = [
         StepCounter(),
         TimeBudget(),
+        Goodput(),
         SystemMonitor(),
         Alerts(notify=notify),
         FailureReport(dir="runs" if is_url(dir) else dir),

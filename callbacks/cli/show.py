@@ -65,6 +65,8 @@ def _page(digest: Digest, keys: list[str] | None, console: Console) -> Group:
     parts: list[RenderableType] = [plain(headline, "bold")]
     if about.restart_note:
         parts.append(plain(about.restart_note))
+    if about.goodput:
+        parts.append(plain(str(about.goodput)))
     if about.config:
         parts.append(plain(text.config_line(about.config), "dim"))
     parts += ["", _summary(curves, ascii_only) if curves else "No scalars" + " match." * bool(keys)]

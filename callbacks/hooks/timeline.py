@@ -27,13 +27,16 @@ class Timeline:
 
     Attributes:
         on_pause: Each is called with True when training pauses, and with False when it goes on.
+        announces_batches: Whether the loop has called `on_train_batch_begin`.
+        blurred_steps: How many batches could not be told from a save before them.
     """
 
     def __init__(self) -> None:
         self.seconds = dict.fromkeys(ACTIVITIES, 0.0)
         self.on_pause: list[Callable[[bool], None]] = []
         self._step_includes_save = False
-        self._announces_batches = False
+        self.announces_batches = False
+        self.blurred_steps = 0
         self._activity = CALLBACKS
         self.is_on, self._since = False, 0.0
         self._is_paused = False
@@ -54,14 +57,28 @@ class Timeline:
 
     def switch(self, activity: str) -> str:
         """Returns the activity that ends."""
-        earlier, self._activity = self._activity, activity
+        earlier = self._activity
         if self.is_on:
             now = clock.now()
             self.seconds[earlier] += max(now - self._since, 0.0)
             self._since = now
+        self._activity = activity
         if activity != CALLBACKS and (activity in PAUSES) != self._is_paused:
             self._set_paused(activity in PAUSES)
         return earlier
+
+    def so_far(self) -> dict[str, float]:
+        """From any thread: `seconds`, with those of the activity under way."""
+        while True:
+            since, activity, seconds, now = (
+                self._since,
+                self._activity,
+                {**self.seconds},
+                clock.now(),
+            )
+            if since == self._since:  # Or the training thread has switched meanwhile.
+                seconds[activity] += max(now - since, 0.0)
+                return seconds
 
     def note_save(self) -> None:
         """Somebody takes the callbacks' state, so a save lasts until the next hook."""
@@ -79,9 +96,10 @@ class Timeline:
         def timed_hook(*args: Any, **kwargs: Any) -> _Result:
             earlier = self.switch(CALLBACKS)
             if name == "on_train_batch_begin":
-                self._announces_batches = True
+                self.announces_batches = True
             elif name == "on_train_batch_end" and earlier == SAVING:
                 self._step_includes_save = True
+                self.blurred_steps += 1
             self._depth += 1
             try:
                 return hook(*args, **kwargs)
@@ -101,5 +119,5 @@ class Timeline:
 
     def go_on(self, hook: str, evaluating: bool) -> None:
         """Called when a hook returns to the loop."""
-        following = _AFTER.get(hook, DATA if self._announces_batches else COMPUTE)
+        following = _AFTER.get(hook, DATA if self.announces_batches else COMPUTE)
         self.switch(EVAL if evaluating else following)

@@ -31,7 +31,7 @@ class BoostingHost(Host):
 
     call: FrameType | None
     thread: threading.Thread
-    has_epochs = False
+    has_epochs = shows_data_waits = False
     lacks: Mapping[str, str] = {
         **dict.fromkeys(("on_epoch_begin", "on_epoch_end"), "it has rounds, so use on_update"),
         "on_gradients": "it shows no gradients",

@@ -7,7 +7,7 @@ from ..values.keys import LOSS, ON_EVAL_BATCH_CLOCK, OWN_AXES, is_evaluation_key
 from .key_choice import usual_key
 
 _OF_THE_MACHINE = re.compile(
-    r"(^|/)(system|time|ranks?|DeviceStatsMonitor[^/]*)/|(^|/)throughput/(?!total_)"
+    r"(^|/)(system|time|goodput|ranks?|DeviceStatsMonitor[^/]*)/|(^|/)throughput/(?!total_)"
     r"|(^|[/_])(time|runtime|elapsed|seconds?|secs?|fps|sps)$",
     re.IGNORECASE,
 )

@@ -16,6 +16,7 @@ from ..runs.run import remark_on
 from ..runs.tables.format import ARTIFACTS
 from ..values.value import Value, counted
 from . import columns
+from .goodput import GoodputReport
 from .key_meanings import is_training_loss
 from .restarts import Restarts
 
@@ -33,6 +34,7 @@ class About:
     facts: dict[str, Any] = field(default_factory=dict)
     last_loss: float | None = None
     points_replaced: int = 0
+    goodput: GoodputReport | None = None
 
     @property
     def status_text(self) -> str:

@@ -14,6 +14,7 @@ from .._utils.config import Config
 from .._utils.problems import describe, warn
 from .._utils.storage import as_folder
 from ..values.item import Item
+from .goodput import GoodputReport
 from .key_choice import KeyChoice
 
 if TYPE_CHECKING:
@@ -56,6 +57,11 @@ class StoredRun:
     def status_text(self) -> str:
         """The status for a reader, which also says if the last loss was NaN or inf."""
         return self._about().status_text
+
+    @property
+    def goodput(self) -> GoodputReport | None:
+        """What restarts and pauses have cost it, if its record has what `Goodput` measures."""
+        return self._about().goodput
 
     def scalars(
         self,

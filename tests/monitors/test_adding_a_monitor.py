@@ -18,13 +18,14 @@ from tests.support.regression import batches, loader, new_net
 from tests.support.tensorboard_files import read_scalars
 
 # Their values differ from run to run, and the system's samples come at any step.
-TIMED = ("time/", "global_step/sec", "_per_sec", "seconds_left", "runtime", "_time")
+TIMED = ("time/", "goodput/", "global_step/sec", "_per_sec", "seconds_left", "runtime", "_time")
 UNPLACED = "system/"
 NUMBERED = re.compile(r"_\d+(?=/)")  # Keras numbers each new model's layers.
 FOLDERS = map("folder-{}".format, itertools.count())
 MONITORS = {
     "StepCounter": callbacks.StepCounter,
     "TimeBudget": callbacks.TimeBudget,
+    "Goodput": callbacks.Goodput,
     "SystemMonitor": lambda every: callbacks.SystemMonitor(),
     "WeightSummary": callbacks.WeightSummary,
     "Alerts": lambda every: callbacks.Alerts(),

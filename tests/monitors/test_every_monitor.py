@@ -29,6 +29,7 @@ def monitors(host):
     return [
         callbacks.StepCounter(2),
         callbacks.TimeBudget(2),
+        callbacks.Goodput(2),
         callbacks.SystemMonitor(),
         callbacks.WeightSummary(2),
         callbacks.Alerts(),
@@ -65,6 +66,9 @@ def test_monitors_add_no_read_and_document_their_keys(host):
     assert [step for step, _ in curves["weight_norm/all"]] == [2, 4, 6]
     shares = [dict(points)[4] for key, points in curves.items() if key.startswith("time/")]
     assert (len(shares), sum(shares)) == (5, pytest.approx(1))
+    assert curves["goodput/restarts"] == [(2, 0), (4, 0), (6, 0)]
+    assert 0 < curves["goodput/fraction"][-1][1] < 1
+    assert not (type(host).__name__ == "Keras" and "goodput/data_seconds" in curves)
     assert items["run_info/parameters"].rows[-1][3] == 4
     assert items["run_info/batch"].rows[0][1] == "(4, 3)"
     assert ("grad/norm" in curves) == host.has_gradients

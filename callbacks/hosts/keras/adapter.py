@@ -39,6 +39,7 @@ class KerasHost(ListHost):
     """
 
     label = "Keras"
+    shows_data_waits = False  # Its step fetches the batch.
     lacks: Mapping[str, str] = {
         "on_gradients": "Keras applies the gradients inside its train step, where no callback "
         "sees them"

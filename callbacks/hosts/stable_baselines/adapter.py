@@ -32,6 +32,7 @@ class StableBaselinesHost(ListHost):
 
     label = "Stable-Baselines3"
     has_epochs, updates_between_steps = False, True
+    shows_data_waits = False  # Its rollouts are its steps.
     lacks: Mapping[str, str] = {
         **dict.fromkeys(("on_epoch_begin", "on_epoch_end"), "it has no epochs, so use on_update"),
         "on_gradients": "it has no hook before an update",

@@ -14,6 +14,7 @@ from ...runs.tables.format import ARRAYS, SCALARS
 from ...runs.tables.reading import TableCursor, check_versions
 from ...values.value import Value
 from .. import columns
+from ..goodput import goodput_in
 from ..reader import About, Entry, Reader, Wanted
 
 
@@ -43,7 +44,8 @@ class DatatableReader(Reader):
             )
             return About(self.path.resolve().name, "open")
         status = status_of(record, is_closed=bool(record.notes.get("closed")))
-        return About(record.name, status, record.config, self.facts(), record.non_finite_loss)
+        facts, loss = self.facts(), record.non_finite_loss
+        return About(record.name, status, record.config, facts, loss, goodput=goodput_in(record))
 
     def check(self) -> None:
         check_versions(self.path)

@@ -11,6 +11,7 @@ from tensorboard.compat.proto.event_pb2 import Event
 from ...._utils.growing_files import FileVersion, Rewound, version_of
 from ....runs.store import RUN_RECORD
 from ... import columns
+from ...goodput import goodput_in
 from ...reader import About, Entry, LogReader
 from ..datatables import record_in, status_of
 from ..lightning_hparams import hparams_in
@@ -63,6 +64,7 @@ class EventReader(LogReader):
         about = super().about()
         if (record := record_in(self._folder / RUN_RECORD)) is not None:
             status = status_of(record, is_closed=self._has_an_end)
+            about.goodput = goodput_in(record)
             return replace(about, name=record.name, status=status, config=record.config)
         about.name = name_of(self._folder.resolve())
         about.config = hparams_in(self._folder) or about.config
