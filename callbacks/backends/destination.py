@@ -50,8 +50,8 @@ class Destination(Callback):
         config: Hyperparameters: a mapping, a dataclass or an `argparse.Namespace`.
         mode: `"online"`, `"offline"` or `"disabled"`. The most restrictive of this and
             `CALLBACKS_MODE` wins.
-        continue_run: False always starts a new run. A name continues that run, where no
-            checkpoint says which.
+        continue_run: False always starts a new run. A name continues that run from any
+            checkpoint, and wins over `name`.
         strict: Raise `LoggingError` in the training thread, in place of each warning.
         close_timeout: The most seconds that the end of a fit waits for delivery.
     """

@@ -35,15 +35,14 @@ def plan_run(start: Start, earlier: Earlier, fresh: Run) -> Plan:
         earlier: Each destination's history, with the run that `load_runs` has found for it.
         fresh: The identity of a new run, if one is needed.
     """
-    histories, warnings, starts_over = [history for history, _ in earlier], [], False
+    histories, warnings = [history for history, _ in earlier], []
     kept: list[Run | None] = [None] * len(earlier)
     if any(_is_another_trials(start, *pair) for pair in earlier):
         pass
     elif not start.training:
         kept, start = _for_an_evaluation(start, earlier)
     elif not start.step and (done := _finished_after(0, earlier)):
-        starts_over = any(history.named for history in histories)
-        warnings = [_STARTS_OVER.format(done[0])] * starts_over
+        warnings = [_STARTS_OVER.format(done[0])] if any(h.named for h in histories) else []
     else:
         kept = _for_a_fit(start, earlier)
         gaps = (_gap(start.step, *pair) for pair in zip(histories, kept, strict=True))
@@ -60,7 +59,7 @@ def plan_run(start: Start, earlier: Earlier, fresh: Run) -> Plan:
             like.id,
             history.named or history.name or like.name,
             branch_of=origin and origin.name,
-            stands_for=history.named if starts_over else None,
+            stands_for=history.named,
         )
         for history, run in zip(histories, kept, strict=True)
     ]

@@ -50,7 +50,7 @@ class Run:
         next_epoch: The step and the epoch after the last whole epoch.
         weights: The step and the epoch by a digest of the weights, where a loop counts neither.
         branch_of: The name of the run from whose checkpoint it began.
-        stands_for: The `continue_run` that means this run, since that name's own had finished.
+        stands_for: The `continue_run` that began it, which means it even if its name has a suffix.
         curve_ends: Each key's last point, as of the end of its last fit or evaluation.
         eval_batches: For each evaluation set, where the axis of its batches goes on.
         non_finite_loss: The training loss with which its last fit ended, if that is NaN or inf.

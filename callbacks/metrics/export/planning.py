@@ -69,6 +69,10 @@ def open_runs(
         earlier, warnings = load_runs(start, histories, OPEN_SECONDS), []
     except (BusyRunError, UnreadableRecordError) as error:  # What is unknown is not written over.
         earlier, warnings = [None] * len(handles), [str(error)]
+        # The name goes on meaning that run, and not this new one.
+        histories = [
+            replace(h, name=h.named, continue_run=None) if h.named else h for h in histories
+        ]
 
     # Plan.
     fresh = Run.new(subject.name, trial_id)
