@@ -189,8 +189,8 @@ class StepCounter(WritingMonitor):
 
     def _note_input(self, model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """In the first step. Rank 0 tells by it whether tokens are of whole or of cut sequences."""
-        given = (kwargs.get("input_ids"), *args, *kwargs.values())
-        first: Any = next((one for one in given if is_tensor(one) and one.ndim), None)
+        given: tuple[Any, ...] = (kwargs.get("input_ids"), *args, *kwargs.values())
+        first = next((one for one in given if is_tensor(one) and one.ndim), None)
         if first is not None and not self.running_fit.progress.evaluating:
             count = first.numel() // (first.size(-1) if first.is_floating_point() else 1)
             self.running_fit.log({INPUT_TOKENS: count}, "sum")

@@ -294,3 +294,16 @@ def test_sums_that_cannot_be_read_give_a_warning_and_running_means(monkeypatch, 
     assert memory.curves["train/loss_running"] == [(1, 1), (2, 2)]
     assert "train/loss" not in memory.curves
     assert ["<name>_running" in message for message in warned()] == [True]
+
+
+@needs("keras", "3.8", "a step that is given its batches")
+@pytest.mark.parametrize("batches_a_call", [1, 2])
+def test_tokens_leave_out_the_padding(batches_a_call):
+    ids = {"token_ids": np.ones((8, 8), "float32")}
+    ids["padding_mask"] = ids["token_ids"] * (np.arange(8) < 3).astype("float32")
+    inputs = {name: keras.Input((8,), name=name) for name in ids}
+    model = keras.Model(inputs, keras.layers.Dense(1)(inputs["token_ids"] * inputs["padding_mask"]))
+    model.compile("sgd", "mse", steps_per_execution=batches_a_call)
+    suite = [memory := Memory(), callbacks.StepCounter()]
+    model.fit(ids, np.zeros(8), batch_size=2, callbacks=suite, verbose=0)
+    assert memory.curves["throughput/total_tokens"][-1] == (4, 24)

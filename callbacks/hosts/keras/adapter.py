@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 import keras
 
 from ..._utils.ranks import current_rank
+from ..._utils.tensors.tokens import tokens_in
 from ..._utils.wrapping import wrap_method
 from ...hooks.callback import Callback
 from ..call import Call, Forwarding
@@ -119,7 +120,11 @@ class KerasHost(ListHost):
         self.model.stop_training = True
 
     def current_batch(self) -> Any:
-        return self._training.batch
+        return next(iter(self._training.batches), None)
+
+    def batch_tokens(self) -> Any:
+        counts = [n for n in map(tokens_in, self._training.batches) if n is not None]
+        return sum(counts[1:], counts[0]) if counts else None
 
     def save_checkpoint(self, path: Path) -> bool:
         self.prepare_model()
@@ -255,7 +260,7 @@ class KerasHost(ListHost):
             hooks.report({"lr": steps.rate}, "the optimizer", reduce="last", gives_way=True)
         index = steps.index + steps.count - 1
         hooks.on_train_batch_end(index, batch.logs, updated=updates, shown=batch.rough)
-        steps.batch = None
+        steps.batches = ()
 
     def _end_a_cut_step(self) -> None:
         if self._training.count_a_cut_step():

@@ -1,7 +1,7 @@
 """Watches the calls of a model's `train_function` or `test_function`, each of which is a step."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import keras
@@ -88,7 +88,7 @@ class TrainSteps(Steps):
     """Also notes what only a training step has.
 
     Attributes:
-        batch: The step's first, where Keras passes the batches themselves and no iterator.
+        batches: The step's, where Keras passes the batches themselves and no iterator.
         count: How many batches it trained on. `steps_per_execution` makes that more than one.
         rate: The learning rate that it began with.
     """
@@ -102,7 +102,7 @@ class TrainSteps(Steps):
             getattr(self._optimizer, "gradient_accumulation_steps", None) or 1
         )
         self.reads_the_rate = self._rate_is_a_variable = False
-        self.batch: Any = None
+        self.batches: Sequence[Any] = ()
         self.rate: Any = None
         self.count = 1
         self._counter_before: Any = None
@@ -150,7 +150,7 @@ class TrainSteps(Steps):
         if self.count > 1 and state is None and self._first_counter is None and self._optimizer:
             self._first_counter, self._counted = self._copy(self._counter(), None), 0
         if isinstance(data, list) and data:
-            self.batch, self.count = data[0], len(data)
+            self.batches, self.count = data, len(data)
         elif self.count > 1 and self._optimizer and self.index + self.count > (self._length or 0):
             # Only the optimizer knows whether the data lasted for the whole step.
             self._counter_before = self._copy(self._counter(), state)
