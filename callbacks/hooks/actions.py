@@ -10,9 +10,14 @@ STOP = "stop"
 
 
 class Actions:
-    def __init__(self, agreement: Agreement | None, stop: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        agreement: Agreement | None,
+        stop: Callable[[], None],
+        step_goes_on: Callable[[], bool],
+    ) -> None:
         self._agreement = agreement
-        self._stop = stop
+        self._stop, self._step_goes_on = stop, step_goes_on
         self._thread = threading.get_ident()
         self._actions: dict[str, Callable[[], None]] = {}
         self._in_evaluation: dict[str, Callable[[], None]] = {}
@@ -57,6 +62,12 @@ class Actions:
             self._due |= self._agreement.arrive(step, is_epoch_end)
         self.run_due()
 
+    def run_before_evaluation(self) -> None:
+        """For those that wait for the rest of their step, on which the ranks have agreed."""
+        if threading.get_ident() == self._thread:
+            for topic in sorted(self._due & self._in_evaluation.keys()):
+                self._in_evaluation[topic]()
+
     def run_in_evaluation(self) -> None:
         """On another thread than the fit's, it may be running beside a training step."""
         if not self._in_evaluation or threading.get_ident() != self._thread:
@@ -76,5 +87,10 @@ class Actions:
             self.may_be_due = True
         if STOP in topics:
             self._stop()
-        for topic in sorted(topics & self._actions.keys()):
+        topics &= self._actions.keys()
+        if topics and self._step_goes_on():
+            self._due |= topics
+            self.may_be_due = True
+            return
+        for topic in sorted(topics):
             self._actions[topic]()

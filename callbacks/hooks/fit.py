@@ -74,7 +74,7 @@ class Fit:
         self.timeline = Timeline()
         self.reporter = Reporter()
         self.evaluations = Evaluations(progress, None)
-        self.actions = Actions(None, self._stop)
+        self.actions = Actions(None, self._stop, host.step_goes_on)
         self.pipeline: MetricsPipeline | None = None
         self.recorder: Recorder | None = None
         self.rates: LearningRates | None = None
@@ -138,7 +138,7 @@ class Fit:
                 self.rank, self.layout, progress.training, progress.step
             )
         if self._transport is not None and progress.training:
-            self.actions = Actions(self._transport.agreement, self._stop)
+            self.actions = Actions(self._transport.agreement, self._stop, self.host.step_goes_on)
         monitors = [one for one in runner.active if isinstance(one, Observer)]
         for monitor in monitors:
             monitor.begin_observing()
@@ -237,6 +237,11 @@ class Fit:
         pipeline, progress = self.pipeline, self.progress
         with pipeline.saving() if pipeline and progress.training else contextlib.nullcontext():
             return saved_state(self.runner.callbacks, progress.step, progress.epoch, self.rank)
+
+    def gather(self, own: Any) -> list[Any]:
+        """For a checkpoint: on rank 0, each rank's JSON value. It uses no collective."""
+        transport = self._transport
+        return [own] if transport is None else transport.gather(own, self.progress.step)
 
     def call_at_close(self, ending: Callable[[], None]) -> None:
         """Once everything is delivered."""

@@ -78,6 +78,11 @@ class Hooks(FitOwner):
             if not more_follows:
                 pipeline.end_epoch()
 
+    def finish_step(self) -> None:
+        """For a loop that has said that the `step_goes_on`."""
+        if (fit := self.fit) is not None and fit.actions.may_be_due and not self.is_nested:
+            fit.actions.run_due()
+
     def on_train_batch_begin(self, step: int, logs: Logs = None) -> None:
         fit = self.fit
         if fit is None or not self.progress.training or self.progress.evaluating:
@@ -157,6 +162,8 @@ class Hooks(FitOwner):
         fit.evaluations.begin(evaluation)
         if announce:
             self._tell(fit, "on_eval_begin", logs=_mapping(fit, logs))
+        if not fit.runner.depth:
+            fit.actions.run_before_evaluation()
 
     def on_eval_batch_end(self, step: int, logs: Logs = None, *, shown: Logs = None) -> None:
         _check_index("on_eval_batch_end", step)

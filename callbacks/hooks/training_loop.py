@@ -75,6 +75,11 @@ class TrainingLoop:
     def catch_up(self) -> None:
         """Ends a batch that is done and not yet told, before an evaluation or a dead fit's end."""
 
+    def step_goes_on(self) -> bool:
+        """Asked when a save is due: whether this step has more values to come, as from an
+        evaluation, that a resumed fit would skip. If so, call `hooks.finish_step()` after them."""
+        return False
+
     def prepare_model(self) -> None:
         """Called before a callback looks at the model."""
 

@@ -165,6 +165,8 @@ class MetricsPipeline:
         if self._saving is not None:
             yield self._saving
             return
+        if self._ranks is not None:
+            self.recorder.mark_checkpoint()
         self.settle()
         for worker in self._workers.values() if self._has_eval_batch_axis else ():
             worker.context.run.note_eval_batches(self._eval_batches)

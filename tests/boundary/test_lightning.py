@@ -11,6 +11,7 @@ import pytest
 import torch
 from lightning.pytorch.loops.evaluation_loop import _EvaluationLoop
 from lightning.pytorch.loops.optimization import _AutomaticOptimization, _ManualOptimization
+from lightning.pytorch.loops.training_epoch_loop import _TrainingEpochLoop
 from lightning.pytorch.trainer.connectors import accelerator_connector, signal_connector
 from lightning.pytorch.trainer.connectors.logger_connector import logger_connector, result
 
@@ -27,6 +28,7 @@ PRIVATE_CLASSES = (
     *(result._ResultCollection, result._ResultMetric, result._Metadata, result._Sync),
     *(logger_connector._LoggerConnector, signal_connector._SignalConnector, _EvaluationLoop),
     *(accelerator_connector._AcceleratorConnector, _AutomaticOptimization, _ManualOptimization),
+    _TrainingEpochLoop,
 )
 
 

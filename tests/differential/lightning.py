@@ -74,6 +74,7 @@ def key_of(log, loader, is_step, program):
 def expected_curves(reference):
     """Those on the step axis, and the values of those on the axis of evaluation batches."""
     program, curves, batch_curves = reference.program, defaultdict(dict), defaultdict(list)
+    before_the_crash = set()
     for name, attempt, step, value in csv_rows(reference):
         is_replaced = attempt < reference.attempt and step > (reference.resumed_at or -1)
         name, _, loader = name.partition("/dataloader_idx_")
@@ -95,7 +96,27 @@ def expected_curves(reference):
                 curves[key][step] = own
         else:
             add_result(curves, key, step, value)
+            before_the_crash |= {(key, step)} if attempt < reference.attempt else set()
+    for log, step, value in resumed_epochs_values(reference):
+        if (key := key_of(log, None, False, program), step) not in before_the_crash:
+            curves[key].pop(step, None) if value is None else curves[key].update({step: value})
     return curves, batch_curves
+
+
+def resumed_epochs_values(reference):
+    """Lightning's cover only the batches after the checkpoint. A metric object's is unknown."""
+    before, epoch = reference.resumed_epoch or ((), None)
+    if epoch not in reference.ends:
+        return
+    after = reference.calls_of_epoch.get(epoch, [])
+    for log in {call[0] for call in before}:
+        if log.phase != "train" or not (log.on_epoch and log.logger):
+            continue
+        calls = [call[5:] for call in after if call[0] == log]
+        if not (calls and log.hook in ("on_train_start", "on_train_epoch_start")):
+            calls += [call[5:] for call in before if call[0] == log]
+        value = None if log.kind == "metric" else reduced(log, *zip(*calls, strict=True))
+        yield log, reference.ends[epoch], value
 
 
 def of_the_update(reference, log, attempt, step, theirs):
@@ -105,6 +126,10 @@ def of_the_update(reference, log, attempt, step, theirs):
         return None
     values, weights = zip(*by_batch.values(), strict=True)
     assert values[-1] == theirs, f"the journal has {values} for {log.name} at {step}, not {theirs}"
+    return reduced(log, values, weights)
+
+
+def reduced(log, values, weights):
     if log.reduce_fx in REDUCTIONS:
         return REDUCTIONS[log.reduce_fx](values)
     return sum(map(math.prod, zip(values, weights, strict=True))) / sum(weights)
@@ -191,6 +216,8 @@ def is_deserved(warning, reference):
     """
     if is_older("lightning", "2.5") and f"has a value at step {reference.resumed_at} " in warning:
         return warning.split("'")[1] + "_2" in expected_curves(reference)[0]
+    if "persistent(True)" in warning:
+        return any(value is None for *_, value in resumed_epochs_values(reference))
     at_start = [log for log in reference.program.logs if log.hook == "on_train_start"]
     keys = [key_of(log, None, False, reference.program) for log in at_start]
     repeat = f"was logged more than once at step {reference.resumed_at},"

@@ -143,6 +143,8 @@ class Execution:
         journal: Each `self.log` call as `(log, attempt, update, set, value, weight)`.
         seen: What a callback finds in the trainer's metrics, from hook to hook.
         resumed_at: The number of updates in the checkpoint that it went on from.
+        resumed_epoch: The calls of that checkpoint's epoch that came before it, and its number.
+        ends: The number of updates at each epoch's end, in the last attempt.
     """
 
     def __init__(self, program, folder, logging):
@@ -151,8 +153,8 @@ class Execution:
         self.pl = importlib.import_module(program.namespace)
         self.journal, self.results, self.attempt, self.resumed_at = [], [], 0, None
         self.module = self.trainer = None
-        self.seen = []
-        self.is_tuning = False
+        self.seen, self.calls_of_epoch, self.resumed_epoch = [], {}, None
+        self.is_tuning, self.ends = False, {}
 
     def run(self):
         self._set_up()
@@ -161,7 +163,7 @@ class Execution:
             self.trainer.fit(self.module)
         except CrashError:
             saved = self.trainer.checkpoint_callback._last_checkpoint_saved or None
-            self.attempt = 1
+            self.attempt, self.ends = 1, {}
             self._set_up()
             self.resumed_at = int(torch.load(saved)["state_dict"]["updates"]) if saved else None
             self.trainer.fit(self.module, ckpt_path=saved)
@@ -231,6 +233,7 @@ class Execution:
             if not (trainer.sanity_checking or self.is_tuning):
                 entry = (one, self.attempt, update, index, loader, value, one.batch_size or size)
                 self.journal.append(entry)
+                self.calls_of_epoch.setdefault(trainer.current_epoch, []).append(entry)
             log(
                 one.name,
                 self._as_kind(one, value, loader),
@@ -281,7 +284,12 @@ def _onlooker(execution):
 
     moments = ("start", "batch_start", "batch_end", "end")
     names = [f"on_{stage}_{at}" for stage in ("train", "validation", "test") for at in moments]
-    return type("Onlooker", (execution.pl.Callback,), {name: hook_named(name) for name in names})()
+
+    def on_train_epoch_end(self, trainer, module):
+        execution.ends[trainer.current_epoch] = module.count
+
+    hooks = {name: hook_named(name) for name in names} | {"on_train_epoch_end": on_train_epoch_end}
+    return type("Onlooker", (execution.pl.Callback,), hooks)()
 
 
 def _module(execution):
@@ -332,6 +340,16 @@ def _module(execution):
         def optimizer_step(self, *args, **kwargs):
             super().optimizer_step(*args, **kwargs)
             self.count_update()
+
+        def on_save_checkpoint(self, checkpoint):
+            calls = execution.calls_of_epoch.get(self.current_epoch, ())
+            checkpoint["calls"] = [self.current_epoch, len(calls)]
+
+        def on_load_checkpoint(self, checkpoint):
+            if execution.attempt and execution.resumed_epoch is None:
+                epoch, count = checkpoint["calls"]
+                execution.resumed_epoch = execution.calls_of_epoch.get(epoch, [])[:count], epoch
+                execution.calls_of_epoch = {}
 
         def count_update(self):
             self.updates += 1

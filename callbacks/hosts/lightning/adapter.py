@@ -17,7 +17,7 @@ from ...values.keys import BATCH_SIZE
 from ..call import Call
 from ..list_host import ListHost
 from ..meshes import mesh_of_strategy
-from . import private
+from . import private, resuming
 from .evaluation import EvaluationLoop
 from .hyperparameters import saved_hyperparameters
 from .outputs import StepOutputs
@@ -34,6 +34,7 @@ if TYPE_CHECKING:
 _IDLE_HOOKS = ("on_before_zero_grad", "on_before_backward", "on_after_backward")
 _BUSY_HOOKS = ("on_train_batch_start", "on_before_optimizer_step", "on_train_batch_end")
 
+_EPOCH_SO_FAR = "epoch_so_far"
 _NO_SIZE = (
     "The batch size cannot be inferred from a batch of type {}, so all batches count equally in "
     'logged means. Return it from the step, as in {{"loss": loss, "batch_size": n}}.'
@@ -83,7 +84,10 @@ class LightningHost(ListHost):
         self._outputs_of_batch: tuple[Any] | None = None
         self._is_caught_up = False  # Whether the batch has ended for us before its hook came.
         self._evaluation: EvaluationLoop | None = None
-        self._is_restored = self._is_saving = False
+        self._is_restored = self._is_saving = self._has_trained = False
+        self._rest_of_step = resuming.RestOfTheStep(dispatcher, self.hooks.finish_step)
+        self._at_the_end.callback(self._rest_of_step.cancel)
+        self._epoch_so_far: Mapping[str, Any] = {}  # The checkpoint's.
 
     @classmethod
     def receive(cls, call: Call) -> None:
@@ -100,6 +104,13 @@ class LightningHost(ListHost):
         if self.in_batch and self._outputs_of_batch is not None:
             self.on_train_batch_end(*self._outputs_of_batch, self._batch, self._batch_index)
             self._is_caught_up = True
+
+    def step_goes_on(self) -> bool:
+        if self._rest_of_step.is_awaited or self._self_log.is_ending_an_epoch:
+            return True
+        if not self._in_epoch or self.in_batch:
+            return False
+        return self.trainer.is_last_batch or (self._batch is not None and self._rest_of_step.wait())
 
     def request_stop(self) -> None:
         self.trainer.should_stop = True
@@ -133,6 +144,7 @@ class LightningHost(ListHost):
         if self.trainer.state.fn == "fit" and not self.hooks.fit and CHECKPOINT_KEY in checkpoint:
             self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
             self._is_restored = True
+            self._epoch_so_far = checkpoint[CHECKPOINT_KEY].get(_EPOCH_SO_FAR, {})
             self._epochs_before = self.hooks.start[1] - checkpoint.get("epoch", 0)
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
@@ -140,10 +152,13 @@ class LightningHost(ListHost):
         for callback in hooks.callbacks:  # Saved under keys that mean nothing in the next process.
             checkpoint.get("callbacks", {}).pop(callback.state_key, None)
         if hooks.fit is not None and not self._is_saving:  # Ours come before the module's hooks.
+            self.catch_up()
             self._self_log.take_all_so_far()
         step = hooks.progress.step if hooks.progress.training else self._updates.before_the_fit()
         position = {"step": step, "epoch": self._epoch}
         checkpoint[CHECKPOINT_KEY] = {**hooks.state_dict(), **position}
+        if self._has_trained and hooks.fit is not None:
+            self._describe_the_place(checkpoint)
         if hooks.fit is None and self.trainer.state.status != "running":
             hooks.close()
 
@@ -151,6 +166,7 @@ class LightningHost(ListHost):
         trainer, hooks = self.trainer, self.hooks
         _restored.pop(trainer.lightning_module, None)
         is_resumed = self._is_restored and trainer.global_step
+        is_same_epoch = hooks.start[1] == self._epoch
         step = hooks.start[0] if is_resumed else self._updates.before_the_fit()
         self.optimizers = tuple(trainer.optimizers)
         if not step and (earlier := hooks.earlier_fit()) is not None:
@@ -160,6 +176,9 @@ class LightningHost(ListHost):
         self.total_steps = self._updates.total(step)
         self._listen()
         self._listen_before_the_others()
+        if is_resumed and is_same_epoch:
+            self._self_log.go_on_from(self._epoch_so_far)
+        self._has_trained = True
         hooks.on_train_begin()
         # In the middle of a step, its checkpoint would have our state of the step before.
         if (
@@ -209,10 +228,11 @@ class LightningHost(ListHost):
         self._batch = None
 
     def on_train_epoch_end(self) -> None:
-        self._in_epoch = self.in_batch = False
+        self.in_batch, self._batch = False, None
         epoch, shown = self._epoch, self._self_log.of_epoch()
         replaced = self.hooks.on_epoch_end(epoch, shown=shown, more_follows=True)
         self._self_log.end_epoch(replaced or ())
+        self._in_epoch = False
 
     def on_train_end(self) -> None:
         self._self_log.catch_up()
@@ -271,10 +291,20 @@ class LightningHost(ListHost):
         """The run ends here and not at `on_train_end`, so the module's last hooks can use it."""
         with self._at_the_end:
             self.hooks.close()
+        if self._is_restored and not self._has_trained and resuming.is_complete(self.trainer):
+            resuming.finish_the_run(self.hooks.callbacks, *self.hooks.start)
 
     @property
     def _epoch(self) -> int:
         return self._epochs_before + self.trainer.current_epoch
+
+    def _describe_the_place(self, checkpoint: dict[str, Any]) -> None:
+        """So that a resumed fit goes on inside the step's validation and the epoch's means."""
+        self._rest_of_step.correct(checkpoint)
+        if self._evaluation and (self._is_saving or not self._evaluation.has_had_last_batch):
+            resuming.start_validation_over(checkpoint)
+        if not self._self_log.is_ending_an_epoch:
+            checkpoint[CHECKPOINT_KEY][_EPOCH_SO_FAR] = self._self_log.epoch_so_far()
 
     def _load_weights(self, load: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         """An evaluation is written at its checkpoint's step."""

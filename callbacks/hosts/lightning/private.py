@@ -55,6 +55,12 @@ LOOP_RESULTS = Private(
     fallback="If a callback before ours evaluates at a batch's end, that is written one step "
     "early, and if it prunes a trial, the last evaluation is not written.",
 )
+STEP_END = Private(
+    LIGHTNING,
+    ("fit_loop.epoch_loop.on_advance_end",),
+    why="No hook follows the module's own at a batch's end, and the validation after it.",
+    fallback="CheckpointSaver saves before a step's validation, which a resumed fit then skips.",
+)
 CLUSTER = Private(
     LIGHTNING,
     ("_accelerator_connector.cluster_environment",),
@@ -82,6 +88,7 @@ def verify(trainer: Trainer) -> None:
     dataclasses.replace(LIGHTNING, name=root.replace("_", "-"), modules=(root,)).check_version()
     SIGTERM_HANDLING.verify(trainer)
     LOOP_RESULTS.verify(trainer)
+    STEP_END.verify(trainer)
 
 
 def logs_hyperparameters(owner: LightningModule | LightningDataModule | None) -> bool:

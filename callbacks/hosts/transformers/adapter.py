@@ -57,7 +57,8 @@ class TransformersHost(ListHost):
         self._steps = TrainerSteps(self.hooks)
         self._evaluations = TrainerEvaluations(self.hooks, self._describe, self._after_evaluate)
         self._next_batch = (0, 0)  # The next epoch, and the index of its first batch.
-        self._ended_step = 0
+        self._ended_step = self._logged_step = 0
+        self._in_epoch = False
         self._is_resumed = self.is_replaced = self._epoch_is_over = False
 
     # How the Trainer's calls get here.
@@ -142,6 +143,9 @@ class TransformersHost(ListHost):
         self._end_epoch()
         epoch, self._steps.index = self._next_batch
         self._next_batch, self._steps.has_begun = (epoch + 1, 0), True
+        self._in_epoch = True
+        if self._checkpoints is not None:
+            self._checkpoints.put_arguments_back()
         self.hooks.on_epoch_begin(epoch + self._ahead[1])
 
     def on_step_begin(self) -> None:
@@ -194,6 +198,9 @@ class TransformersHost(ListHost):
             return
         if not sort.is_of_the_whole_fit(logs):
             self._log_between_steps(self._steps.new_values(logs))
+            if "loss" in logs and self._is_training and not self._steps.in_update:
+                self._logged_step = self.state.global_step
+                self._finish_step()
         elif self.args.process_index == 0:
             # Rank 0's alone, as in its own loggers: a last checkpoint ends the step's merging.
             # Its progress bar takes `total_flos` out of the logs, before any added callback.
@@ -239,6 +246,13 @@ class TransformersHost(ListHost):
         """A callback before ours in the list may evaluate at the end of a step."""
         if self._steps.in_batch and self._has_stepped():
             self.on_step_end()
+
+    def step_goes_on(self) -> bool:
+        state, control = self.state, self.control
+        is_last = control.should_training_stop or not (state.epoch or 0) % 1
+        will_log = control.should_log and self._logged_step != state.global_step
+        is_pending = will_log or control.should_evaluate or (self._in_epoch and is_last)
+        return bool(self._steps.has_begun and is_pending)
 
     def request_stop(self) -> None:
         is_checked_next = self.hooks.progress.evaluating or self._epoch_is_over
@@ -312,11 +326,15 @@ class TransformersHost(ListHost):
 
     def _end_epoch(self) -> None:
         if self._epoch_is_over:
-            self._epoch_is_over = False
+            self._epoch_is_over = self._in_epoch = False
             self.hooks.on_epoch_end(self.hooks.progress.epoch)
             self.control.should_training_stop |= self.hooks.loop.stop_requested
 
     def _after_evaluate(self) -> None:
         self._end_epoch()
         if self._is_training and not self._steps.in_update:
-            self.control.should_training_stop |= self.hooks.loop.stop_requested
+            self._finish_step()
+
+    def _finish_step(self) -> None:
+        self.hooks.finish_step()
+        self.control.should_training_stop |= self.hooks.loop.stop_requested

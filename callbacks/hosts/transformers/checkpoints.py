@@ -15,26 +15,39 @@ from ...hooks.saved_state import STATE_FILE, read_state_file, write_state_file
 from . import private
 from .calls import TRAIN, TrainerCall, WrappedCall, missed_call
 
+_OWES_EVALUATION = "owes_evaluation"
+
 
 class TrainerCheckpoints:
     def __init__(self, hooks: Hooks, trainer: Trainer) -> None:
         self._hooks, self._trainer = hooks, trainer
-        self._saved: Path | None = None
+        self._has_added_state = self._has_changed_arguments = False
 
     def watch(self) -> None:
         """A trial of a search has a folder of its own, which only `save_model` is given."""
         assert self._hooks.fit is not None
         self._hooks.fit.call_at_close(wrap_method(self._trainer, "save_model", self._save).remove)
+        self._hooks.fit.call_at_close(self.put_arguments_back)
 
     def restore(self, train: TrainerCall | None) -> None:
         """From the checkpoint at which this call of `train` has resumed."""
         files = (folder / STATE_FILE for folder in self._possible_origins(train))
         if (path := next(filter(Path.is_file, files), None)) is not None:
-            self._hooks.load_state_dict(read_state_file(path))
+            self._hooks.load_state_dict(state := read_state_file(path))
+            if state.get(_OWES_EVALUATION) and not self._trainer.args.eval_on_start:
+                self._trainer.args.eval_on_start = self._has_changed_arguments = True
+
+    def put_arguments_back(self) -> None:
+        if self._has_changed_arguments:
+            self._trainer.args.eval_on_start = self._has_changed_arguments = False
 
     def add_state(self) -> None:
-        """To the checkpoint that the Trainer has just written."""
-        folder, self._saved = self._saved or self._usual_folder(), None
+        """To the checkpoint that the Trainer has just written, if `save_model` has not."""
+        if not self._has_added_state:
+            self._add_state_to(self._usual_folder())
+        self._has_added_state = False
+
+    def _add_state_to(self, folder: Path) -> None:
         state = self._hooks.state_dict()  # On every rank, or rank 0 waits for the others' values.
         if self._trainer.args.should_save and folder.is_dir():
             write_state_file(folder / STATE_FILE, state)
@@ -47,12 +60,16 @@ class TrainerCheckpoints:
             written = self._usual_folder()
             if not private.save_checkpoint(trainer):
                 return False
-        self._saved = None
+        self._has_added_state = False
+        owes = {
+            _OWES_EVALUATION: self._hooks.progress.evaluating and trainer.control.should_evaluate
+        }
+        state = self._hooks.state_dict() | owes
         trainer.accelerator.wait_for_everyone()
         if trainer.args.should_save:
             written.rename(path)
             parts.rmdir()
-            write_state_file(path / STATE_FILE, self._hooks.state_dict())
+            write_state_file(path / STATE_FILE, state)
         return True
 
     def _usual_folder(self) -> Path:
@@ -73,9 +90,12 @@ class TrainerCheckpoints:
 
     def _save(self, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
         folder = Path((args[0] if args else kwargs.get("output_dir")) or "")
+        result = method(*args, **kwargs)
         if self._trainer.control.should_save and folder.name == self._usual_folder().name:
-            self._saved = folder
-        return method(*args, **kwargs)
+            # Before the Trainer's own state, with which the checkpoint can be resumed from.
+            self._add_state_to(folder)
+            self._has_added_state = True
+        return result
 
 
 def first_batch(args: TrainingArguments, state: TrainerState, dataloader: Any) -> tuple[int, int]:

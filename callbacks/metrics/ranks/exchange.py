@@ -16,6 +16,7 @@ from . import merger
 from .layout import Axes, Layout
 from .replicas import Replicas
 from .reports import Encoder, decode
+from .saving import SavingRanks
 from .transport import Transport
 
 _NOTICES: dict[str, Any] = {"alert": Alert, "file": RunFile}
@@ -93,6 +94,7 @@ class Receiver:
         self._merger = merger.Merger(
             self._replicas, None if progress.training else progress.step, self._report_late
         )
+        self._saving, self._is_ending = SavingRanks(), False
         self._knows_own_part = False
         self._alerted: dict[str, float] = {}
 
@@ -114,7 +116,9 @@ class Receiver:
             self._knows_own_part = True
             self._take_part(0, *_part(self._transport.layout))
         posted = self._merger.add_own(points, through, batch.marks, evaluating, now)
+        self._saving.note_own(batch.marks, through)
         if last:  # `rest` follows.
+            self._is_ending = True
             return posted
         self._read()
         complete = self._merger.release(now, self._transport.is_broken, at_once=False)
@@ -124,9 +128,10 @@ class Receiver:
         """Waits for the others' values up to `step`, as a checkpoint needs."""
         asked_at = time.monotonic()
         self._wait(lambda: self._merger.has_heard_all(step, asked_at), seconds, True)
-        complete = self._merger.release(time.monotonic())
-        # A rank may be in a long evaluation, and the checkpoint's totals must cover this step.
-        return join(complete, self._merger.release_training(step))
+        may_be_ahead = self._saving.have_saved(step) < self._transport.layout.devices - 1
+        self._saving.end_own()
+        earlier = self._merger.release(time.monotonic(), at_once=False)
+        return join(earlier, self._merger.release_so_far(step, may_be_ahead))
 
     def rest(self, seconds: float, failed: bool) -> Points:
         """Waits until the others have ended too. After a failure here, they may never."""
@@ -149,7 +154,8 @@ class Receiver:
 
     def _read(self) -> None:
         inbox, now = self._transport.inbox, time.monotonic()
-        reports = [decode(inbox.popleft()) for _ in range(len(inbox))]
+        arrived = (decode(inbox.popleft()) for _ in range(len(inbox)))
+        reports = self._saving.due(arrived, self._is_ending or self._transport.is_broken)
         for report in reports:
             if "part" in report.extras:
                 self._take_part(report.rank, *report.extras["part"])

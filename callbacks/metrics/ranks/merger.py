@@ -19,7 +19,7 @@ from ...values.scalars.points import (
     split,
 )
 from ...values.scalars.reduction import merge_groups
-from ..recording.recorder import Mark
+from ..recording.recorder import CHECKPOINT, Mark
 from .layout import FIRST_PLACE, Axes
 from .replicas import Replicas
 from .reports import WIRE, RankReport, as_points, folded
@@ -60,6 +60,8 @@ class Merger:
         self._on_late = on_late
         self._own = NO_POINTS
         self._others: dict[Axes, Points] = {}  # By place in a replica.
+        self._own_keys: set[int] = set()  # Of all that was released.
+        self._others_keys: set[int] = set()
         self._groups: dict[tuple[int, str, int], int] = {}
         self._waits: deque[tuple[float, int]] = deque()  # Since when each step has been held.
         self._key_table = np.empty(0, np.int32)
@@ -111,6 +113,8 @@ class Merger:
         """For a checkpoint. A rank whose answer shows no sign of an evaluation sits it out."""
         wanted, missing = self._marks_at(step), self._ranks_missing_a_mark(step)
         for rank in missing:
+            if rank.evaluating and not self._ranks[0].evaluating:  # It has gone on with no save.
+                rank.marks[step, CHECKPOINT] = wanted[step, CHECKPOINT]
             known = [rank.takes_part.get(label) for _, label in wanted - rank.marks]
             is_idle = rank.heard - rank.last_change >= _SECONDS_TO_BEGIN or None not in known
             if rank.heard > asked_at and is_idle and not (rank.evaluating or any(known)):
@@ -120,12 +124,34 @@ class Merger:
         # Rank 0's own thread is the one that waits.
         return is_through and all(r is self._ranks[0] for r in self._ranks_missing_a_mark(step))
 
-    def release_training(self, step: int) -> Points:
-        """The training values of a step that only its evaluations hold up."""
-        ended = {rank.marks[step, "epoch"] for rank in self._awaited() if rank.through == step}
-        if len(ended) > 1 or any(rank.through < step for rank in self._awaited()):
+    def release_so_far(self, step: int, may_be_ahead: bool) -> Points:
+        """For a checkpoint: the step's training values, and the evaluations that all have ended.
+
+        A rank that `may_be_ahead` may have logged what rank 0 will log after its checkpoint. So
+        a key that rank 0 lacks there is held, unless earlier steps show that it is not rank 0's.
+        """
+        here = [rank for rank in self._awaited() if rank.through <= step]
+        epochs = self._ranks[0].marks[step, "epoch"]
+        if any(rank.through < step or rank.marks[step, "epoch"] < epochs for rank in here):
             return NO_POINTS
-        return self._take(lambda points: points["group"] <= step)
+        ended = [
+            group
+            for (at, label, count), group in self._groups.items()
+            if at == step and all(rank.marks[at, label] >= count for rank in here)
+        ]
+        own = self._own["key"][self._own["group"] == step].tolist()
+        keys = [*own, *(self._others_keys - self._own_keys)]
+
+        def is_due(points: Points) -> NDArray[np.bool_]:
+            is_training = points["group"] == step
+            if may_be_ahead:
+                is_training &= np.isin(points["key"], keys)
+            return np.asarray(
+                (points["step"] < step) | is_training | np.isin(points["group"], ended)
+            )
+
+        self.released = max(self.released, step)
+        return self._take(is_due)
 
     def release(self, now: float, everything: bool = False, at_once: bool = True) -> Points:
         """With `everything`, no rank is waited for.
@@ -147,6 +173,9 @@ class Merger:
         for place, points in self._others.items():
             due[place], self._others[place] = split(points, is_due(points))
         own, self._own = split(self._own, is_due(self._own))
+        self._own_keys.update(np.unique(own["key"]).tolist())
+        for points in due.values():
+            self._others_keys.update(np.unique(points["key"]).tolist())
         # Rank 0's come last, so that they give the time, the epoch and any "last" value.
         place = self._ranks[0].place
         due[place] = merge_groups(join(due.pop(place, NO_POINTS), own))

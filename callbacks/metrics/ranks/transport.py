@@ -4,6 +4,7 @@ It opens no port, and never touches a process group.
 """
 
 import contextlib
+import json
 import os
 import struct
 import sys
@@ -104,6 +105,8 @@ class Transport:
         self._hurried_until = self._answered_at = 0.0
         self._asks, self._is_asking = 0, False
         self._closing = False
+        self._store, self._name, self._first_step = store, name, step
+        self._gathered = (-1, 0)  # The step of the last call, and how many came before it there.
         self._poll = 0.1 if layout.devices <= 16 else 0.25 if layout.devices <= 64 else 1.0
         self._joined = threading.Event()
         self._thread = start_thread("ranks", self._serve, store, name)
@@ -123,6 +126,29 @@ class Transport:
         self._hurried_until = time.monotonic() + _HURRIED_SECONDS
         self._is_asking |= asks
         self._wake.set()
+
+    def gather(self, own: Any, step: int) -> list[Any]:
+        """On the training thread. Rank 0 waits a few seconds for the others, and they for none."""
+        turn = self._gathered[1] + 1 if self._gathered[0] == step else 0
+        self._gathered, store = (step, turn), self._store
+        key, lines = f"{self._name}/gathered/{step - self._first_step}/{turn}", []
+        with contextlib.suppress(RuntimeError):  # The thread meets the same fault, and reports it.
+            store.append(key, f"{json.dumps(own)}\n")
+            deadline = time.monotonic() + _GAP_SECONDS
+            while not self.rank:
+                lines = store.get(key).splitlines()
+                if len(lines) >= store.add(f"{self._name}/joined", 0):
+                    store.delete_key(key)
+                    break
+                if time.monotonic() > deadline:
+                    warn(
+                        f"Only {len(lines)} ranks took part in the checkpoint of step {step}, so "
+                        "after a resume from it, that epoch's values lack the others' earlier "
+                        "batches. Save checkpoints on every rank."
+                    )
+                    break
+                time.sleep(_HURRIED_POLL)
+        return [json.loads(line) for line in lines] or [own]
 
     def close(self) -> None:
         self._closing = True

@@ -33,6 +33,8 @@ _BLOCKS_THAT_WAKE = 16
 _BYTES_THAT_WAKE = 2**20
 _MAX_UNPLACED = 4096
 
+CHECKPOINT = "a checkpoint"  # The label of its mark.
+
 _TRAINING = Scope()
 _WHOLE_EPOCH = Scope(whole_epoch=True)
 _AS_GIVEN = Scope(as_given=True)
@@ -44,7 +46,7 @@ Logged = tuple[list[Part], Weight | None]
 
 
 class Mark(NamedTuple):
-    """The end of an evaluation or of an epoch, by which the ranks' values are lined up."""
+    """A checkpoint, or the end of an evaluation or an epoch. It lines up the ranks' values."""
 
     step: int
     label: str
@@ -202,6 +204,10 @@ class Recorder:
     def mark_epoch_end(self) -> None:
         with self._lock:
             self._marks.append(Mark(self._progress.step, "epoch", None))
+
+    def mark_checkpoint(self) -> None:
+        with self._lock:
+            self._marks.append(Mark(self._finished[0], CHECKPOINT, None))
 
     def begin_evaluation(self, scope: Scope, interrupts_a_hook: bool) -> None:
         """What was logged in the batch or the hook that it interrupts stays with that one."""

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Container
 from typing import TYPE_CHECKING, Any
 
+from .epoch_so_far import Parts
 from .results import Origin, Share, StepValues
 
 if TYPE_CHECKING:
@@ -32,8 +34,11 @@ class PublicLogged:
     def of_epoch(self) -> dict[str, Any]:
         return {}
 
-    def take_of_epoch(self) -> list[tuple[str, Any]]:
-        return list(self._fresh("_epoch", None).items())
+    def take_of_epoch(self, resumed: Container[str]) -> dict[str, tuple[str, Any]]:
+        return {name: (name, value) for name, value in self._fresh("_epoch", None).items()}
+
+    def epoch_so_far(self) -> Parts:
+        return {}
 
     def of_evaluation(self, loader: int | None) -> dict[str, Any]:
         return self._fresh("_epoch", loader)

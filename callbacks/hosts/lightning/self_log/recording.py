@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping
 from typing import TYPE_CHECKING, Any
 
 from ....hooks.hooks import Hooks
+from .epoch_so_far import Parts, combined
 from .logged_metrics import PublicLogged
 from .private import FAST_PATH, verify_fast_path, verify_reading
 from .results import Logged, Origin, Share
@@ -16,6 +17,10 @@ if TYPE_CHECKING:
 
 _SOURCE = "self.log"
 SWITCH = "CALLBACKS_FAST_LOG"
+_NOT_SAVED = (
+    "{0!r} has no value for the epoch in which training resumed, because the checkpoint lacks the "
+    "state of its metric object. In one process, the metric's persistent(True) puts it there."
+)
 
 
 class SelfLog:
@@ -28,6 +33,7 @@ class SelfLog:
         self._ended_eval_batch: dict[str, Any] | None = None  # With its values so far.
         self._ended_epoch: Container[str] | None = None
         self._late: list[tuple[Origin, dict[str, Any]]] = []
+        self._earlier: Parts = {}  # Of this epoch, from before the checkpoint.
         self._logged: Logged | PublicLogged
         if verify_reading(trainer):
             self._logged = Logged(trainer, self._finish_batch, self._finish_epoch)
@@ -35,6 +41,10 @@ class SelfLog:
             _speed_up(self._logged, trainer)
         else:
             self._logged, self.catch_up = PublicLogged(trainer), self._finish_epoch
+
+    @property
+    def is_ending_an_epoch(self) -> bool:
+        return self._ended_epoch is not None
 
     def close(self) -> None:
         self._logged.close()
@@ -61,6 +71,19 @@ class SelfLog:
         """`replaced` are the names whose values our callbacks' hooks have changed."""
         self._ended_epoch = replaced
         self._logged.begin_epoch()
+
+    def go_on_from(self, saved: Mapping[str, Any]) -> None:
+        """For a fit that resumes inside an epoch."""
+        self._earlier = combined([saved])
+
+    def epoch_so_far(self) -> dict[str, list[Any]]:
+        """For a checkpoint. Rank 0's covers all ranks."""
+        if (fit := self._hooks.fit) is None or not self._hooks.wants():
+            return {}
+        own = self._logged.epoch_so_far()
+        earlier = {key: part for key, part in self._earlier.items() if not _is_repeated(key, own)}
+        parts = combined([earlier, *fit.gather(own)])
+        return {key: list(part) for key, part in parts.items()}
 
     def take_all_so_far(self) -> None:
         """For a checkpoint, which Lightning saves inside the hooks of the batch or the epoch."""
@@ -111,10 +134,24 @@ class SelfLog:
             self._ended_epoch = None
             self._take_epoch_values(replaced)
             self._hooks.finish_epoch()
+            self._hooks.finish_step()
 
     def _take_epoch_values(self, replaced: Container[str]) -> None:
-        for name, value in self._logged.take_of_epoch() if self._hooks.wants() else ():
-            if name not in replaced:
+        if (fit := self._hooks.fit) is None or not self._hooks.wants():
+            return
+        earlier, self._earlier = self._earlier, {}
+        own, unknown = self._logged.take_of_epoch(earlier), set()
+        names = {name: key for key, (name, _) in own.items()}
+        for key, (name, value, reduce, weight) in earlier.items():
+            if name in replaced or names.get(name, key) != key or _is_repeated(key, own):
+                continue
+            if value is None:
+                unknown.add(name)
+                fit.warn_once((_NOT_SAVED, name), _NOT_SAVED.format(name))
+            elif fit.rank == 0:
+                self._report_result(name, Share(value, reduce, weight))
+        for name, value in own.values():
+            if name not in replaced and name not in unknown:
                 self._report_result(
                     name, value if isinstance(value, Share) else Share(value, "mean", 1)
                 )
@@ -122,6 +159,11 @@ class SelfLog:
     def _report_result(self, name: str, share: Share) -> None:
         value, reduce, weight = share
         self._hooks.report({name: value}, _SOURCE, reduce=reduce, weight=weight, to="result")
+
+
+def _is_repeated(key: str, logged: Container[str]) -> bool:
+    """Whether the resumed fit has run that start hook again."""
+    return key in logged and key.startswith(("on_train_start.", "on_train_epoch_start."))
 
 
 def _speed_up(logged: Logged, trainer: Trainer) -> None:

@@ -7,13 +7,14 @@ no public hook comes after the module's own. So this listens in on the trainer's
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 
 from ...._utils.wrapping import wrap_method
+from .epoch_so_far import Part, Parts
 from .fast import FastLog
 
 if TYPE_CHECKING:
@@ -99,11 +100,25 @@ class Logged:
         """So far. Call it on every rank, as Lightning would a moment later: it may gather."""
         return {item.meta.name: self._result(item) for _, item in _epoch_items(self._training)}
 
-    def take_of_epoch(self) -> list[tuple[str, Any]]:
-        """Those that were not taken yet, as names with values or `Share`s."""
+    def take_of_epoch(self, resumed: Container[str]) -> dict[str, tuple[str, Any]]:
+        """Those not taken yet, by key: names with values or `Share`s, as the `resumed` all are."""
         items = {k: item for k, item in _epoch_items(self._training) if k not in self._taken}
         self._taken.update(items)
-        return list({item.meta.name: self._own_part(item) for item in items.values()}.items())
+        last = {item.meta.name: key for key, item in items.items()}
+        return {
+            key: (name, self._own_part(items[key], key in resumed)) for name, key in last.items()
+        }
+
+    def epoch_so_far(self) -> Parts:
+        """This rank's. It waits for the device."""
+        parts = {}
+        for key, item in _epoch_items(self._training):
+            if item.is_tensor:
+                value, reduce, weight = self._share(item)
+                parts[key] = Part(item.meta.name, float(value), reduce, float(weight))
+            elif self._world_size > 1 or not item.value.state_dict():  # Or the module saves it.
+                parts[key] = Part(item.meta.name, None, "mean", 0)
+        return parts
 
     def begin_epoch(self) -> None:
         self._taken.clear()
@@ -161,11 +176,13 @@ class Logged:
             item._computed = cached
         return result
 
-    def _own_part(self, item: Any) -> Any:
+    def _own_part(self, item: Any, has_another_part: bool = False) -> Any:
         """For several ranks: Lightning's results lack their weights, and a sync rounds those."""
+        is_shared = item.is_tensor and (has_another_part or self._world_size > 1)
+        return self._share(item) if is_shared else self._result(item)
+
+    def _share(self, item: Any) -> Share:
         meta = item.meta
-        if self._world_size == 1 or not item.is_tensor:
-            return self._result(item)
         if not meta.is_mean_reduction:
             return Share(item.value, _REDUCTIONS[meta.reduce_fx.__name__], 1)
         total, weight = self._weights.get(id(item), (None, None))

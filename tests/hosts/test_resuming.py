@@ -1,0 +1,156 @@
+"""A resumed fit has the evaluation and the epoch's means of the step at which it was cut off."""
+
+import signal
+
+import lightning as pl
+import pytest
+import torchmetrics
+
+import callbacks
+from tests.hosts.test_lightning import Validates, given, trainer_with
+from tests.support.datatables import table_curves
+from tests.support.ranks import run_ranks
+from tests.support.trainers import new_trainer
+
+
+class CrashesInAnEvaluation(callbacks.Callback):
+    def __init__(self, step, is_preempted):
+        self.step, self.is_preempted = step, is_preempted
+
+    def on_eval_batch_end(self, index, logs=None):
+        if self.loop.step == self.step:
+            if index:
+                raise ZeroDivisionError
+            if self.is_preempted:
+                signal.raise_signal(signal.SIGTERM)
+
+
+def with_lightning(suite, path):
+    trainer = trainer_with(*suite, max_epochs=2, val_check_interval=2)
+    trainer.fit(Validates(), given(*range(6)), given(1, 2, 6), ckpt_path=path)
+
+
+def with_transformers(suite, path):
+    options = {"eval_strategy": "steps", "eval_steps": 2}
+    new_trainer(suite, **options).train(resume_from_checkpoint=path and str(path))
+
+
+@pytest.mark.parametrize("is_preempted", [False])
+@pytest.mark.parametrize("step", [4, 6])
+@pytest.mark.parametrize("host", [with_lightning, with_transformers])
+def test_an_evaluation_that_crashes_at_a_checkpoints_step_is_made_up_for(
+    host, step, is_preempted, warned
+):
+    host([callbacks.DatatableCallback("whole")], None)
+
+    def suite():
+        return [callbacks.DatatableCallback(), callbacks.CheckpointSaver("saved", save_steps=2)]
+
+    with pytest.raises((ZeroDivisionError, SystemExit)):
+        host([CrashesInAnEvaluation(step, is_preempted), *suite()], None)
+    warned()
+    path = callbacks.CheckpointSaver.latest("saved")
+    assert path.name == f"model.ckpt-{step if is_preempted else step - 2}"
+    host(suite(), path)
+    assert [at for at, _ in table_curves()["eval/loss"]] == [2, 4, 6, 8, 10, 12]
+    assert table_curves()["eval/loss"] == table_curves("whole")["eval/loss"]
+
+
+class CountsDown(Validates):
+    def __init__(self, preempted_at=None):
+        super().__init__()
+        self.preempted_at = preempted_at
+
+    def training_step(self, batch, batch_idx):
+        for name in ("mean", "sum", "max"):
+            self.log(name, 20.0 - batch_idx, on_step=False, on_epoch=True, reduce_fx=name)
+        if batch_idx < 3:
+            self.log("early", float(batch_idx), on_step=False, on_epoch=True)
+        if batch_idx + 1 == self.preempted_at:
+            signal.raise_signal(signal.SIGTERM)
+        return self.loss(batch)
+
+
+def preempt_and_resume(kind, *steps):
+    for step in (*steps, None):
+        suite = [callbacks.DatatableCallback(), callbacks.CheckpointSaver("saved", save_steps=99)]
+        path = callbacks.CheckpointSaver.latest("saved")
+        try:
+            trainer_with(*suite).fit(kind(step), given(*[1] * 20), ckpt_path=path)
+        except SystemExit:
+            assert step
+    return table_curves()
+
+
+@pytest.mark.parametrize("steps", [[18], [5, 18]])
+def test_lightnings_epoch_values_cover_the_batches_before_a_preemption(steps):
+    curves = preempt_and_resume(CountsDown, *steps)
+    found = [curves[f"train/{name}_epoch"] for name in ("mean", "sum", "max", "early")]
+    assert found == [[(20, 10.5)], [(20, 210)], [(20, 20)], [(20, 1)]]
+
+
+@pytest.mark.parametrize("is_persistent", [True, False])
+def test_a_metric_object_gives_the_whole_epochs_value_or_none(is_persistent, warned):
+    class WithAMetric(CountsDown):
+        def __init__(self, step):
+            super().__init__(step)
+            self.metric = torchmetrics.MeanMetric()
+            self.metric.persistent(is_persistent)
+
+        def training_step(self, batch, batch_idx):
+            self.metric(20.0 - batch_idx)
+            self.log("metric", self.metric, on_step=False, on_epoch=True)
+            return super().training_step(batch, batch_idx)
+
+    curves = preempt_and_resume(WithAMetric, 18)
+    assert curves.get("train/metric_epoch") == ([(20, 10.5)] if is_persistent else None)
+    assert ["persistent(True)" in text for text in warned()] == [True] * (not is_persistent)
+
+
+def test_a_checkpoint_that_a_callback_before_ours_saves_has_its_step():
+    class Saves(pl.Callback):
+        def on_train_batch_end(self, trainer, *_):
+            if trainer.global_step == 2:
+                trainer.save_checkpoint("two.ckpt")
+                raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        trainer_with(Saves(), callbacks.DatatableCallback()).fit(Validates(), given(1, 1, 1))
+    trainer = trainer_with(callbacks.DatatableCallback())
+    trainer.fit(Validates(), given(1, 1, 1), ckpt_path="two.ckpt")
+    assert [step for step, _ in table_curves()["train/loss"]] == [1, 2, 3]
+
+
+ON_TWO_RANKS = """
+import sys, torch, lightning, callbacks
+from tests.hosts.test_lightning import Validates, given, trainer_with
+
+class Logs(Validates):
+    def training_step(self, batch, index):
+        value, size = 10.0 * self.global_rank + index, 1 + self.global_rank
+        self.log("x", value, on_step=False, on_epoch=True, batch_size=size, sync_dist=True)
+        self.log("n", value, on_step=False, on_epoch=True, reduce_fx="sum")
+        return self.loss(batch)
+
+class Ends(lightning.Callback):
+    def on_train_batch_start(self, trainer, *_):
+        if trainer.global_step == 3 and not trainer.ckpt_path:
+            raise ZeroDivisionError
+
+for path in (None, "saved/model.ckpt-3"):
+    saver = callbacks.CheckpointSaver("saved", save_steps=3)
+    suite = [callbacks.DatatableCallback(), saver, Ends()]
+    trainer = trainer_with(*suite, strategy="ddp", devices=2, use_distributed_sampler=False)
+    try:
+        trainer.fit(Logs(), given(1, 1, 1, 1), ckpt_path=path)
+    except ZeroDivisionError:
+        pass
+"""
+
+
+def test_an_epochs_values_cover_every_ranks_batches_before_the_checkpoint():
+    printed = "".join(run_ranks(ON_TWO_RANKS, prelude=""))
+    assert printed.count("LoggingWarning") == printed.count("LoggingWarning: Rank 1 failed")
+    curves = table_curves()
+    assert curves["train/x_epoch"] == [(4, pytest.approx(1.5 + 20 / 3))]
+    assert curves["train/n_epoch"] == [(4, 52)]
