@@ -1,11 +1,8 @@
-"""The fault campaign: seeded runs with kills, resumes and backend faults, against unharmed ones.
+"""Seeded fits with kills, resumes and faults of the backends, against unharmed ones."""
 
-Each attempt is a real process, forked from this one so that it need not import torch again.
-"""
-
-import argparse
 import collections
 import contextlib
+import gc
 import importlib
 import io
 import math
@@ -28,6 +25,7 @@ import torch
 
 import callbacks
 from callbacks.runs import store
+from tests.campaign.processes import PlannedError, each
 from tests.support.datatables import table_curves
 from tests.support.mlflow_server import strict_mlflow
 from tests.support.mlflow_store import client, mlflow_curves
@@ -39,6 +37,7 @@ STEPS = 120
 ENDINGS = ("kill", "kill in the background", "sigterm", "exception")
 FAULTS = ("full disk", "raises", "hangs", "slow record")
 SECONDS_AN_ATTEMPT = 60
+PIPE = []  # For the events, since a full disk does not stop it.
 
 
 class Unreliable(callbacks.BackendCallback):
@@ -49,10 +48,6 @@ class Unreliable(callbacks.BackendCallback):
             raise OSError("out of order")
         if self.fault == "hangs":
             threading.Event().wait()
-
-
-class PlannedError(Exception):
-    pass
 
 
 class Saver:
@@ -88,8 +83,7 @@ def attempt(seed, number, is_harmed):
     unreliable = Unreliable(close_timeout=0.2)
     suite = [callbacks.TensorBoardCallback(**options), callbacks.DatatableCallback(**options)]
     printed, saver = io.StringIO(), Saver()
-    # A save in the middle of a window rightly splits it in two.
-    saves_on_a_signal, refused_at = every == 1 and shape.random() < 0.7, shape.randint(1, STEPS)
+    saves_on_a_signal, refused_at = shape.random() < 0.7, shape.randint(1, STEPS)
     if saves_on_a_signal:
         suite.append(callbacks.CheckpointSaver("saved", save_steps=10**9, saver=saver))
     if is_harmed:
@@ -110,30 +104,32 @@ def attempt(seed, number, is_harmed):
             events[last].append(f"end of {fault}")
         if number == 0 or (number < 4 and harm.random() < 0.6):
             step, ending = harm.choice(steps), harm.choice(ENDINGS)
-            # An orderly end at a checkpoint's own step rightly splits the open window in two.
-            splits = every > 1 and step % save_every == 0 and "kill" not in ending
             if ending == "sigterm" and saves_on_a_signal:
-                # That save comes before the step's evaluation, which the next attempt would skip.
-                ending, splits = "pre-emption with a save", (step + 1) % evaluate_every == 0
-            events[step].append("kill" if splits else ending)
+                ending = "pre-emption with a save"
+            events[step].append(ending)
     write_record = store.replace_file
+
+    def evaluate_if_due(step):
+        if step and step % evaluate_every == 0:
+            hooks.on_eval_begin()
+            hooks.on_eval_end({"loss": random.Random(f"{seed} evaluation {step}").random()})
+
     with hooks:
+        evaluate_if_due(hooks.loop.step)  # A pre-emption's save comes before its step's.
         for step in steps:
             values = random.Random(f"{seed} step {step}")
             if step == refused_at:
-                os.write(LOG, b"refused batch\n" * is_harmed)
+                os.write(PIPE[1], b"refused batch\n" * is_harmed)
             for index in range(accumulate):
                 callbacks.log({"tokens": values.randint(1, 99)}, reduce="sum")
                 logs = {"loss": torch.tensor(values.random()), "batch_size": values.randint(1, 9)}
                 logs |= {"refused": 1} if step == refused_at else {}
                 hooks.on_train_batch_end(index, logs, updated=index == accumulate - 1)
-            if step % evaluate_every == 0:
-                hooks.on_eval_begin()
-                hooks.on_eval_end({"loss": values.random()})
+            evaluate_if_due(step)
             if step % save_every == 0:
                 saver.save()
             for event in events[step]:
-                os.write(LOG, f"{event}\n".encode())
+                os.write(PIPE[1], f"{event}\n".encode())
                 if event.endswith("full disk"):
                     saver.disk_is_full = event == "full disk"
                     allow_files(0 if saver.disk_is_full else resource.RLIM_INFINITY)
@@ -175,7 +171,7 @@ def run_to_the_end(seed, is_harmed, counts):
         assert process.exitcode in (0, 3, 143, -signal.SIGKILL, -signal.SIGTERM), (
             "logging ended the training"
         )
-        # A late kill may come after the run was delivered, and nobody resumes a finished run.
+        # Nobody resumes a finished run from an earlier step, which would be a branch.
         if process.exitcode == 0 or is_finished():
             return
         counts["resumes"] += 1
@@ -240,14 +236,9 @@ def serve_mlflow(folder, address):
 def services():
     """MLflow has a process of its own, so that no fork inherits its threads."""
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        os.environ.update(
-            MLFLOW_DISABLE_TELEMETRY="true", MLFLOW_ALLOW_FILE_STORE="true", HOME=home
-        )
-        os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true", WANDB_CONSOLE="off")
-        os.environ.update(WANDB_X_DISABLE_STATS="true", WANDB_X_DISABLE_MACHINE_INFO="true")
-        os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"
-        for name in ("mlflow", "callbacks.backends.wandb.writer"):
-            importlib.import_module(name)
+        importlib.import_module("mlflow")
+        for name in ("wandb", "datatable", "tensorboard"):
+            importlib.import_module(f"callbacks.backends.{name}.writer")
         ours, theirs = multiprocessing.Pipe()
         server = multiprocessing.get_context("fork").Process(
             target=serve_mlflow, args=(f"{home}/mlflow", theirs), daemon=True
@@ -281,31 +272,26 @@ def check(seed, counts):
         assert_same_curves(harmed, unharmed)
 
 
-EVENTS, LOG = os.pipe()  # A pipe, since a full disk does not stop it.
+def run_seed(seed):
+    """Counts what it has met."""
+    PIPE[:], counts = os.pipe(), collections.Counter()
+    try:
+        check(seed, counts)
+    except AssertionError as error:
+        counts["failed"] = 1
+        print(f"seed {seed}: {error!r:.2000}", flush=True)
+    os.write(PIPE[1], b"runs\n")
+    return counts + collections.Counter(os.read(PIPE[0], 65536).decode().splitlines())
 
 
-@services()
-def main():
-    parser = argparse.ArgumentParser(prog="python -m tests.campaign", description=__doc__)
-    parser.add_argument("--runs", type=int, default=200)
-    parser.add_argument("--first-seed", type=int, default=0)
-    options, counts, failed = parser.parse_args(), collections.Counter(), []
-    import callbacks.backends.datatable.writer
-    import callbacks.backends.tensorboard.writer  # noqa: F401
-
-    os.set_blocking(EVENTS, False)
-    for seed in range(options.first_seed, options.first_seed + options.runs):
-        try:
-            check(seed, counts)
-        except AssertionError as error:
-            failed.append(seed)
-            print(f"seed {seed}: {error!r:.2000}", flush=True)
-        os.write(LOG, b"runs\n")
-        counts.update(os.read(EVENTS, 65536).decode().splitlines())
-    print(*(f"{name}: {n}" for name, n in sorted(counts.items()) if "end of" not in name), sep="\n")
-    print(f"failed: {len(failed)}")
-    sys.exit(bool(failed))
-
-
-if __name__ == "__main__":
-    main()
+def run(options):
+    """Returns how many fits it has run, and how many have failed."""
+    (number, count), first = options.shard, options.seed
+    with services():
+        gc.freeze()
+        gc.enable()
+        seeds = range(first, first + options.runs)[number - 1 :: count]
+        counts = sum(each(run_seed, seeds, options.jobs), collections.Counter())
+    met = (f"{name}: {n}" for name, n in sorted(counts.items()) if "end of" not in name)
+    print(*met, sep=", ", flush=True)
+    return counts["runs"], counts["failed"]
