@@ -7,22 +7,25 @@ from typing import Any
 
 from ..metrics.progress import Progress
 
-# Each optimizer's last fit, and its groups then. Loading a state into it replaces those.
-_last_fits: weakref.WeakKeyDictionary[Any, tuple[Progress, object]] = weakref.WeakKeyDictionary()
+_MOST_WRAPPERS = 3
+
+# Each optimizer's last fit, or None once a state has been loaded into it.
+_last_fits: weakref.WeakKeyDictionary[Any, Progress | None] = weakref.WeakKeyDictionary()
 
 
 def note_fit(optimizers: Sequence[Any], progress: Progress) -> None:
     for optimizer in map(_unwrapped, optimizers):
         with contextlib.suppress(TypeError, AttributeError):  # Not torch's.
-            _last_fits[optimizer] = (progress, optimizer.param_groups)
+            if optimizer not in _last_fits:
+                optimizer.register_load_state_dict_post_hook(_forget)
+            _last_fits[optimizer] = progress
 
 
 def end_of_last_fit(optimizers: Sequence[Any]) -> Progress | None:
     """Where these optimizers stopped in this process, if they go on from there."""
     for optimizer in map(_unwrapped, optimizers):
-        with contextlib.suppress(TypeError, KeyError):
-            progress, groups = _last_fits[optimizer]
-            if groups is optimizer.param_groups and progress.step and not progress.training:
+        with contextlib.suppress(TypeError):
+            if (progress := _last_fits.get(optimizer)) and progress.step and not progress.training:
                 return progress
     return None
 
@@ -34,8 +37,14 @@ def counted_updates(optimizers: Sequence[Any]) -> int:
     return max((int(one.get("step", 0)) for one in each if isinstance(one, dict)), default=0)
 
 
+def _forget(optimizer: Any) -> None:
+    """One that is put back during a fit, as after a spike, is still that fit's."""
+    if (progress := _last_fits.get(optimizer)) and not progress.training:
+        _last_fits[optimizer] = None
+
+
 def _unwrapped(optimizer: Any) -> Any:
     """Accelerate and Fabric may wrap one optimizer anew for each fit."""
-    while (inner := getattr(optimizer, "optimizer", None)) is not None and inner is not optimizer:
-        optimizer = inner
+    for _ in range(_MOST_WRAPPERS):
+        optimizer = getattr(optimizer, "optimizer", optimizer)
     return optimizer

@@ -66,6 +66,7 @@ class BoostingHost(Host):
         self.guarded(self.hooks.on_train_begin)
         if (fit := self.hooks.fit) is not None:
             fit.call_at_close(self.release)
+            self.deliver_before(self.boosters[0], "save_model")
 
     def release(self) -> None:
         """The call holds the data, which must not wait for the garbage collector."""

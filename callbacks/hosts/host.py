@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+from .._utils.wrapping import wrap_method
 from ..hooks.hooks import Hooks
 from ..hooks.saved_state import STATE_FILE, write_state_file
 from ..hooks.training_loop import TrainingLoop
@@ -52,6 +53,31 @@ class Host(TrainingLoop):
 
     def before_failure(self) -> None:
         """Hands over what the host still holds, when `guarded` has met an exception."""
+
+    def deliver_before(self, owner: object, *methods: str) -> None:
+        """For those that write the library's own checkpoints, which have no state of ours.
+
+        In a run that `continue_run` names, they first wait for the loggers as `state_dict` does.
+        So a kill just after a checkpoint leaves no gap before it.
+        """
+        if (fit := self.hooks.fit) is None or not self.hooks.continue_run:
+            return
+
+        def save(method: Callable[..., _Result], /, *args: Any, **kwargs: Any) -> _Result:
+            self.catch_up()
+            self.hooks.state_dict()
+            unwrap()  # It may save the owner's attributes.
+            try:
+                return method(*args, **kwargs)
+            finally:
+                wrapped.extend(wrap_method(owner, name, save) for name in methods if fit.is_open)
+
+        def unwrap() -> None:
+            while wrapped:
+                wrapped.pop().remove()
+
+        wrapped = [wrap_method(owner, name, save) for name in methods]
+        fit.call_at_close(unwrap)
 
     def save_state_beside(self, checkpoint: str | os.PathLike[str]) -> None:
         """Writes the callbacks' state to `<checkpoint>.fit_callbacks.pt`."""

@@ -13,19 +13,27 @@ _STARTS_OVER = (
     "as a new run, which that name means from now on. To continue the old run, start from its "
     "checkpoint's step."
 )
+_BRANCH = (
+    "Training goes on from step {step} of run {name!r} as a branch: a new run, which has none of "
+    "the earlier steps. To continue that run instead, pass continue_run={name!r}."
+)
+_REPLACES = (
+    "Run {!r} starts over at step 0, which replaces its earlier steps. If the job has resumed from "
+    "a checkpoint, restore the loop's count of steps too."
+)
 
 
 class Plan(NamedTuple):
     """Each destination's run, where the values begin, and what the user must be told.
 
     Attributes:
-        origin: The run from whose checkpoint a new one branches.
+        remark: What may surprise the user, though nothing need be wrong.
     """
 
     runs: list[Run]
     start: Start
     warnings: list[str]
-    origin: Run | None = None
+    remark: str | None
 
 
 def plan_run(start: Start, earlier: Earlier, fresh: Run) -> Plan:
@@ -63,7 +71,11 @@ def plan_run(start: Start, earlier: Earlier, fresh: Run) -> Plan:
         )
         for history, run in zip(histories, kept, strict=True)
     ]
-    return Plan(runs, start, warnings, origin)
+    remark = origin and _BRANCH.format(step=start.step, name=origin.name)
+    if start.training and not (start.step or start.is_retry):
+        again = (run for h, run in zip(histories, kept, strict=True) if h.named and not h.is_shared)
+        remark = next((_REPLACES.format(run.name) for run in again if run and run.trained), None)
+    return Plan(runs, start, warnings, remark)
 
 
 def _is_another_trials(start: Start, history: History, run: Run | None) -> bool:

@@ -175,7 +175,9 @@ class PaddleHost(ListHost):
         return train_batch(*args, **kwargs)
 
     def _save(self, save: Callable[..., None], *args: Any, **kwargs: Any) -> None:
-        self._weights.note(self._next_epoch)
+        if self.hooks.continue_run:
+            self._weights.note(self._next_epoch)
+            self.hooks.state_dict()  # As in `deliver_before`, and also for that note.
         save(*args, **kwargs)
 
     def _tell(self, on_batch_end: Callable[..., None], mode: str, step: int, logs: Logs) -> None:

@@ -115,6 +115,7 @@ class StableBaselinesHost(ListHost):
             return
         fit.call_at_close(self._records.stop_listening)
         self._records.listen_to(algorithm.logger)
+        self.deliver_before(algorithm, "save")
         self.add_shortcuts({name: getattr(self, name) for name in _FREQUENT}, _go_on)
         fit.call_at_close(wrap_method(outermost, "on_step", self.guarded).remove)
         fit.call_at_close(wrap_method(outermost, "on_training_end", self._end_after).remove)

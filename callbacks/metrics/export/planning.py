@@ -19,10 +19,6 @@ from .worker import ExportWorker
 
 # Training starts within 10 s, whatever a backend does.
 OPEN_SECONDS = 9.5
-_BRANCH = (
-    "Training goes on from step %d of run %r as a branch: a new run, which has none of the earlier "
-    "steps. To continue that run instead, pass continue_run=%r."
-)
 
 # The runs of each model's last fit, by the places to which its destinations write.
 _runs_of_models: weakref.WeakKeyDictionary[Any, dict[Hashable, list[Run]]]
@@ -78,8 +74,8 @@ def open_runs(
     fresh = Run.new(subject.name, trial_id)
     plan = plan_run(start, list(zip(histories, earlier, strict=True)), fresh)
     progress.move_to(plan.start.step, plan.start.epoch)
-    if plan.origin is not None and not warnings:  # No warning, since nothing is wrong.
-        logging.getLogger("callbacks").warning(_BRANCH, start.step, *[plan.origin.name] * 2)
+    if plan.remark is not None and not warnings:  # No `LoggingWarning`, which `strict` raises.
+        logging.getLogger("callbacks").warning(plan.remark)
     warnings += plan.warnings
 
     # Open.
