@@ -91,7 +91,7 @@ class Reporter:
 
 
 def is_permanent(error: BaseException | None) -> bool:
-    """Whether no retry mends it. An HTTP client's errors may be of both kinds."""
+    """Whether it is like a mistake in code. A service's errors need `retrying.py`."""
     return isinstance(error, _PERMANENT_ERRORS) and not isinstance(error, OSError)
 
 

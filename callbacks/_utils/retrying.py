@@ -47,8 +47,8 @@ def http_status(error: BaseException | None) -> int | None:
 
 def asked_wait(error: BaseException) -> float:
     """The seconds for which the service wants no request, by its `Retry-After`."""
-    status, headers = next(_answers(error), (0, None))
-    advice = hasattr(headers, "get") and (headers.get("Retry-After") or headers.get("retry-after"))
+    status, headers = next(_answers(error), (0, {}))
+    advice = headers.get("Retry-After") or headers.get("retry-after")
     if advice and (seconds := _seconds(str(advice))) is not None:
         return min(max(0.0, seconds), _LONGEST_WAIT)
     return _WAIT_WITH_NO_ADVICE if status == _TOO_MANY_REQUESTS else 0.0
@@ -72,7 +72,7 @@ def _answers(error: BaseException | None) -> Iterator[tuple[int, Any]]:
         except Exception:  # A property of the user's own.
             status, headers = None, None
         if isinstance(status, int) and 400 <= status < 600:
-            yield status, headers
+            yield status, headers if hasattr(headers, "get") else {}
         error = error.__cause__ or error.__context__
 
 

@@ -18,10 +18,12 @@ from botocore.exceptions import ClientError
 
 import callbacks
 from callbacks._utils.retrying import AnswerError, asked_wait
+from callbacks.backends.tensorboard.writer import TensorBoardWriter
 from callbacks.metrics.export import doubts, retries
 from callbacks.runs.tables import rescue
 from tests.support.datatables import table_curves
 from tests.support.loops import Memory, eventually, fit_with_logs, fit_with_losses
+from tests.support.tensorboard_files import read_scalars
 
 RAMP = [(step, step) for step in range(1, 11)]
 PAGE = b"<html>Bad Gateway \xff</html>"
@@ -161,6 +163,22 @@ def test_a_backend_that_takes_no_row_is_not_waited_for_to_the_end(hurried, warne
     first, last = warned()
     assert re.search(r"step 1, at .*test_bad_moments.py:\d+ \(KeyError", first)
     assert table_curves(saved_in(last)) == {"train/loss": RAMP}
+
+
+def test_tensorboard_gets_no_row_after_later_ones(hurried, warned, monkeypatch):
+    def write_unless_early(writer, rows, write=TensorBoardWriter.write):
+        tried.update(rows.steps.tolist())
+        write(writer, rows) if 2 in tried else READINGS["KeyError"]()
+
+    tried = set()
+    monkeypatch.setattr(TensorBoardWriter, "write", write_unless_early)
+    with callbacks.CallbackList(callbacks.TensorBoardCallback()) as hooks:
+        hooks.on_train_batch_end(0, {"loss": 1})
+        hooks.state_dict()
+        eventually(lambda: tried)
+        hooks.on_train_batch_end(1, {"loss": 2})
+    assert read_scalars() == {"train/loss": [(2, 2)]}
+    assert table_curves(re.search(r"replay (\S+)", warned()[-1])[1]) == {"train/loss": [(1, 1)]}
 
 
 def test_a_row_that_a_server_answers_with_400_holds_up_no_other(service, hurried, warned):
