@@ -19,6 +19,7 @@ from ..._utils.modules import loaded
 from ..._utils.problems import describe, warn
 from ..._utils.tensors.private import default_store
 from ..._utils.threads import start_thread
+from ...runs.preemption import before_the_kill
 from .agreement import Agreement
 from .layout import Layout
 
@@ -153,7 +154,7 @@ class Transport:
     def close(self) -> None:
         self._closing = True
         self._wake.set()
-        self._thread.join(5)
+        self._thread.join(before_the_kill(5))
 
     def _serve(self, store: Any, name: str) -> None:
         try:
