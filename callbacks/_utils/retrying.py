@@ -47,7 +47,7 @@ def http_status(error: BaseException | None) -> int | None:
 
 def asked_wait(error: BaseException) -> float:
     """The seconds for which the service wants no request, by its `Retry-After`."""
-    status, headers = next(_answers(error), (0, {}))
+    status, headers = next(_answers(error), (0, dict[str, str]()))
     advice = headers.get("Retry-After") or headers.get("retry-after")
     if advice and (seconds := _seconds(str(advice))) is not None:
         return min(max(0.0, seconds), _LONGEST_WAIT)

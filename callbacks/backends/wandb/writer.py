@@ -89,7 +89,7 @@ class WandbWriter(Writer):
         self.values_at_risk = _AT_RISK_OFFLINE if run.offline else _AT_RISK_ONLINE
         if self.context.first_step and self._earlier is None:
             self._earlier = EarlierRows.of(run, self.context.first_step)
-        if self.context.first_step is not None:
+        if self.context.first_step is not None and not self._is_broken:
             for name in self._summary.drop_abandoned(self.context.first_step):
                 del run.summary[name]
         self._bulk = Bulk(run)

@@ -2,9 +2,8 @@
 
 import threading
 import time
-from collections import deque
-from collections.abc import Callable, Hashable, Mapping
-from functools import cache, partial
+from collections.abc import Hashable, Mapping
+from functools import partial
 from typing import Any
 
 from ..._utils.config import Config
@@ -14,12 +13,12 @@ from ..._utils.threads import start_thread
 from ...runs.preemption import before_the_kill, wait_before_the_kill
 from ...values.keys import KeyFilter
 from ...values.scalars.points import NO_POINTS, Points, join
-from ...values.scalars.rows import Rows, rows_of
 from ...values.scalars.unfinished import UnfinishedWindows
 from ..recording.captures import QueuedItem
 from ..windows import widen
-from .backend import RowWriter, Writer
-from .doubts import Doubts, Write
+from .backend import Writer
+from .calls import WriterCalls
+from .doubts import Doubts
 from .losses import Losses
 from .messages import (
     CLOSE,
@@ -40,9 +39,6 @@ STALL_SECONDS = 30.0
 _MOST_CARRIED = 200_000
 _SECONDS_TO_END = 1.0
 
-# Each with a function that gives its values as a message of their own.
-_Writes = deque[tuple[Write, Callable[[], Message]]]
-
 
 class ExportWorker:
     """Whatever its writer does, no other thread is held up by it beyond a stated timeout."""
@@ -51,21 +47,17 @@ class ExportWorker:
         self.label = label
         self.writer = writer
         self.context = writer.context
-        self.has_written = False
-        self._keys = keys
         self._changed = threading.Condition()
         self._queue = MessageQueue()
         self._retries = Retries()
         self._losses = Losses(label, writer, keys)
         self._doubts = Doubts(self._losses, writer.takes_late_rows)
+        self._calls = WriterCalls(label, writer, keys, self._doubts)
         self._refusing: set[str] = set()  # Kinds whose last message was given up.
         self._opening = self._queue.put(OPEN)
         self._closing: tuple[Message, float] | None = None  # With the time at which it began.
-        self._unwritten: tuple[Message, _Writes] | None = None  # Where a retry goes on.
         self._rows_due_at = 0.0
         self._at_risk = NO_POINTS
-        self._to_take_back: UnfinishedWindows | None = None
-        self._tries_to_take_back = 4
         self._busy_since: float | None = None
         self._is_given_up = False
         self._thread = start_thread(label, self._serve)
@@ -75,12 +67,15 @@ class ExportWorker:
         return self._closing is not None
 
     @property
+    def has_written(self) -> bool:
+        return self._calls.has_written
+
+    @property
     def not_taken_back(self) -> Mapping[str, int]:
-        return windows.first_steps if (windows := self._to_take_back) else {}
+        return self._calls.not_taken_back
 
     def take_back(self, windows: UnfinishedWindows) -> None:
-        """Only with the next rows, so that they stay if this attempt writes none."""
-        self._to_take_back = windows if windows.first_steps else None
+        self._calls.take_back(windows)
 
     def put_rows(self, points: Points) -> None:
         self._put(ROWS, points, size=len(points))
@@ -183,7 +178,7 @@ class ExportWorker:
             message, error = self._next(), None
             self._busy_since = time.monotonic()
             try:
-                self._send(message)
+                self._calls.send(message)
             except Exception as failure:
                 error = failure
             except (
@@ -271,69 +266,3 @@ class ExportWorker:
             while first and points["group"][first - 1] == points["group"][first]:  # Whole rows.
                 first -= 1
             self._at_risk = points[first:].copy()
-
-    def _send(self, message: Message) -> None:
-        writer, context, kind = self.writer, self.context, message.kind
-        if kind == ROWS:
-            self._take_back()
-            if self._unwritten is None or self._unwritten[0] is not message:
-                self._unwritten = (message, self._writes_of(message))
-            writes = self._unwritten[1]
-            while writes:
-                self._doubts.deliver(message.topic, *writes[0])
-                writes.popleft()
-            self._unwritten, self.has_written = None, True
-        elif kind == ITEM:
-            if (item := message.parts[0].item()) is not None:
-                write = partial(writer.write_item, item)
-                self._doubts.deliver(message.topic, write, lambda: message)
-                self.has_written = True
-        elif kind == RETRY:
-            self._doubts.retry()
-        elif kind == CONFIG:
-            for added in (*message.parts, context.shared.sweep):
-                context.run.add_config(added)
-            writer.write_config(context.run.config)
-        elif kind == CLOSE:
-            writer.close(*message.parts)
-        else:
-            {OPEN: writer.open, RECORD: context.save_record}.get(kind, writer.flush)()
-
-    def _writes_of(self, message: Message) -> _Writes:
-        writer = self.writer
-        rows = cache(lambda: self._new_rows(join(*message.parts)))  # A retry gets the same object.
-        if not isinstance(writer, RowWriter):
-            return deque([(lambda: len(rows()) and writer.write(rows()), lambda: message)])
-
-        def alone(index: int) -> Message:
-            points = rows().points_of(index)
-            return Message(ROWS, message.topic, [points], len(points))
-
-        each = enumerate(rows() if writer.wants_rows else ())
-        return deque((partial(writer.write_row, row), partial(alone, at)) for at, row in each)
-
-    def _take_back(self) -> None:
-        if (windows := self._to_take_back) is not None:
-            try:
-                self.writer.take_back(windows)
-            except Exception as error:
-                self._tries_to_take_back -= may_be_refusal(error)
-                if self._tries_to_take_back > 0 or not may_be_refusal(error):
-                    raise
-                self.context.warn_once(
-                    "take back",
-                    f"{self.label} keeps an extra point near step {windows.last_step}, for the "
-                    f"window that was open at the checkpoint ({describe(error)}).",
-                    error,
-                )
-            self._to_take_back = None
-
-    def _new_rows(self, points: Points) -> Rows:
-        """A resumed fit may bring values from before its first step that the backend has."""
-        rows, kept = rows_of(points, self._keys), self.context.keeps_through
-        if kept is None and (starts := self.context.run.starts):
-            _, kept = starts[-1]  # So may an evaluation, if that fit has trained no step.
-        if kept and (earliest := int(rows.steps.min())) <= kept:  # Later steps will be replaced.
-            held = self.writer.held_from(earliest)
-            return rows.without({place: held[place] for place in held if place[0] <= kept})
-        return rows
