@@ -67,6 +67,8 @@ from .writers.summary.writer import SummaryWriter
 if TYPE_CHECKING:
     from . import data as data
     from . import testing as testing
+    from . import wandb as wandb
+    from .hosts.accelerate.tracker import AccelerateTracker as AccelerateTracker
     from .hosts.lightning.callback import LightningCallback as LightningCallback
     from .hosts.lightning.logger import LightningLogger as LightningLogger
     from .hosts.xgboost.adapter import XGBoostCallback as XGBoostCallback
@@ -154,8 +156,10 @@ __all__ = [
 
 def __getattr__(name: str) -> Any:
     """These load on first use, since most import a host or torch, and not with `import *`."""
-    if name in ("data", "testing"):
+    if name in ("data", "testing", "wandb"):
         return importlib.import_module(f".{name}", __name__)
+    if name == "AccelerateTracker":
+        return importlib.import_module(".hosts.accelerate.tracker", __name__).AccelerateTracker
     if name == "LightningCallback":
         return importlib.import_module(".hosts.lightning.callback", __name__).LightningCallback
     if name == "LightningLogger":

@@ -15,7 +15,7 @@ import callbacks.testing
 OUTPUT = Path(__file__).parents[1] / "build" / "reference"
 MODULES = (callbacks, callbacks.data, callbacks.testing)
 # `import *` leaves these out, since each imports its library.
-LOADED_ON_USE = ("LightningCallback", "LightningLogger", "XGBoostCallback")
+LOADED_ON_USE = ("AccelerateTracker", "LightningCallback", "LightningLogger", "XGBoostCallback")
 
 
 def tidy(entry: pdoc.doc.Doc) -> None:

@@ -6,7 +6,7 @@ from argparse import Namespace
 import pytest
 import torch
 
-from benchmarks import measure, models, reading
+from benchmarks import measure, models, reading, wandb_module
 from tests.support.loops import run_script
 
 
@@ -22,6 +22,12 @@ def test_the_quick_suites_print_their_tables():
 def test_the_reading_suite_finds_every_point_with_each_loader(capsys):
     reading.report(Namespace(steps=2, long_steps=4, rounds=1))
     assert capsys.readouterr().out.count("| tbparse |") == 2
+
+
+def test_the_wandb_suite_prints_a_ratio_for_each_loop(monkeypatch, capsys):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    wandb_module.report(Namespace(steps=5, rounds=1, device="cpu"))
+    assert capsys.readouterr().out.count("| 10 |") == len(wandb_module.LOOPS)
 
 
 def test_each_way_of_the_gpu_suite_trains(monkeypatch, tmp_path):

@@ -314,7 +314,7 @@ class Fit:
         self.pipeline = pipeline = MetricsPipeline(
             self.runner.backends,
             progress,
-            Subject(host.model, host.run_name, self.is_retry, self._trial),
+            Subject(host.model, host.run_name, self.is_retry, self._trial, host.gives_steps),
             observers=observers,
             transport=self._transport,
             is_first_rank=self.rank == 0,

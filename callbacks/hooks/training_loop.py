@@ -31,6 +31,8 @@ class TrainingLoop:
     keeps_names = False
     # Whether its steps come in epochs. If not, no epoch is shown beside them.
     has_epochs = True
+    # Whether a script gives each value's step, and no batches are counted.
+    gives_steps = False
     # Whether the model may change after a step has ended, so that the last step's is not final.
     updates_between_steps = False
 

@@ -11,10 +11,12 @@ import pytest
 import wandb
 
 import callbacks
+import callbacks.wandb
 from callbacks.backends.wandb import client, own_uploads, private
 from callbacks.backends.wandb.objects import from_wandb
 from callbacks.hosts.sweeps.private import AGENT_STOP, AGENT_STOP_MARK
 from callbacks.values.native import WandbObject
+from callbacks.writers.wandb.private import ALL_LOGS
 from tests.support.declarations import check_fallback, each_declared_name
 from tests.support.loops import fit_with_losses
 from tests.support.renaming import renamed
@@ -31,6 +33,15 @@ def fit(folder, **options):
 
 def offline_fit(folder):
     return fit(folder, mode="offline")
+
+
+def script(folder):
+    os.mkdir(folder)
+    with callbacks.wandb.init(mode="offline", dir=folder):
+        for step, loss in CURVES["train/loss"]:
+            callbacks.wandb.log({"step": step, "train/loss": loss})
+    wandb.teardown()
+    return wandb_run(folder).curves
 
 
 def fit_after_a_failed_start(folder):
@@ -104,6 +115,8 @@ def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, 
     elif declared.private is private.ARGUMENTS:
         monkeypatch.setattr(sys, "argv", ["train.py", "--token", "x"])
         taken_away = without_the_arguments()
+    elif declared.private is ALL_LOGS:
+        program = script
     elif declared.private is private.RECORD:
         taken_away = without_the_record_class()
     assert check_fallback(declared, program, warned, taken_away) == (CURVES, CURVES)

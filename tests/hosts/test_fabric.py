@@ -25,3 +25,14 @@ def test_a_checkpoint_carries_the_run_and_unknown_hooks_are_harmless():
     second.call("on_train_batch_end", 2, {"loss": 4})
     second.call("on_train_end")
     assert read_scalars() == {"train/loss": [(11, 2), (12, 4)], "train/lr": [(11, 0.5)]}
+
+
+def test_an_optimizer_that_is_set_up_apart_from_its_model_gives_the_rate():
+    fabric = lightning.Fabric(accelerator="cpu", callbacks=callbacks.TensorBoardCallback())
+    model = fabric.setup(torch.nn.Linear(1, 1))
+    optimizer = fabric.setup_optimizers(torch.optim.SGD(model.parameters(), 0.5))
+    fabric.setup(torch.nn.Linear(1, 1).requires_grad_(False))
+    optimizer.step()
+    fabric.call("on_train_batch_end", 0, {"loss": 1})
+    fabric.call("on_train_end")
+    assert read_scalars() == {"train/loss": [(1, 1)], "train/lr": [(1, 0.5)]}

@@ -11,6 +11,7 @@ import callbacks
 MODULES = ("callbacks", "callbacks.data", "callbacks.testing")
 OTHERS = (
     *(("callbacks", name) for name in ("LightningCallback", "LightningLogger", "XGBoostCallback")),
+    ("callbacks", "AccelerateTracker"),
     ("callbacks.data.lightning", "RestorePipeline"),
 )
 COMMANDS = ("show", "compare", "report", "diff", "export", "replay")

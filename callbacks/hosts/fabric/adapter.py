@@ -2,25 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import weakref
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from torch.optim import Optimizer
 
+from ..._utils.wrapping import wrap_method
 from ...hooks.callback import HOOKS, Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
+from ...writers.script_run import ScriptRun
 from ..call import Call
 from ..frames import callers, receiver_of, variables_of
 from ..lightning.private import LIGHTNING
 from ..list_host import ListHost
 from ..meshes import mesh_of_strategy
 from .private import CALLBACKS
+from .relay import connect_loggers, relays_of
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
 
+_ENDS = ("on_train_end", "on_failure")
+_OF_TRAINING = tuple(name for name in HOOKS if name not in _ENDS and "eval" not in name)
 _CHECKPOINT_HOOKS = ("on_save_checkpoint", "on_load_checkpoint")
+_FOR_A_SCRIPT = (*_ENDS, "on_save_checkpoint")  # These also serve one that calls no other hook.
 # The module that each Fabric has set up last, and then its optimizers.
 _set_up: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()
 
@@ -29,7 +36,7 @@ class FabricHost(ListHost):
     label = "Fabric"
     always_ends = False
     # As in any hand-written loop, a missing `on_train_begin` is made up for.
-    may_begin = (*(n for n in HOOKS if n not in ("on_train_end", "on_failure")), *_CHECKPOINT_HOOKS)
+    may_begin = (*(name for name in HOOKS if name not in _ENDS), *_CHECKPOINT_HOOKS)
 
     def __init__(self, dispatcher: Fabric, callbacks: Sequence[Callback]) -> None:
         super().__init__(dispatcher, callbacks)
@@ -46,17 +53,28 @@ class FabricHost(ListHost):
     @classmethod
     def receive(cls, call: Call) -> None:
         (callback, name, args, kwargs, _), fabric = call, call.dispatcher
-        if name == "on_after_setup":
-            parts = (kwargs["module"], *_optimizers_at_hand(fabric))
-            if len(parts) > 1 or len(_set_up.get(fabric, ())) < 2:  # Not a frozen teacher, say.
-                _set_up[fabric] = list(map(weakref.ref, parts))
+        if name in ("on_after_setup", "on_logger_used"):
+            connect_loggers(fabric, cls.ours_in(fabric) or [callback])
+            if name == "on_after_setup":
+                _note_module(fabric, kwargs["module"])
+        elif name in _FOR_A_SCRIPT and (script := _running_script(fabric)) is not None:
+            if callback is script.hooks.callbacks[0]:
+                _tell(script, name, *args, *kwargs.values())
         elif (host := cls.serving(callback, name, fabric)) is not None:
-            if name in HOOKS and not hasattr(host, name):
-                host.handle("forward", name, *args, **kwargs)
-            else:
-                host.handle(name, *args, **kwargs)
-            if host.hooks.fit is None:
-                host.hooks.close()
+            host.take(name, *args, **kwargs)
+
+    def take(self, name: str, /, *args: Any, **kwargs: Any) -> None:
+        begins = self.hooks.fit is None and name in _OF_TRAINING
+        if begins and (script := _running_script(self.dispatcher)) is not None:
+            self.hooks.retry(script.hooks, "the script has begun to call the hooks")
+        if name in HOOKS and not hasattr(self, name):
+            self.handle("forward", name, *args, **kwargs)
+        else:
+            self.handle(name, *args, **kwargs)
+        if self.hooks.fit is None:
+            self.hooks.close()
+        for relay in relays_of(self.dispatcher) if begins else ():
+            relay.join(self.hooks)
 
     def ranks(self) -> tuple[int, int]:
         return self.dispatcher.global_rank, self.dispatcher.world_size
@@ -81,6 +99,33 @@ class FabricHost(ListHost):
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         if CHECKPOINT_KEY in checkpoint:
             self.hooks.load_state_dict(checkpoint[CHECKPOINT_KEY])
+
+
+def _running_script(fabric: Fabric) -> ScriptRun | None:
+    """The run that the script's calls of a logger have begun."""
+    return next((r.script for r in relays_of(fabric) if r.script.hooks.fit is not None), None)
+
+
+def _tell(script: ScriptRun, hook: str, argument: Any = None) -> None:
+    if hook == "on_save_checkpoint":
+        argument[CHECKPOINT_KEY] = script.hooks.state_dict()
+    else:
+        script.finish(argument if hook == "on_failure" else None)
+
+
+def _note_module(fabric: Fabric, module: object) -> None:
+    if fabric not in _set_up:
+        wrap_method(fabric, "setup_optimizers", functools.partial(_note_optimizers, fabric))
+    parts = (module, *_optimizers_at_hand(fabric))
+    if len(parts) > 1 or len(_set_up.get(fabric, ())) < 2:  # Not a frozen teacher, say.
+        _set_up[fabric] = list(map(weakref.ref, parts))
+
+
+def _note_optimizers(fabric: Fabric, original: Callable[..., Any], *optimizers: Optimizer) -> Any:
+    """No hook tells of them."""
+    wrapped = original(*optimizers)
+    _set_up[fabric] += map(weakref.ref, wrapped if isinstance(wrapped, tuple) else [wrapped])
+    return wrapped
 
 
 def _optimizers_at_hand(fabric: Fabric) -> list[Optimizer]:

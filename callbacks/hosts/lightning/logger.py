@@ -6,6 +6,7 @@ import sys
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from lightning.fabric import Fabric
 from lightning.fabric.loggers.logger import rank_zero_experiment
 from lightning.fabric.utilities.cloud_io import get_filesystem
 from lightning.pytorch import LightningModule
@@ -14,7 +15,7 @@ from lightning.pytorch.utilities import rank_zero_only
 
 from ..._utils.modes import effective_mode
 from ..._utils.problems import Reporter, describe
-from ..frames import nearest_receiver
+from ..frames import callers, nearest_receiver, variables_of
 from ..loops import imported_class
 from .experiment import Experiment, as_config
 from .hyperparameters import NOT_HYPERPARAMETERS, saved_hyperparameters
@@ -22,13 +23,18 @@ from .relay import Relay
 from .wandb_media import as_images, as_table, as_wandb_media
 
 _NAMESPACES = ("lightning.pytorch", "pytorch_lightning")
+_NO_CALLBACKS = (
+    "Values logged through LightningLogger are not written: it only passes them to callbacks such "
+    "as TensorBoardCallback, and the Fabric has none. Pass both, as in "
+    "Fabric(callbacks=callbacks.standard(), loggers=[LightningLogger()])."
+)
 
 
 class LightningLogger(TensorBoardLogger):
     """Hands the trainer's callbacks what code sends to `self.logger` and `trainer.logger`.
 
     It writes nothing itself. It has the methods of `TensorBoardLogger` and of `WandbLogger`, and
-    its `experiment` has those of a `SummaryWriter` and of a W&B run.
+    its `experiment` has those of a `SummaryWriter` and of a W&B run. It also serves a `Fabric`.
 
     Args:
         save_dir, name, version: Lightning keeps checkpoints and its own files in
@@ -37,6 +43,7 @@ class LightningLogger(TensorBoardLogger):
 
     Example:
         Trainer(callbacks=callbacks.standard("digits"), logger=callbacks.LightningLogger())
+        Fabric(callbacks=callbacks.standard("digits"), loggers=[callbacks.LightningLogger()])
     """
 
     def __init__(
@@ -72,21 +79,22 @@ class LightningLogger(TensorBoardLogger):
     @property
     @rank_zero_experiment
     def experiment(self) -> Any:
+        relay = self._connected()
         if self._stand_in is None:
-            self._stand_in = Experiment(self.relay, lambda: self.log_dir)
+            self._stand_in = Experiment(relay, lambda: self.log_dir)
         return self._stand_in
 
     @rank_zero_only
     def log_metrics(self, metrics: Mapping[str, Any], step: int | None = None) -> None:
         """With no step, or with the trainer's current one, the values join the step under way."""
-        self.relay.log_metrics(metrics, step)
+        self._connected().log_metrics(metrics, step)
 
     @rank_zero_only
     def log_hyperparams(
         self, params: Any, metrics: Any = None, step: int | None = None, **_: Any
     ) -> None:
         config = as_config(params)
-        if (trainer := self.relay.trainer) is not None:  # The callbacks read the saved ones.
+        if (trainer := self._connected().trainer) is not None:  # The callbacks read the saved ones.
             saved = as_config(saved_hyperparameters(trainer, "hparams_initial"))
             config = {
                 name: value
@@ -105,7 +113,7 @@ class LightningLogger(TensorBoardLogger):
     def log_image(self, key: str, images: list[Any], step: int | None = None, **each: Any) -> None:
         """Each keyword, such as `caption`, is a list with an entry for each image."""
         with self._warning_of_errors(key):
-            self.relay.log(as_images(key, images, each), step)
+            self._connected().log(as_images(key, images, each), step)
 
     @rank_zero_only
     def log_table(
@@ -117,19 +125,19 @@ class LightningLogger(TensorBoardLogger):
         step: int | None = None,
     ) -> None:
         with self._warning_of_errors(key):
-            self.relay.log({key: as_table(columns, data, dataframe)}, step)
+            self._connected().log({key: as_table(columns, data, dataframe)}, step)
 
     log_text = log_table
 
     @rank_zero_only
     def log_audio(self, key: str, audios: list[Any], step: int | None = None, **each: Any) -> None:
         with self._warning_of_errors(key):
-            self.relay.log({key: as_wandb_media("Audio", audios, each)}, step)
+            self._connected().log({key: as_wandb_media("Audio", audios, each)}, step)
 
     @rank_zero_only
     def log_video(self, key: str, videos: list[Any], step: int | None = None, **each: Any) -> None:
         with self._warning_of_errors(key):
-            self.relay.log({key: as_wandb_media("Video", videos, each)}, step)
+            self._connected().log({key: as_wandb_media("Video", videos, each)}, step)
 
     def watch(self, model: Any, log: Any = "gradients", log_freq: int = 100, **more: Any) -> None:
         self.experiment.watch(model, log=log, log_freq=log_freq, **more)
@@ -156,10 +164,21 @@ class LightningLogger(TensorBoardLogger):
     @rank_zero_only
     def finalize(self, status: str) -> None:
         self._graph_requests = []
-        self.relay.note_end(has_failed=status == "failed")
+        self._connected().note_end(has_failed=status == "failed")
+
+    def set_relay(self, relay: Relay) -> None:
+        self.relay, self._stand_in = relay, None
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_stand_in": None, "_graph_requests": []}
+
+    def _connected(self) -> Relay:
+        """A Trainer calls our callbacks by itself. A Fabric has to be asked to."""
+        if not self.relay.has_a_loop and (fabric := _fabric_of(self)) is not None:
+            fabric.call("on_logger_used")
+            if not self.relay.has_a_loop:
+                self.relay.note_no_callbacks(_NO_CALLBACKS)
+        return self.relay
 
     @rank_zero_only
     def _make_folder(self) -> None:
@@ -175,6 +194,13 @@ class LightningLogger(TensorBoardLogger):
             self._reporter.report(
                 key, f"{key!r} was not logged ({describe(error)}). Check the call's arguments."
             )
+
+
+def _fabric_of(logger: LightningLogger) -> Fabric | None:
+    """One that a running call has at hand, since Fabric tells its loggers nothing."""
+    kinds = (Fabric, imported_class("lightning_fabric:Fabric") or Fabric)
+    values = (value for frame in callers() for value in variables_of(frame).values())
+    return next((v for v in values if issubclass(type(v), kinds) and logger in v.loggers), None)
 
 
 def _asks_for_a_graph(module: LightningModule) -> bool:

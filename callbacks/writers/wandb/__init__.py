@@ -1,0 +1,1 @@
+"""`callbacks.wandb`, which stands in for the `wandb` module."""
