@@ -6,6 +6,7 @@ it again. The curves and the weights end as if it had never been stopped.
 
 import argparse
 import os
+from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -17,7 +18,6 @@ from callbacks.data import Pipeline
 def main() -> None:
     parser = argparse.ArgumentParser()
     parser.add_argument("--steps", type=int, default=20_000)
-    parser.add_argument("--time-limit", help='such as "3.9h"')
     args = parser.parse_args()
 
     has_gpus = torch.cuda.is_available()
@@ -31,9 +31,7 @@ def main() -> None:
     net = torch.nn.Sequential(*layers).to(device)
     optimizer = torch.optim.Adam(net.parameters())
 
-    saver = callbacks.CheckpointSaver(
-        "saved", save_secs=600, keep_last=2, extra={"data": data}, time_limit=args.time_limit
-    )
+    saver = callbacks.CheckpointSaver("saved", save_secs=600, keep_last=2, extra={"data": data})
     suite = [saver, callbacks.TensorBoardCallback(), callbacks.DatatableCallback()]
     hooks = callbacks.CallbackList(suite, model=net, optimizer=optimizer, total_steps=args.steps)
     if (path := callbacks.CheckpointSaver.latest("saved")) is not None:
@@ -59,4 +57,9 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except SystemExit as ended:
+        if ended.code == 143:  # It was pre-empted, and preemptible.slurm is to requeue it.
+            Path("preempted").touch()
+        raise

@@ -1,11 +1,15 @@
 """Signal handlers that lie over one another, and may be removed in any order."""
 
+import contextlib
+import functools
 import os
 import signal
 import threading
 from collections.abc import Callable
 from types import FrameType
 from typing import Any
+
+from .threads import reset_after_fork
 
 
 class StackedHandler:
@@ -51,6 +55,56 @@ class StackedHandler:
     def __call__(self, number: int, frame: FrameType | None) -> None:
         handle = self._handle
         self.pass_on(frame) if handle is None else handle(number, frame)
+
+
+class Arrivals:
+    """Tells any thread of signals at once, where their handlers wait for native code to return.
+
+    Python has one descriptor for this. It tells nothing if another holds that, as asyncio may.
+    """
+
+    def __init__(self) -> None:
+        self._pipe: tuple[int, int] | None = None
+        if _is_main_thread() and os.name == "posix":
+            earlier = signal.set_wakeup_fd(_pipe()[1], warn_on_full_buffer=False)
+            if earlier in (-1, _pipe()[1]):
+                self._pipe = _pipe()
+                self.take()
+            else:
+                signal.set_wakeup_fd(earlier)
+
+    def take(self) -> set[int]:
+        """The signals since the last call."""
+        with contextlib.suppress(BlockingIOError):
+            return set(os.read(pipe[0], 2**16) if (pipe := self._pipe) else ())
+        return set()
+
+    def close(self) -> None:
+        if self._pipe is not None and _is_main_thread():
+            _stop_waking()
+        self._pipe = None
+
+
+@functools.cache
+def _pipe() -> tuple[int, int]:
+    """It is never closed, since only the main thread can make Python stop writing to it."""
+    for end in (ends := os.pipe()):
+        os.set_blocking(end, False)
+    return ends
+
+
+def _stop_waking() -> None:
+    if (current := signal.set_wakeup_fd(-1)) != _pipe()[1]:
+        signal.set_wakeup_fd(current)
+
+
+def _leave_the_parents_pipe() -> None:
+    if _pipe.cache_info().currsize:
+        _stop_waking()
+        _pipe.cache_clear()
+
+
+reset_after_fork(_leave_the_parents_pipe)
 
 
 def _skip_removed(handler: Any) -> Any:

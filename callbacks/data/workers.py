@@ -13,6 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .._utils.ranks import current_rank
 from .._utils.tensors.private import end_workers, verify_shared_storage
+from ..runs.preemption import is_kill_expected
 from .batches import Recipe
 from .seeds import derive
 from .transport import LoadedBatch, packed
@@ -36,11 +37,26 @@ class Workers:
         if count is None:
             count = max(fitting_count(), int(self.init_fn is not None))
             count = min(count, len(starts))
-        pin = torch.cuda.is_available()
         if count == 0:
+            pin = torch.cuda.is_available()
             with contextlib.closing(recipe.make(pass_number, starts, self.profiled)) as batches:
                 yield from map(LoadedBatch.pin_memory, batches) if pin else batches
             return
+        done = 0
+        try:
+            with contextlib.closing(self._from_workers(count, recipe, pass_number, starts)) as made:
+                for batch in made:
+                    done += 1
+                    yield batch
+        except Exception:
+            if not is_kill_expected():
+                raise
+            # The scheduler's signal has killed the workers, and the step has yet to end.
+            yield from self._from_workers(count, recipe, pass_number, starts[done:])
+
+    def _from_workers(
+        self, count: int, recipe: Recipe, pass_number: int, starts: range
+    ) -> Generator[LoadedBatch, None, None]:
         verify_shared_storage()
         # Without a generator, DataLoader draws from torch's global one, and a resumed fit's
         # dropout would differ.
@@ -50,7 +66,7 @@ class Workers:
             batch_size=None,
             num_workers=count,
             collate_fn=_unchanged,
-            pin_memory=pin,
+            pin_memory=torch.cuda.is_available(),
             prefetch_factor=self.buffer_size,
             generator=torch.Generator().manual_seed(seed),
         )

@@ -1,7 +1,6 @@
 """Owns one fit from its beginning to its end: opens its parts, records values, and closes."""
 
 import contextlib
-import os
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -19,7 +18,6 @@ from ..metrics.ranks.layout import Layout
 from ..metrics.ranks.transport import Transport, open_transport
 from ..metrics.recording.recorder import Recorder
 from ..metrics.recording.sources import LOG_CALL, MONITOR, Source
-from ..runs.preemption import Preempted, SigtermHandler
 from ..runs.trial import Trial, current_trial
 from ..values.keys import AT_GIVEN_STEP, ON_EPISODE_CLOCK
 from . import current_fit
@@ -37,9 +35,9 @@ from .timeline import CALLBACKS, Timeline
 from .training_loop import TrainingLoop
 
 _CUT_SHORT = (
-    "A checkpoint was saved at step {}, but the job had to stop before that step's evaluation "
-    "ended, so its results are missing. To let it finish, pass a longer grace_time to "
-    "CheckpointSaver."
+    "The job was pre-empted at step {}, and had to stop before that step's evaluation ended, so "
+    "its results are missing unless the resumed loop repeats it. If your launcher allows more "
+    "time, pass it to CheckpointSaver as grace_time."
 )
 
 
@@ -85,7 +83,6 @@ class Fit:
         self._on_close: list[Callable[[], None]] = []
         self.is_idle = self.is_abandoned = self.is_retry = False
         self._transport: Transport | None = None
-        self._sigterm: SigtermHandler | None = None
         self._preemption: Preemption | None = None
         self._trial: Trial | None = None
         self._is_finished = False
@@ -118,11 +115,9 @@ class Fit:
 
     @property
     def preemption(self) -> Preemption:
-        """It is made at its first use, which must come at the same point on every rank."""
+        """It is made at its first use, since a fit with no work leaves the signals alone."""
         if self._preemption is None:
-            self._sigterm = self._sigterm or SigtermHandler(lambda: None)
-            is_alone = self.world_size == 1 and "TORCHELASTIC_RUN_ID" not in os.environ
-            self._preemption = Preemption(self.actions, self._sigterm, self.host, is_alone)
+            self._preemption = Preemption(self.actions, self.host, self.progress, self._trial)
         return self._preemption
 
     def open(self, is_retry: bool = False) -> None:
@@ -256,6 +251,8 @@ class Fit:
 
     def fail(self, error: BaseException) -> None:
         try:
+            if self.is_open and self._preemption is not None:
+                self._preemption.save_in_spite_of(error)
             if self.is_open:
                 self.runner.call(
                     self.runner.listeners["on_failure"], [self._judged(error) or error]
@@ -282,23 +279,18 @@ class Fit:
         """Delivers everything, and lets go of the callbacks."""
         if not self._closing.acquire(blocking=False):
             return
-        progress, sigterm = self.progress, self._sigterm
+        progress, preemption = self.progress, self._preemption
         outcome = self._judged(error)
         finished = outcome is None and (self._is_finished or error is not None)
         with contextlib.ExitStack() as stack:  # Last first, whatever the others raise.
-            if sigterm is not None:
-                sigterm.begin_closing()
-                if (preemption := self._preemption) is not None:
-                    preemption.begin_closing(has_failed=error is not None)
-                    if preemption.has_saved and self.evaluations.stack:
-                        self.warn_once("cut", _CUT_SHORT.format(progress.step))
-                    stack.callback(preemption.pass_on_what_came_late)
-                stack.callback(sigterm.remove)
-                if preemption is not None:
-                    stack.callback(preemption.remove)
+            if preemption is not None:
+                preemption.begin_closing(error)
+                stack.callback(preemption.remove)
+                if preemption.has_cut_an_evaluation:
+                    self.warn_once("cut", _CUT_SHORT.format(progress.step))
                 is_complete = finished and progress.step >= (progress.total_steps or float("inf"))
-                if sigterm.was_signalled and not is_complete:
-                    outcome, finished = Preempted(), False
+                if preemption.has_stopped_the_fit and not is_complete:
+                    outcome, finished = preemption.outcome(), False
             for ending in (*self._on_close, progress.end, self._forget_parts):
                 stack.callback(ending)
             shutdown.forget(self._close_at_exit)
@@ -324,7 +316,8 @@ class Fit:
         self.rates = (
             LearningRates(host.optimizers) if progress.training and host.optimizers else None
         )
-        self._sigterm = SigtermHandler(lambda: pipeline.flush(closes_windows=False))
+        self.preemption.flush = lambda: pipeline.flush(closes_windows=False)
+        self.preemption.last_words.append(pipeline.record_a_preemption)
 
     def _forget_parts(self) -> None:
         self._run_name, self.pipeline, self.recorder = self.run_name, None, None
@@ -337,8 +330,8 @@ class Fit:
         self.host.request_stop()
 
     def _close_at_exit(self, error: BaseException | None) -> None:
-        if error is None and self._sigterm is not None and self._sigterm.was_signalled:
-            error = Preempted()
+        if error is None and self._preemption is not None and self._preemption.has_stopped_the_fit:
+            error = self._preemption.outcome()
         if error is None and self.progress.training and self.host.always_ends:
             error = AbandonedFitError(f"the process ended before {self.host.label}'s fit had")
         self.close() if error is None else self.abandon(error)

@@ -133,6 +133,7 @@ class Alerts(Monitor):
             fit = self.running_fit
             self._notifier = Notifier(self._notify)
             fit.call_at_close(lambda: self._tell_of_the_end(fit))
+            fit.preemption.last_words.append(lambda: self._tell_of_a_preemption(fit))
 
     def observe_alert(self, key: str, text: str) -> None:
         if key != FAILURE_ALERT:  # The end tells of it.
@@ -203,10 +204,14 @@ class Alerts(Monitor):
         if self._notifier is not None:
             self._notifier.tell(f"Run {fit.run_name}{news}" if fit.run_name else f"The fit{news}")
 
+    def _tell_of_a_preemption(self, fit: Fit) -> None:
+        if is_news(fit, (id(self), "pre-empted")):
+            self._tell(fit, f" was pre-empted at step {fit.progress.step}.")
+
     def _tell_of_the_end(self, fit: Fit) -> None:
         error, step = fit.outcome, fit.progress.step
         if isinstance(error, Preempted):
-            self._tell(fit, f" was pre-empted at step {step}.")
+            self._tell_of_a_preemption(fit)
         elif error is not None and not (isinstance(error, KeyboardInterrupt) or is_pruning(error)):
             self._tell(fit, f" failed after step {step}: {describe(error)}")
         elif self._notifies_at_end and self._has_an_end_to_tell:

@@ -1,162 +1,197 @@
-"""A checkpoint folder, and the index of the files in it that `CheckpointSaver` wrote."""
+"""One fit's files in a checkpoint folder, which other jobs may be writing to at the same time."""
 
+import contextlib
 import itertools
-import json
 import math
-import re
+import os
 import secrets
 import shutil
+import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
 
-from .._utils.storage import names_in, replace_file
-
-INDEX_VERSION = 1
-_INDEX = ".index.json"
+from .._utils.storage import names_in
+from ..runs.lock import RunLock
+from .checkpoint_index import (
+    INDEX,
+    WRITING,
+    Entry,
+    indexes_in,
+    is_named,
+    newest_whole,
+    read_index,
+    write_index,
+)
 
 
 class CheckpointFiles:
-    """Each entry has its `fit`, its `step`, its `files`, its `score` and `is_final`."""
+    """A checkpoint is listed once it is on the disk, and is unlisted before it is removed.
+
+    Attributes:
+        fit: The training's id, which a resumed fit keeps.
+        draft: A folder of its own for a checkpoint that is being written, relative to `folder`.
+    """
 
     def __init__(self, folder: Path, basename: str, fit: str | None, first_step: int) -> None:
         """`fit` is that of the checkpoint from which this one resumes, if it is known."""
-        self._folder = folder
-        self._index = folder / f"{basename}{_INDEX}"
-        self._entries: list[dict[str, Any]] = self._read()
-        # A branch from an earlier step of a fit that ended well must leave that fit's files alone.
-        is_branch = any(
-            e["fit"] == fit and e["is_final"] and e["step"] > first_step for e in self._entries
-        )
-        self.fit = fit if fit and not is_branch else secrets.token_hex(4)
+        self._folder, self._basename, self._lock = folder, basename, RunLock()
+        indexes = {path: read_index(path) for path in indexes_in(folder, basename)}
+        self._index = next((p for p in indexes if any(e.fit == fit for e in indexes[p])), None)
+        self._entries = [] if self._index is None else indexes[self._index]
+        # A branch from a fit that ended well, or that is still running, leaves its files alone.
+        is_branch = any(e.fit == fit and e.is_final and e.step > first_step for e in self._entries)
+        if fit is None or is_branch or not self._lock.take(folder / f".fit-{fit}"):
+            fit, self._index, self._entries = secrets.token_hex(4), None, []
+            self._lock.take(folder / f".fit-{fit}")
+        self.fit, self.draft = fit, f".fit-{fit}/draft"
         self._kept_step: int | None = None
+        self._remove_what_a_kill_left()
 
     @property
-    def own(self) -> list[dict[str, Any]]:
-        return [entry for entry in self._entries if entry["fit"] == self.fit]
+    def own(self) -> list[Entry]:
+        """An index of an earlier release may list several trainings."""
+        return [entry for entry in self._entries if entry.fit == self.fit]
+
+    def close(self) -> None:
+        self._lock.release()
+        self.discard(f".fit-{self.fit}")
 
     def keep_if_scored(self, step: int) -> None:
         """A score is of the weights that were saved, so later ones must not take their place."""
-        if any(entry["step"] == step and entry["score"] is not None for entry in self.own):
+        if any(entry.step == step and entry.score is not None for entry in self.own):
             self._kept_step = step
 
     def adopt(self, draft: Path, name: str, step: int) -> list[Path]:
         """Moves a finished checkpoint out of its draft folder. The host's own file comes first."""
         endings = sorted((n.removeprefix(name) for n in names_in(draft)), key=_is_callback_state)
-        replaced = self._replaced_at(step)
-        own = {file for entry in replaced for file in entry["files"]}
-        stems = (f"{name}-v{n}" if n else name for n in itertools.count())
-        stem = next(
-            stem
-            for stem in stems
-            if all(
-                stem + end in own or not (self._folder / (stem + end)).exists() for end in endings
-            )
-        )
-        files = [stem + ending for ending in endings]
-        for ending in reversed(endings):
-            target = self._folder / (stem + ending)
-            if target.is_dir():
-                target.rename(draft / f"replaced{ending}")
-            (draft / (name + ending)).replace(target)
-        self._entries = [entry for entry in self._entries if entry not in replaced]
-        return self._enter(files, step)
+        _make_durable(draft)
+        replaced = {file for entry in self._replaced_at(step) for file in entry.files}
 
-    def make_room(self, name: str, step: int) -> str:
-        """For a saver that writes in place. Returns a name with which no file begins."""
-        self._folder.mkdir(parents=True, exist_ok=True)
-        for entry in self._replaced_at(step):
-            self._remove(entry["files"])
-            self._entries.remove(entry)
-            self._write()
-        stems = (f"{name}-v{n}" if n else name for n in itertools.count())
-        return next(stem for stem in stems if not self._named(stem))
+        def is_free(stem: str) -> bool:
+            files = {stem + ending for ending in endings} - replaced
+            return not any((self._folder / file).exists() for file in files)
+
+        # Its own name needs no reserving, and must stay with `latest` if a kill comes now.
+        own = (file.removesuffix(end) for file in sorted(replaced) for end in endings[:1])
+        stem = next((s for s in own if s + endings[0] in replaced and is_free(s)), None)
+        stem = stem or self.reserve(name, is_free)
+        try:
+            for ending in reversed(endings):
+                target = self._folder / (stem + ending)
+                if target.is_dir():
+                    target.rename(draft / f"replaced{ending}")
+                (draft / (name + ending)).replace(target)
+        finally:
+            self._release(stem)
+        return self._enter([stem + ending for ending in endings], step)
+
+    def discard(self, draft: str) -> None:
+        shutil.rmtree(self._folder / draft, ignore_errors=True)
+
+    def reserve(self, name: str, is_free: Callable[[str], bool] | None = None) -> str:
+        """Returns a name that no other job can take. By default, no file begins with it."""
+        for stem in _versions_of(name):
+            if _create(self._folder / f"{WRITING}{stem}", self.fit):
+                if is_free(stem) if is_free else not self._named(stem):
+                    break
+                self._release(stem)
+        return stem
 
     def add(self, stem: str, step: int) -> list[Path]:
-        """Enters what a saver has written after `make_room`."""
-        return self._enter(files, step) if (files := self._named(stem)) else []
+        """Enters what a saver has written under a reserved name."""
+        for file in (files := self._named(stem)):
+            _make_durable(self._folder / file)
+        self._release(stem)
+        return self._enter(files, step) if files else []
 
     def remove_unfinished(self, stem: str) -> None:
         self._remove(self._named(stem))
+        self._release(stem)
 
     def prune(self, scores: dict[int, float], keep_last: int | None, sign: int | None) -> None:
         """`sign` is 1 where the lowest score is best, -1 for the highest, and None for no best."""
-        own = self.own
+        own, is_scored = self.own, False
         for entry in own:
-            if math.isfinite(scores.get(entry["step"], math.nan)):
-                entry["score"] = scores[entry["step"]]
-        kept = own if keep_last is None else own[-keep_last:]
-        if sign is not None and (scored := [e for e in own if e["score"] is not None]):
-            kept = [*kept, min(scored, key=lambda entry: entry["score"] * sign)]
-        for entry in (entry for entry in own if entry not in kept):
-            self._remove(entry["files"])
-            self._entries.remove(entry)
-        self._write()
+            if math.isfinite(scores.get(entry.step, math.nan)):
+                entry.score, is_scored = scores[entry.step], True
+        kept = [*(own if keep_last is None else own[-keep_last:]), sign and self._best(sign)]
+        kept_ids = set(map(id, kept))
+        if (dropped := [entry for entry in own if id(entry) not in kept_ids]) or is_scored:
+            self._drop(dropped)
 
     def note_end(self, step: int) -> None:
         for entry in self.own:
-            entry["is_final"] = entry["step"] == step
-        self._write()
+            entry.is_final = entry.step == step
+        self._write(self._entries)
 
     def best(self, sign: int) -> Path | None:
-        scored = [entry for entry in self.own if entry["score"] is not None]
-        best = min(scored, key=lambda entry: entry["score"] * sign, default=None)
-        return None if best is None else self._folder / best["files"][0]
+        return None if (best := self._best(sign)) is None else self._folder / best.files[0]
 
-    def newest(self) -> Path | None:
-        """Of those whose files are all there."""
-        for entry in reversed(self._entries):
-            paths: list[Path] = [self._folder / file for file in entry["files"]]
-            if all(path.exists() for path in paths):
-                return paths[0]
-        return None
+    def newest(self) -> Entry | None:
+        with contextlib.suppress(OSError):
+            return newest_whole(self._folder, self.own)
+        return next(reversed(self.own), None)
 
-    def _replaced_at(self, step: int) -> list[dict[str, Any]]:
-        return [entry for entry in self.own if entry["step"] == step != self._kept_step]
+    def _best(self, sign: int) -> Entry | None:
+        scored = (entry for entry in self.own if entry.score is not None)
+        return min(scored, key=lambda entry: (entry.score or 0) * sign, default=None)
+
+    def _replaced_at(self, step: int) -> list[Entry]:
+        return [entry for entry in self.own if entry.step == step != self._kept_step]
 
     def _named(self, stem: str) -> list[str]:
-        """`model-4.bin` is one of `model-4`, and `model-40` and `model-4-v1` are not."""
-        pattern = re.compile(rf"{re.escape(stem)}(?!\d|-v\d)")
-        return list(filter(pattern.match, names_in(self._folder)))
+        return [file for file in names_in(self._folder) if is_named(file, stem)]
+
+    def _release(self, stem: str) -> None:
+        (self._folder / f"{WRITING}{stem}").unlink(missing_ok=True)
 
     def _enter(self, files: list[str], step: int) -> list[Path]:
-        self._entries.append(
-            {"fit": self.fit, "step": step, "files": files, "score": None, "is_final": False}
-        )
-        self._write()
+        self._drop(self._replaced_at(step), Entry(self.fit, step, files, time=time.time()))
         return [self._folder / file for file in files]
+
+    def _drop(self, dropped: list[Entry], *added: Entry) -> None:
+        self._write([*(entry for entry in self._entries if entry not in dropped), *added])
+        listed = {file for entry in self._entries for file in entry.files}
+        self._remove([file for entry in dropped for file in entry.files if file not in listed])
 
     def _remove(self, files: list[str]) -> None:
         for file in files:
             path = self._folder / Path(file).name
             shutil.rmtree(path) if path.is_dir() else path.unlink(missing_ok=True)
 
-    def _read(self) -> list[dict[str, Any]]:
-        if not self._index.exists():
-            return []
-        try:
-            index = json.loads(self._index.read_bytes())
-            if index["version"] == INDEX_VERSION:
-                names = ("fit", "step", "files", "score", "is_final")
-                return [{name: entry[name] for name in names} for entry in index["checkpoints"]]
-        except (ValueError, KeyError, TypeError):
-            pass
-        raise ValueError(
-            f"{self._index} is damaged, or from a newer release. Move it away, or upgrade "
-            "fit-callbacks. The checkpoints themselves are not affected."
-        )
+    def _remove_what_a_kill_left(self) -> None:
+        self.discard(self.draft)
+        for name in names_in(self._folder):
+            with contextlib.suppress(OSError):
+                if name.startswith(WRITING) and (self._folder / name).read_text() == self.fit:
+                    self.remove_unfinished(name.removeprefix(WRITING))
 
-    def _write(self) -> None:
-        index = {"version": INDEX_VERSION, "checkpoints": self._entries}
-        replace_file(self._index, json.dumps(index, indent=1).encode())
+    def _write(self, entries: list[Entry]) -> None:
+        if self._index is None:
+            paths = (self._folder / f"{name}{INDEX}" for name in _versions_of(self._basename))
+            self._index = next(filter(_create, paths))
+        write_index(self._index, entries)
+        self._entries = entries
 
 
-def newest_in(folder: Path) -> Path | None:
-    indexes = (name for name in names_in(folder) if name.endswith(_INDEX))
-    # A sharded model's own index has that ending too.
-    ours = (name for name in indexes if b'"weight_map"' not in (folder / name).read_bytes())
-    own = (name.removesuffix(_INDEX) for name in ours)
-    found = filter(None, (CheckpointFiles(folder, name, None, 0).newest() for name in own))
-    return max(found, key=lambda path: path.stat().st_mtime_ns, default=None)
+def _versions_of(name: str) -> Iterator[str]:
+    return (f"{name}-v{n}" if n else name for n in itertools.count())
+
+
+def _create(path: Path, text: str = "") -> bool:
+    """False if it exists. Of several jobs only one succeeds, also on a network's file system."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with contextlib.suppress(FileExistsError), path.open("x") as file:
+        file.write(text)
+        return True
+    return False
+
+
+def _make_durable(path: Path) -> None:
+    """Older checkpoints are removed next, and a pre-empted machine may lose what it has cached."""
+    for file in filter(Path.is_file, (path, *path.rglob("*"))):
+        with file.open("rb+" if os.name == "nt" else "rb") as opened:
+            os.fsync(opened.fileno())
 
 
 def _is_callback_state(ending: str) -> tuple[bool, bool]:

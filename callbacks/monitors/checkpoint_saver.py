@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shutil
 from collections.abc import Iterable, Mapping
 from datetime import timedelta
 from pathlib import Path
@@ -11,18 +10,22 @@ from typing import Any
 from .._utils import clock
 from .._utils.arguments import checked_flag, checked_folder, checked_steps, checked_text
 from .._utils.problems import describe
-from .._utils.tensors.private import uncompiled_module
 from ..compat.tensorflow.listeners import SaverListeners
 from ..compat.tensorflow.timer import timer_of
+from ..hooks import data_workers
 from ..hooks.callback import Logs
+from ..hooks.fit import Fit
+from ..hooks.preemption import Saves
 from ..hooks.timeline import SAVING
 from ..metrics.triggers import seconds_of
+from ..runs.preemption import Preempted
 from ..values.keys import Scope, curve_key, is_evaluation_key
 from ..values.notices import Upload
 from ..values.scalars.rows import Rows
-from .checkpoint_files import CheckpointFiles, newest_in
+from .checkpoint_files import CheckpointFiles
+from .checkpoint_index import newest_in
+from .checkpoint_writing import can_save_alone, checked_saver, save_through_a_draft, save_with
 from .monitor import NO_MODEL, Monitor
-from .own_saver import checked_saver, save_with
 from .time_limit import TimeLimit
 
 
@@ -33,7 +36,8 @@ class CheckpointSaver(Monitor):
     loop it is a dict for `torch.load`, with `model`, `optimizers`, `callbacks` and all of `extra`.
     No file but this fit's own is ever replaced or removed.
 
-    After SIGTERM or SIGUSR1 it saves at the next step's end, and the fit then ends as on SIGTERM.
+    After SIGTERM or SIGUSR1 it saves at the next step's end, or at once in an evaluation. The fit
+    then ends with `SystemExit(143)`.
 
     Args:
         checkpoint_dir: The folder.
@@ -52,11 +56,14 @@ class CheckpointSaver(Monitor):
         scaffold: In its place, an object that has it as its `saver`.
         time_limit: A duration, such as `"3.9h"`, from the start of its first fit. It saves and ends
             the fit in the same way before that has passed.
-        grace_time: How long a signal waits for the step's end. Then the fit ends with no save.
+        grace_time: How long a signal waits for the step's end. Then the fit ends with no save. By
+            default it is 10 s less than launchers allow: 20 s after SIGTERM, and under torchrun.
 
     Attributes:
         last_path, best_path: This fit's newest and best checkpoint, on rank 0.
     """
+
+    not_copied = ("_files",)
 
     def __init__(
         self,
@@ -74,12 +81,12 @@ class CheckpointSaver(Monitor):
         saver: Any = None,
         scaffold: Any = None,
         time_limit: str | timedelta | None = None,
-        grace_time: str | timedelta = "60s",
+        grace_time: str | timedelta | None = None,
     ) -> None:
         self._limit = (
             None if time_limit is None else TimeLimit(seconds_of("time_limit", time_limit))
         )
-        self._grace_seconds = seconds_of("grace_time", grace_time)
+        self._grace_seconds = None if grace_time is None else seconds_of("grace_time", grace_time)
         if saver is not None and scaffold is not None:
             raise ValueError("Both saver and scaffold are set. Pass one of them.")
         if extra and (saver is not None or scaffold is not None):
@@ -123,10 +130,13 @@ class CheckpointSaver(Monitor):
                 )
         self._files: CheckpointFiles | None = None
         self._fit: str | None = None
-        self._saved: int | None = None
+        self._saved: int | None = None  # The last step at whose end a save was tried.
+        self._saved_between_steps: int | None = None
+        self._failure: str | None = None  # That of the last save.
         self._scores: dict[int, float] = {}
         self.last_path: Path | None = None
         self.best_path: Path | None = None
+        data_workers.prepare()
 
     @staticmethod
     def latest(dir: str | os.PathLike[str]) -> Path | None:
@@ -156,15 +166,19 @@ class CheckpointSaver(Monitor):
                 f"does not save the objects in extra=, because {host.label} writes checkpoints in "
                 "its own format. Save them yourself, or leave extra= out."
             )
-        self._topic = fit.actions.add(self._save)
-        fit.preemption.save_first(self._save, self._grace_seconds)
+        self._topic = fit.actions.add(self._save_at_the_steps_end)
+        saves = Saves(self._save_at_the_steps_end, self._save_between_steps)
+        fit.preemption.save_first(saves, self._grace_seconds)
         if self._limit is not None:
             self._limit.begin()
-        self._saved = self.last_path = self.best_path = None
+        self._saved = self._saved_between_steps = self._failure = None
+        self.last_path = self.best_path = None
         if self.loop.rank == 0:
             resumed = self._fit if step else None
-            self._files = CheckpointFiles(self._folder, self._basename, resumed, step)
-            self._fit = self._files.fit
+            self._files = files = CheckpointFiles(self._folder, self._basename, resumed, step)
+            self._fit = files.fit
+            fit.call_at_close(lambda: self._close(fit, files, step))
+            fit.preemption.last_words.append(lambda: self._tell_of_lost_steps(fit, files, step))
         self._listeners.tell("begin")
         if step:  # It has just been loaded, and a host may not have restored all of it yet.
             self._timer.update_last_triggered_step(step)
@@ -190,7 +204,9 @@ class CheckpointSaver(Monitor):
             self._saved = None  # That checkpoint lacks the last update.
             if self._files is not None:
                 self._files.keep_if_scored(self.loop.step)
-        self._save()
+        if self._failure is not None:  # This is the last chance.
+            self._saved = None
+        self._save_at_the_steps_end()
         try:
             self._prune()
             if self._files is not None:
@@ -213,8 +229,8 @@ class CheckpointSaver(Monitor):
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self._fit = state_dict["fit"]
 
-    def _save(self) -> None:
-        fit, step = self.running_fit, self.loop.step
+    def _save_at_the_steps_end(self) -> None:
+        step = self.loop.step
         if self._saved == step:
             if self._key:
                 with contextlib.suppress(OSError):  # The next save reports it.
@@ -223,34 +239,55 @@ class CheckpointSaver(Monitor):
         if step == 0 or self._timer.should_trigger_for_step(step) or self._goes_by_time:
             self._timer.update_last_triggered_step(step)
         self._saved = step
-        self._listeners.tell("before_save", step)
-        try:
-            with fit.timeline.doing(SAVING):
-                started = clock.now()
-                self._write(step)
-                if self._limit is not None:
-                    self._limit.note_save(clock.now() - started)
-        except (OSError, RuntimeError) as error:
-            if self.loop.world_size > 1:  # The other ranks may be waiting for this one.
-                raise
-            self.warn_once(
-                f"could not save step {step} in {self._folder} ({describe(error)}). Training goes "
-                "on, and it tries again when the next checkpoint is due."
-            )
-            return
-        if any(self._listeners.tell("after_save", step)):
-            self.loop.request_stop()
+        self._save(step)
+
+    def _save_between_steps(self, is_alone: bool) -> None:
+        """In case no further step ends. It takes the place of no other save."""
+        step = self.loop.step
+        if is_alone and self.loop.world_size > 1:
+            has_own_code = self._saver is not None or self._listeners
+            if has_own_code or not can_save_alone(self.running_fit):
+                return
+        if step not in (self._saved, self._saved_between_steps):
+            self._saved_between_steps = step
+            self._save(step)
+
+    def _save(self, step: int) -> None:
+        fit = self.running_fit
+        with fit.preemption.saving():
+            self._listeners.tell("before_save", step)
+            try:
+                with fit.timeline.doing(SAVING):
+                    started = clock.now()
+                    self._write(step)
+                    if self._limit is not None:
+                        self._limit.note_save(clock.now() - started)
+            except (OSError, RuntimeError) as error:
+                is_news, self._failure = self._failure is None, describe(error)
+                if self.loop.world_size > 1:  # The other ranks may be waiting for this one.
+                    raise
+                if is_news:
+                    fit.warn_once(
+                        (id(self), step),
+                        f"CheckpointSaver could not save step {step} in {self._folder} "
+                        f"({self._failure}). Training goes on, and it tries again when the next "
+                        "checkpoint is due.",
+                    )
+                return
+            self._failure = None
+            if any(self._listeners.tell("after_save", step)):
+                self.loop.request_stop()
 
     def _write(self, step: int) -> None:
-        name, files = f"{self._basename}-{step}", self._files
+        fit, name, files = self.running_fit, f"{self._basename}-{step}", self._files
         if self._saver is None:
-            paths = self._write_through_a_draft(name, step)
+            paths = save_through_a_draft(fit, self._extra, self._folder, name, files)
         else:
-            paths = save_with(self._saver, self._folder, name, step, files, self.loop.world_size)
+            paths = save_with(fit, self._saver, self._folder, name, files)
         if paths:
             self.last_path = paths[0]
             self._prune()
-            if self._upload and self.running_fit.writes:
+            if self._upload and fit.writes:
                 self.log_at(step, {self._basename: Upload(paths)})
         elif self._upload or self._keep_last:
             self.warn_once(
@@ -259,40 +296,26 @@ class CheckpointSaver(Monitor):
                 "save() is given."
             )
 
-    def _write_through_a_draft(self, name: str, step: int) -> list[Path]:
-        draft = self._folder / f".draft-{self._basename}"
-        if self._files is not None:
-            draft.mkdir(parents=True, exist_ok=True)
-        try:
-            if not self.running_fit.host.save_checkpoint(draft / name):
-                self._write_plain(draft / name)
-            return [] if self._files is None else self._files.adopt(draft, name, step)
-        finally:
-            if self._files is not None:
-                shutil.rmtree(draft, ignore_errors=True)
+    def _close(self, fit: Fit, files: CheckpointFiles, first_step: int) -> None:
+        files.close()
+        if self._failure is not None or isinstance(fit.outcome, Preempted):
+            self._tell_of_lost_steps(fit, files, first_step)
 
-    def _write_plain(self, path: Path) -> None:
-        import torch
-
-        fit, loop = self.running_fit, self.loop
-        model = uncompiled_module(loop.model)
-        if isinstance(model, torch.nn.parallel.DistributedDataParallel):
-            model = model.module
-        if any(hasattr(parameter, "placements") for parameter in model.parameters()):
-            from torch.distributed.checkpoint import state_dict as sharded
-
-            whole = sharded.StateDictOptions(full_state_dict=True, cpu_offload=True)
-            weights = sharded.get_model_state_dict(model, options=whole)
-            states = [
-                sharded.get_optimizer_state_dict(model, optimizer, options=whole)
-                for optimizer in loop.optimizers
-            ]
-        else:
-            weights, states = model.state_dict(), [o.state_dict() for o in loop.optimizers]
-        checkpoint = {name: part.state_dict() for name, part in self._extra.items()}
-        checkpoint["callbacks"] = fit.state_dict()
-        if loop.rank == 0:
-            torch.save({"model": weights, "optimizers": states, **checkpoint}, path)
+    def _tell_of_lost_steps(self, fit: Fit, files: CheckpointFiles, first_step: int) -> None:
+        step, good = fit.progress.step, files.newest()
+        is_saved = step == first_step or (step == self._saved and good is None)  # Elsewhere.
+        if (good is not None and good.step == step) or (is_saved and self._failure is None):
+            return
+        cause = "the job was pre-empted before a save ended"
+        cause = cause if self._failure is None else f"the last save failed ({self._failure})"
+        last = "This training has no good checkpoint there."
+        if good is not None:
+            last = f"The last good one is {self._folder / good.files[0]}, of step {good.step}."
+        fit.warn_once(
+            (id(self), "lost"),
+            f"CheckpointSaver has no checkpoint of step {step} in {self._folder}, because {cause}. "
+            f"{last}",
+        )
 
     def _prune(self) -> None:
         if self._files is None:

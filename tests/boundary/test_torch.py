@@ -99,6 +99,14 @@ def large_batches():
     return {"sums": sums, "workers": [(0, len(set(multiprocessing.active_children()) - before))]}
 
 
+def batches_beside_a_saver():
+    saver = callbacks.CheckpointSaver("saved", save_steps=9)
+    with callbacks.CallbackList([saver, memory := Memory()], model=new_net()) as hooks:
+        for index, batch in enumerate(torch.utils.data.DataLoader(range(2), num_workers=1)):
+            hooks.on_train_batch_end(index, {"loss": batch.sum()})
+    return memory.curves
+
+
 def compiled_wrapper():
     compiled = torch.compile(net := new_net(), backend="eager")
     assert private.uncompiled_module(compiled) is net and private.is_compiled(compiled)
@@ -212,6 +220,7 @@ CASES = {
     "_get_root_mesh": (meshes, RENAMED, ()),
     "_new_shared": (large_batches, RENAMED, ()),
     "_shutdown_workers": (large_batches, RENAMED, ()),
+    "_set_worker_signal_handlers": (batches_beside_a_saver, RENAMED, ()),
     "_orig_mod": (compiled_wrapper, in_constants_of(torch._dynamo.OptimizedModule), LAYER_KEYS),
     "_fsdp_wrapped_module": (
         sharded_wrapper,

@@ -157,7 +157,7 @@ else:
 
 @pytest.mark.parametrize(
     ("host", "handler", "code"),
-    [("loop", "none", 143), ("loop", "exits", 0), ("loop", "stops", 0), ("lightning", "own", 0)],
+    [("loop", "none", 143), ("loop", "exits", 0), ("loop", "stops", 0), ("lightning", "own", 143)],
 )
 def test_sigterm_delivers_everything_and_marks_the_run_preempted(host, handler, code):
     process = WarmProcess([*script(PREEMPTED)[1:], host, handler])

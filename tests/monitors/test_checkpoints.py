@@ -37,7 +37,9 @@ def names(*steps):
 def test_it_saves_at_the_start_on_its_timer_and_at_the_end_and_tells_its_listeners():
     class Listener:
         def __getattr__(self, name):
-            return lambda *step: heard.append((name, *step, len(saved()) if step else 0))
+            return lambda *step: heard.append(
+                (name, *step, len([*Path("saved").glob("*-?")]) if step else 0)
+            )
 
     heard = []
     Path("saved").mkdir()

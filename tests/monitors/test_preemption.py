@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import pytest
@@ -15,16 +16,19 @@ from lightning.pytorch.plugins.environments import SLURMEnvironment
 
 import callbacks
 from callbacks import CheckpointSaver
+from callbacks.runs.preemption import before_the_kill
 from callbacks.testing import FakeClock
 from tests.hosts.test_lightning import Given, given, trainer_with
 from tests.support.datatables import table_curves
 from tests.support.hosts import HOSTS
-from tests.support.loops import Memory, eventually, fit_with_losses, in_a_thread
-from tests.support.ranks import free_port
+from tests.support.loops import Memory, eventually, fit_with_losses, in_a_thread, script
+from tests.support.ranks import free_port, run_ranks
 from tests.support.regression import batches, new_net
 from tests.support.tensorboard_files import read_scalars
+from tests.support.warm import WarmProcess, run_warm
 
 EXAMPLE = Path(__file__).parents[2] / "examples/preemptible.py"
+on_linux = pytest.mark.skipif(sys.platform != "linux", reason="it needs glibc's mutex")
 
 
 class Signals(callbacks.Callback):
@@ -71,10 +75,10 @@ def handlers_are_put_back():
 @pytest.mark.parametrize("name", [name for name in HOSTS if "self.log" not in name])
 def test_every_host_saves_the_step_of_the_signal_and_ends(name):
     number = random.Random(name).choice([signal.SIGTERM, signal.SIGUSR1])
-    with pytest.raises(SystemExit):
+    with pytest.raises(SystemExit) as ended:
         HOSTS[name]().fit(new_net(), suite(Signals(3, number)), batches([2] * 6))
     callbacks._utils.shutdown._close_all()  # Some hosts tell no callback of an exception.
-    assert outcome() == ("preempted", 3, 3)
+    assert (ended.value.code, outcome()) == (143, ("preempted", 3, 3))
 
 
 @pytest.mark.parametrize("name", ["model", "lightning-self.log", "keras", "transformers"])
@@ -135,16 +139,245 @@ def test_nor_does_a_fit_that_is_still_open():
     assert callbacks.read_run("runs").status == "preempted"
 
 
-def test_a_second_signal_ends_it_with_no_save():
-    with pytest.raises(SystemExit, match="pre-empted") as ended:
-        train(suite(Signals(3, signal.SIGUSR1, signal.SIGTERM)))
-    assert (ended.value.code, outcome()) == (143, ("preempted", 2, 0))
+def test_further_signals_do_not_cost_the_save():
+    with pytest.raises(SystemExit, match="pre-empted"):
+        train(suite(Signals(3, signal.SIGUSR1, signal.SIGTERM, signal.SIGTERM)))
+    assert outcome() == ("preempted", 3, 3)
 
 
-def test_so_does_the_grace_time():
+def test_a_step_that_outlasts_the_grace_time_is_given_up_and_the_last_checkpoint_named(warned):
     with pytest.raises(SystemExit):
         train(suite(Signals(3, signal.SIGUSR1, then=lambda: time.sleep(60)), grace_time="50ms"))
     assert outcome() == ("preempted", 2, 0)
+    assert [message.endswith("model.ckpt-0, of step 0.") for message in warned()] == [True]
+
+
+def test_a_save_that_outlasts_it_is_not():
+    class Slow:
+        def before_save(self, step):
+            if step == 2:
+                signal.raise_signal(signal.SIGTERM)
+                time.sleep(0.8)
+
+    saver = CheckpointSaver("saved", save_steps=2, listeners=[Slow()], grace_time="50ms")
+    with pytest.raises(SystemExit), warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # It is told that the kill may come first.
+        train([callbacks.DatatableCallback(), saver])
+    assert Path("saved/model.ckpt-2").exists()
+
+
+@pytest.mark.parametrize("name", ["hand-written", "model", "keras", "transformers"])
+def test_a_signal_in_a_long_evaluation_saves_at_once(name, warned):
+    class LongEvaluation(callbacks.Callback):
+        def on_eval_batch_end(self, step, logs=None):
+            if step == 0:
+                signal.raise_signal(signal.SIGTERM)
+            else:
+                seen.append(CheckpointSaver.latest("saved").name)
+                time.sleep(60)
+
+    seen, ours = [], suite(LongEvaluation(), grace_time="2s")
+    with pytest.raises(SystemExit):
+        HOSTS[name]().fit(new_net(), ours, batches([2] * 3), batches([2] * 3), epochs=2)
+    callbacks._utils.shutdown._close_all()
+    assert seen[0].startswith("model.ckpt-3") and outcome() == ("preempted", 3, 3)
+    assert ["before that step's evaluation ended" in message for message in warned()] == [True]
+
+
+def test_so_does_one_that_calls_no_hook_and_the_fit_ends_after_the_next_step():
+    with pytest.raises(SystemExit), callbacks.CallbackList(suite(), model=new_net()) as hooks:
+        hooks.on_train_batch_end(0, {"loss": 1})
+        hooks.on_eval_begin()
+        signal.raise_signal(signal.SIGTERM)
+        eventually(Path("saved/model.ckpt-1").exists)
+        hooks.on_eval_end({"loss": 2})
+        hooks.on_train_batch_end(1, {"loss": 1})
+    assert (outcome(), table_curves()["eval/loss"]) == (("preempted", 2, 2), [(1, 2)])
+
+
+@pytest.mark.parametrize("evaluators", ["all", "rank 0"])
+def test_and_one_on_several_ranks(evaluators):
+    """With all of them, the signal comes to another rank, and the save needs them all."""
+    run_ranks(
+        """
+        import signal
+
+        class Parts:
+            def save(self, path, step):
+                dist.barrier()
+                torch.save(step, f"{path}.{RANK}")
+
+        is_for_all = sys.argv[1] == "all"
+        saver = callbacks.CheckpointSaver("saved", 999, saver=Parts() if is_for_all else None)
+        with callbacks.CallbackList([saver, tables], model=torch.nn.Linear(1, 1)) as hooks:
+            hooks.on_train_batch_end(0, {"loss": 1})
+            if is_for_all or RANK == 0:
+                hooks.on_eval_begin()
+                if RANK == is_for_all:
+                    signal.raise_signal(signal.SIGTERM)
+                is_saved = torch.zeros(1)
+                while not is_saved:
+                    hooks.on_eval_batch_end(0) if is_for_all else time.sleep(0.05)
+                    is_saved += saver.latest("saved").name.startswith("model.ckpt-1")
+                    is_for_all and dist.all_reduce(is_saved)
+                hooks.on_eval_end()
+            dist.barrier()
+            for index in range(1, 999):
+                dist.barrier()
+                hooks.on_train_batch_end(index, {"loss": 1})
+        """,
+        2,
+        evaluators,
+        codes=[143, 143],
+    )
+    assert len(list(Path("saved").glob("model.ckpt-1*"))) == (2 if evaluators == "all" else 1)
+    assert outcome() in [("preempted", 2, 2), ("preempted", 3, 3)]  # A rank may be ahead.
+
+
+WITH_WORKERS = """
+import multiprocessing, os, signal, sys, torch, callbacks
+from callbacks.data import Pipeline
+
+loop, loader, fate, accumulate = *sys.argv[1:4], int(sys.argv[4])
+os.setpgid(0, 0)
+
+def signal_the_group():
+    os.killpg(0, signal.SIGTERM)
+    for worker in multiprocessing.active_children() if fate == "dead" else ():
+        worker.kill()  # As the signal does to a spawned one.
+        worker.join()
+
+class Signals(callbacks.Callback):
+    def on_train_batch_begin(self, step, logs=None):
+        if step == 2 * accumulate:
+            signal_the_group()
+
+examples = [(torch.ones(1) * index, torch.ones(1)) for index in range(99)]
+if loader == "pipeline":
+    data = Pipeline(examples, batch_size=1, shuffle=False, num_workers=2)
+else:
+    data = torch.utils.data.DataLoader(examples, num_workers=2)
+net = torch.nn.Linear(1, 1)
+suite = [callbacks.DatatableCallback(), callbacks.CheckpointSaver("saved", save_steps=99)]
+if loop == "lightning":
+    model = callbacks.Model(net)
+    model.prepare(torch.optim.SGD(net.parameters(), 0), torch.nn.MSELoss())
+    model.fit(data, callbacks=[*suite, Signals()], accumulate_grad_batches=accumulate)
+with callbacks.CallbackList([*suite, Signals()], model=net) as hooks:
+    for index, (x, _) in enumerate(data):
+        assert x.item() == index
+        hooks.on_train_batch_begin(index)
+        hooks.on_train_batch_end(index, {"loss": 1}, updated=(index + 1) % accumulate == 0)
+"""
+
+
+@pytest.mark.parametrize(
+    ("loop", "loader", "fate", "step"),
+    [
+        ("own", "loader", "alive", 3),
+        ("own", "pipeline", "alive", 3),
+        ("lightning", "loader", "alive", 3),
+        ("own", "pipeline", "dead", 3),
+        ("own", "loader", "dead", 2),
+        ("lightning", "loader", "dead", 2),
+    ],
+)
+def test_a_signal_to_the_process_group_saves_the_last_whole_step(loop, loader, fate, step):
+    """The rest of the step needs more batches than the workers have made ahead."""
+    done = run_warm([*script(WITH_WORKERS)[1:], loop, loader, fate, 8])
+    assert done.returncode == (143 if step == 3 else 1), done.stderr  # Or the loader's error.
+    assert outcome() == ("preempted", step, step) and "LoggingWarning" not in done.stderr
+
+
+def test_workers_obey_sigterm_again_after_the_fit():
+    ours, batches_left = suite(), iter(torch.utils.data.DataLoader(range(9), num_workers=1))
+    next(batches_left), train(ours)
+    earlier = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    try:
+        for worker in batches_left._workers:
+            worker.terminate(), worker.join(60)
+            assert worker.exitcode == 0
+    finally:
+        signal.signal(signal.SIGCHLD, earlier)
+
+
+LONG_STEP = """
+import ctypes, signal, sys, time, torch, callbacks
+from pathlib import Path
+from tests.support.loops import Memory
+
+def notify(message):
+    Path("draft").write_text(message)
+    Path("draft").rename("message")
+
+suite = [callbacks.DatatableCallback(), callbacks.CheckpointSaver("saved", save_steps=99)]
+suite += [callbacks.Alerts(notify=notify), Memory(before_write=lambda _: time.sleep(600))]
+with callbacks.CallbackList(suite, model=torch.nn.Linear(1, 1)) as hooks:
+    hooks.on_train_batch_end(0, {"loss": 1})
+    if sys.argv[1] == "native":  # A second lock of one mutex, which no signal interrupts.
+        lock, mutex = ctypes.CDLL(None).pthread_mutex_lock, ctypes.create_string_buffer(64)
+        lock(mutex), Path("ready").touch(), lock(mutex)
+    Path("ready").touch()
+    time.sleep(600)
+"""
+
+
+@pytest.mark.parametrize("step", ["python", pytest.param("native", marks=on_linux)])
+def test_a_long_step_is_marked_and_told_before_torchrun_kills(step):
+    """A backend hangs too. torchrun itself sends the signal, waits for so long, and kills."""
+    launcher = ["-m", "torch.distributed.run", "--master-addr=127.0.0.1"]
+    settings = {"TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "12"}
+    command = [*script(LONG_STEP)[1:], step]
+    if step == "python":
+        command = [sys.executable, *launcher, f"--master-port={free_port()}", *command]
+        process = subprocess.Popen(command, env=os.environ | settings, stderr=subprocess.PIPE)
+    else:
+        process = WarmProcess(command, os.environ | settings | {"TORCHELASTIC_RUN_ID": "job"})
+    try:
+        eventually(Path("ready").exists, 120)
+        time.sleep(0.2)
+        os.kill(process.pid, signal.SIGTERM)
+        eventually(Path("message").exists, 18)  # Under the usual 20 s, and under close_timeout.
+        eventually(lambda: callbacks.read_run("runs").status == "preempted")
+    finally:
+        os.kill(process.pid, signal.SIGTERM if step == "python" else signal.SIGKILL)
+        printed = str(process.communicate(timeout=60)[1])
+    assert Path("message").read_text().endswith("pre-empted at step 1.")
+    assert "model.ckpt-0, of step 0." in printed
+
+
+@pytest.mark.parametrize(
+    ("number", "settings", "seconds"),
+    [
+        (signal.SIGTERM, {}, 30),
+        (signal.SIGUSR1, {}, 90),
+        (signal.SIGUSR1, {"TORCHELASTIC_RUN_ID": "job"}, 30),
+        (signal.SIGTERM, {"TORCHELASTIC_RUN_ID": "job", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "7"}, 7),
+    ],
+)
+def test_the_time_until_the_kill_is_the_launchers(number, settings, seconds, monkeypatch):
+    for name, value in settings.items():
+        monkeypatch.setenv(name, value)
+    waits = []
+    with pytest.raises(SystemExit):
+        train(suite(Signals(1, number, then=lambda: waits.append(before_the_kill(999)))))
+    assert seconds / 4 < waits[0] <= seconds / 2
+
+
+def test_each_spell_of_failed_saves_is_told_and_the_end_names_the_last_good_one(warned):
+    class Disk:
+        def state_dict(self):
+            if saver.loop.step == 10 or saver.loop.step >= 25:
+                raise OSError("no space")
+            return {}
+
+    saver = CheckpointSaver("saved", save_steps=5, extra={"disk": Disk()})
+    with pytest.raises(SystemExit):
+        train([callbacks.DatatableCallback(), saver, Signals(33, signal.SIGTERM)], steps=40)
+    first, second, last = warned()
+    assert "save step 10 " in first and "save step 25 " in second and "no space" in last
+    assert "no checkpoint of step 33" in last and last.endswith("model.ckpt-20, of step 20.")
+    assert outcome() == ("preempted", 33, 20)
 
 
 def test_it_saves_while_there_is_time_for_no_further_step():
@@ -235,7 +468,7 @@ def test_a_job_that_is_signalled_at_random_ends_as_one_that_never_was():
     run = callbacks.read_run("stopped/runs")
     stop = int(CheckpointSaver.latest("stopped/saved").name.partition("-")[2])
     assert (run.status, max(run.scalars()["step"].to_pylist())) == ("preempted", stop)
-    assert not Path("stopped/final.pt").exists()
+    assert Path("stopped/preempted").exists() and not Path("stopped/final.pt").exists()
     for folder in ("stopped", "whole"):
         two_agents(folder, stop + 20)
     (stopped,), (whole,) = (Path(folder, "runs").iterdir() for folder in ("stopped", "whole"))

@@ -15,6 +15,9 @@ from tests.test_docs import ROOT, snippets
 FIRST, *LATER = RELEASES = sorted(Path(__file__).parent.glob("[0-9]*"))
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
+# CHANGELOG.md has the upgrade step of each.
+INTENDED = [["grace_time", "KEYWORD_ONLY", "'60s'"]]
+
 
 def snippets_of(release):
     return {path.stem: path.read_text("utf-8") for path in sorted(release.glob("snippets/*.txt"))}
@@ -40,7 +43,8 @@ def breaks(released, now):
 def test_every_released_name_takes_its_released_calls(release):
     released, now = json.loads((release / "signatures.json").read_text()), surface.surface()
     assert released.keys() - now.keys() == set()
-    assert {name: found for name in released if (found := breaks(released[name], now[name]))} == {}
+    broken = {name: breaks(released[name], now[name]) for name in released}
+    assert [(name, p) for name in broken for p in broken[name] if p not in INTENDED] == []
 
 
 @pytest.mark.parametrize(

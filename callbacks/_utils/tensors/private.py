@@ -61,6 +61,13 @@ WORKER_SHUTDOWN = Private(
     why="A DataLoader's iterator has no close(), and a traceback may keep it alive.",
     fallback="After an exception, a Pipeline's workers end only once its traceback is freed.",
 )
+WORKER_SIGNALS = Private(
+    TORCH,
+    ("utils.data._utils.signal_handling._set_worker_signal_handlers",),
+    why="In any DataLoader's worker, it replaces the handler of SIGTERM that was inherited.",
+    fallback="A SIGTERM to all of a job's processes kills a DataLoader's workers, and a job of "
+    "several ranks may then end with no checkpoint.",
+)
 COMPILED_WRAPPER = Private(
     TORCH,
     ("_orig_mod",),
@@ -205,6 +212,23 @@ def shared_storage(size: int) -> UntypedStorage:
 def end_workers(loader_iterator: Iterator[object]) -> None:
     if (shut_down := WORKER_SHUTDOWN.read(loader_iterator)) is not None:
         shut_down()
+
+
+def verify_worker_signal_handlers() -> bool:
+    return loaded("torch.utils.data") is not None and WORKER_SIGNALS.verify(_torch())
+
+
+def after_worker_signal_handlers(install: Callable[[], None]) -> None:
+    """For a forked child. `install` is called only if that turns out to be a loader's worker."""
+
+    def set_handlers() -> None:
+        set_torchs()
+        install()
+
+    if verify_worker_signal_handlers():
+        module = _torch().utils.data._utils.signal_handling
+        set_torchs = module._set_worker_signal_handlers
+        module._set_worker_signal_handlers = set_handlers
 
 
 def verify_wrappers(model: object) -> None:

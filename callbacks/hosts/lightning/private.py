@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from ..._utils.libraries import Library, Private
 from ..._utils.wrapping import WrappedMethod, wrap_method
+from ...runs.preemption import Preempted
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningDataModule, LightningModule, Trainer
@@ -71,7 +72,7 @@ SIGTERM_HANDLING = Private(
     LIGHTNING,
     ("_signal_connector.received_sigterm", "_signal_connector._original_handlers"),
     why="After a save for pre-emption, the fit ends as on SIGTERM, with no collective.",
-    fallback="After a save for pre-emption, the process exits with status 143 and not 0.",
+    fallback="After a save for pre-emption, the fit ends without your own handler of SIGTERM.",
 )
 
 
@@ -104,7 +105,7 @@ def requeue_signal(trainer: Trainer) -> int | None:
 def end_as_on_sigterm(trainer: Trainer, handler: Any) -> bool:
     """Lightning's own handlers are left out, since their collectives assume that rank 0 began."""
     if not SIGTERM_HANDLING.verify(trainer):
-        return False
+        raise Preempted
     connector, package = trainer._signal_connector, package_of(trainer)
     connector.received_sigterm = True
     if type(handler).__module__.startswith(f"{package}."):

@@ -1,12 +1,18 @@
 """A W&B agent tells a trial what it is through the environment."""
 
+import contextlib
+import itertools
 import os
 import threading
+import time
+from pathlib import PurePath
 
 from ..._utils.config import flatten_config
 from ..._utils.modules import loaded
 from ...runs.trial import SweepLibrary, Trial, TrialId, TrialPruned
 from .private import agent_marks_threads, is_marked_as_stopped
+
+_SECONDS_FOR_THE_AGENT_TO_DIE = 1.0
 
 
 class _AgentsTrial(Trial):
@@ -21,6 +27,17 @@ class _AgentsTrial(Trial):
         pyagent = loaded("wandb.agents.pyagent")
         is_a_function = pyagent is not None and self._thread is not threading.main_thread()
         self._lacks_the_mark = is_a_function and not agent_marks_threads(pyagent)
+
+    def has_sent_sigterm(self) -> bool:
+        """A scheduler's signal would also kill `wandb agent`, unless that forwards signals."""
+        import psutil
+
+        time.sleep(_SECONDS_FOR_THE_AGENT_TO_DIE)
+        with contextlib.suppress(psutil.Error):
+            for words in map(psutil.Process.cmdline, psutil.Process().parents()):
+                if ("wandb", "agent") in itertools.pairwise(PurePath(w).name for w in words):
+                    return not {"--forward-signals", "-f"} & {*words}
+        return False
 
     def outcome(self, error: BaseException | None, is_complete: bool) -> BaseException | None:
         """To stop a function early, the agent marks its thread and raises an `Exception` there."""

@@ -5,6 +5,7 @@ import traceback
 
 from ..._utils.problems import describe
 from ..._utils.retrying import may_be_refusal
+from ...runs.preemption import is_kill_expected
 from ...runs.tables.rescue import rescue
 from ...values.keys import KeyFilter
 from ...values.kinds import KINDS
@@ -139,6 +140,7 @@ class Losses:
             return
         if not is_closed and error is None:
             limit = f"within close_timeout={writer.context.close_timeout:g} s"
+            limit = "before the pre-empted job had to end" if is_kill_expected() else limit
             was_interrupted = isinstance(sys.exc_info()[1], KeyboardInterrupt)
             text = f"{label} did not finish {'before the interrupt' if was_interrupted else limit}."
         elif cause := error or (self._error if self._has_failed_at_the_end else None):
