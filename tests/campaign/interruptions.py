@@ -39,8 +39,20 @@ class Case(NamedTuple):
         return ":".join(map(str, self))
 
 
-class Probe(callbacks.Monitor):
+def _noting(hook):
+    return lambda self, *_: self.moment(hook)
+
+
+_EveryHook = type(
+    "EveryHook", (callbacks.Monitor,), {hook: _noting(hook) for hook in {*HOOKS} - {"on_failure"}}
+)
+
+
+class Probe(_EveryHook):
+    """Counts the moments, and interrupts the one that it is told to."""
+
     optional_hooks = ("on_gradients",)
+    fit = None
 
     def __init__(self, way, at):
         self.way, self.at, self.seen = way, at, []
@@ -65,12 +77,6 @@ class Probe(callbacks.Monitor):
     def state_dict(self):
         self.moment("the middle of a save")
         return {}
-
-    fit = None
-
-
-for _hook in {*HOOKS} - {"on_train_begin", "on_failure"}:
-    setattr(Probe, _hook, lambda self, *_, hook=_hook: self.moment(hook))
 
 
 class Drain(callbacks.BackendCallback):
