@@ -20,7 +20,7 @@ from typing import NamedTuple
 import callbacks
 from callbacks.hooks.callback import HOOKS
 from tests.campaign import backends, processes
-from tests.campaign.backends import BACKENDS
+from tests.campaign.backends import BACKENDS, WINDOW
 from tests.campaign.fits import FITS, STEPS
 
 # It comes on a backend's thread, where an exception is that backend's fault.
@@ -55,13 +55,14 @@ class Probe(_EveryHook):
     fit = None
 
     def __init__(self, way, at):
-        self.way, self.at, self.seen = way, at, []
+        self.way, self.at, self.seen, self.updates = way, at, [], 0
 
     def moment(self, name):
         self.seen.append(name)
+        self.updates += name == "on_gradients"
         if len(self.seen) != self.at:
             return
-        print(f"Interrupted in {name}.", flush=True)
+        print(f"Interrupted in {name}, with {self.updates} updates made.", flush=True)
         if self.way == "exception":
             raise processes.PlannedError
         if self.way == "sigterm":
@@ -136,19 +137,31 @@ def check(case, expected):
     codes, printed = run_attempt(case, expected, 1)
     assert "Interrupted" in printed and codes[case.rank] in _EXIT_CODES, printed[-1500:]
     _, step = fit.checkpoint()
+    unknown = unknown_steps(case, step, printed)
     codes, printed = run_attempt(case, expected, 2)
     assert not any(codes) and "LoggingWarning" not in printed, printed[-1500:]
     problems = []
     for name, right in expected.items():
         *others, run = BACKENDS[name].read()
-        found = [*differences(run, right, fit, None if BACKENDS[name].takes_points_back else step)]
+        abandoned_from = None if BACKENDS[name].takes_points_back else step
+        found = [*differences(run, right, fit, abandoned_from, unknown)]
         found += ["there are several runs"] * bool(others and step)  # From step 0, it starts anew.
         found += ["the run is not finished"] * (not run.is_finished)
         problems += [f"{name}: {problem}" for problem in found[:3]]
     assert not problems, "\n  ".join([f"resumed at step {step}", *problems])
 
 
-def differences(run, right, fit, abandoned_from):
+def unknown_steps(case, step, printed):
+    """Rank 0 may save a step whose values have died with another rank. It must then say so.
+
+    Returns that step, and the end of its window.
+    """
+    is_lost = f"with {step} updates made" in printed and case.rank and case.way != "sigterm"
+    is_told = re.search(f"LoggingWarning: Rank {case.rank} (failed|is late)", printed)
+    return (step, min(math.ceil(step / WINDOW) * WINDOW, STEPS)) if is_lost and is_told else ()
+
+
+def differences(run, right, fit, abandoned_from, unknown):
     """From the step `abandoned_from` on, it may also hold the points of the first attempt."""
 
     def is_compared(key):
@@ -156,6 +169,8 @@ def differences(run, right, fit, abandoned_from):
 
     for key in sorted(filter(is_compared, {*run.curves, *right.curves})):
         curve, wanted = run.curves.get(key, []), right.curves.get(key, [])
+        if "train/" in key and not key.endswith("_epoch"):
+            curve, wanted = ([p for p in c if p[0] not in unknown] for c in (curve, wanted))
         extra = list(curve)
         for point in wanted:
             same = [one for one in extra if one[0] == point[0] and _is_close(one[1], point[1])]
@@ -163,7 +178,9 @@ def differences(run, right, fit, abandoned_from):
         if any(abandoned_from is None or step < abandoned_from for step, _ in extra):
             yield f"{key} is {curve}, not {wanted}"
     for key in filter(is_compared, right.totals or ()):
-        if not _is_close(run.totals.get(key, math.nan), right.totals[key]):
+        if not (unknown and "train/" in key) and not _is_close(
+            run.totals.get(key, math.nan), right.totals[key]
+        ):
             yield f"the summary's {key} is {run.totals.get(key)}, not {right.totals[key]}"
 
 

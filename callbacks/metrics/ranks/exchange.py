@@ -73,6 +73,7 @@ class Sender:
             typed=batch.typed_keys_passed_over,
             error=describe(error)[:1000] if error and not is_preempted else None,
             preempted=is_preempted,
+            cut=closed and bool(batch.open_groups),
             start=self._start,
             part=self._start and _part(self._transport.layout),
         )
@@ -95,6 +96,7 @@ class Receiver:
             self._replicas, None if progress.training else progress.step, self._report_late
         )
         self._saving, self._is_ending = SavingRanks(), False
+        self._cut: set[int] = set()  # The ranks on which an evaluation was cut short.
         self._knows_own_part = False
         self._alerted: dict[str, float] = {}
 
@@ -119,6 +121,7 @@ class Receiver:
         self._saving.note_own(batch.marks, through)
         if last:  # `rest` follows.
             self._is_ending = True
+            self._cut |= {0} if batch.open_groups else set()
             return posted
         self._read()
         complete = self._merger.release(now, self._transport.is_broken, at_once=False)
@@ -136,11 +139,13 @@ class Receiver:
     def rest(self, seconds: float, failed: bool) -> Points:
         """Waits until the others have ended too. After a failure here, they may never."""
         seconds = min(seconds, _SECONDS_AFTER_A_FAILURE if failed else merger.LATE_SECONDS)
+        began = time.monotonic()
         fresh = self._transport.rounds + 2  # A rank that was left out may just have caught up.
         self._wait(
             lambda: self._transport.rounds >= fresh and not self._merger.still_open, seconds, False
         )
         self._read()
+        self._merger.drop_cut_evaluations(self._cut, began)
         if not self._transport.is_broken:
             self._merger.leave_out(self._merger.behind if failed else self._merger.still_open)
         return self._merger.release(time.monotonic(), everything=True)
@@ -167,6 +172,7 @@ class Receiver:
                 continue
             self.typed_keys |= dict.fromkeys(extras.get("typed", ()), rank)
             self._was_preempted |= "preempted" in extras
+            self._cut |= {rank} if "cut" in extras else set()
             notices = extras.get("notices", [])
             if error := extras.get("error"):
                 self._failure = self._failure or f"Rank {rank} failed at step {through} ({error})."

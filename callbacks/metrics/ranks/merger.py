@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -152,6 +152,25 @@ class Merger:
 
         self.released = max(self.released, step)
         return self._take(is_due)
+
+    def drop_cut_evaluations(self, cut: Collection[int], heard_since: float) -> None:
+        """At the end: those that the ranks in `cut`, or dead ones, have not ended.
+
+        The others' part is no result, and a resumed fit may evaluate again.
+        """
+        ranks = [
+            rank
+            for number, rank in enumerate(self._ranks)
+            if number in cut or (number in self.still_open and -math.inf < rank.heard < heard_since)
+        ]
+        groups = [
+            group
+            for (step, label, count), group in self._groups.items()
+            for rank in ranks
+            if rank.takes_part.get(label, True) and rank.marks[step, label] < count
+            if rank.through <= step
+        ]
+        self._take(lambda points: np.isin(points["group"], groups))
 
     def release(self, now: float, everything: bool = False, at_once: bool = True) -> Points:
         """With `everything`, no rank is waited for.
