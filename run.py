@@ -29,7 +29,7 @@ TASKS = {
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
     "versions": ("test", [["-m", "tests.versions"]]),
     "libraries": ("libraries", [["-m", "pytest", *LIBRARY_TESTS]]),
-    "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/metrics/test_cuda.py"]]),
+    "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/cuda"]]),
     "docs": ("lint", [["docs/reference.py"]]),
     "lint": (
         "lint",

@@ -49,7 +49,7 @@ def test_the_gpu_checks_start_on_a_machine_that_lacks_packages():
         """
         import argparse, sys
         sys.modules.update(dict.fromkeys(sys.argv[1:]))
-        import tests.conftest, tests.metrics.test_cuda
+        import tests.conftest, tests.cuda.conftest, tests.cuda.test_fast_path
         from benchmarks import __main__, measure, models
 
         measure.quieten()

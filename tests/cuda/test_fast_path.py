@@ -1,4 +1,4 @@
-"""The fast path on a real GPU."""
+"""The fast path on a GPU."""
 
 import contextlib
 
@@ -7,27 +7,12 @@ import pytest
 import torch
 
 import callbacks
+from tests.support.gpu import IS_SIMULATED, keep_busy, no_sync, skip_if_simulated
 from tests.support.loops import HookLog, Memory, evaluate, eventually
 from tests.support.media import Datatables, assert_content, one_of_each
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-
-STEPS = 1000
+STEPS = 300 if IS_SIMULATED else 1000  # More than a block of calls.
 RAMP = [(step, step) for step in range(1, STEPS + 1)]
-
-
-@contextlib.contextmanager
-def no_sync():
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        yield
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-def keep_busy():
-    """Queues about 0.2 ms of work, so that the device runs behind the loop."""
-    torch.cuda._sleep(400_000)
 
 
 def test_overwritten_tensors_of_any_dtype_are_logged_with_no_sync():
@@ -45,8 +30,10 @@ def test_overwritten_tensors_of_any_dtype_are_logged_with_no_sync():
     assert memory.curves["eval/loss"] == [(STEPS, STEPS)]
 
 
-@pytest.mark.parametrize("device", range(min(torch.cuda.device_count(), 2)))
+@pytest.mark.parametrize("device", [0, 1])
 def test_values_made_on_a_side_stream(device):
+    if device >= torch.cuda.device_count():
+        pytest.skip("needs two GPUs")
     memory, stream = Memory(), torch.cuda.Stream(device)
     with callbacks.CallbackList(memory) as hooks:
         for index in range(STEPS):
@@ -84,11 +71,11 @@ def test_device_memory_stays_flat():
     memory, loss, used = Memory(), torch.ones((), device="cuda"), []
     with callbacks.CallbackList(memory) as hooks:
         for _ in range(3):
-            for index in range(5000):
+            for index in range(5 * STEPS // 2):
                 hooks.on_train_batch_end(index, {"loss": loss})
             eventually(lambda: len(memory.rows) == hooks.loop.step)
             used.append(torch.cuda.memory_allocated())
-    assert used[2] - used[0] < 256 * 1024
+    assert used[2] - used[0] < 256 * 512
 
 
 def test_model_fit_trains_on_the_gpu_in_mixed_precision():
@@ -194,6 +181,7 @@ def test_throughput_counts_the_devices_finished_work():
 
 
 def test_a_model_compiled_with_cuda_graphs_gives_each_steps_own_loss():
+    skip_if_simulated("the compiler")
     train([memory := Memory()], 8, lambda net: torch.compile(net, mode="reduce-overhead"))
     losses = torch.tensor([loss for _, loss in memory.curves["train/loss"]])
     torch.testing.assert_close(losses.diff(), torch.full((7,), -0.05), atol=0.02, rtol=0)
@@ -203,7 +191,7 @@ def test_a_pinned_buffer_is_not_reused_while_the_device_is_far_behind():
     memory, total = Memory(), torch.zeros((), device="cuda")
     with callbacks.CallbackList(memory) as hooks:
         for index in range(STEPS):
-            if index % 300 == 0:
+            if index % 100 == 0:
                 torch.cuda._sleep(500_000_000)
             hooks.on_train_batch_end(index, {"loss": total.add_(1)})
             torch.empty(256, pin_memory=True).fill_(-1)
