@@ -66,12 +66,12 @@ def plan_run(start: Start, earlier: Earlier, fresh: Run) -> Plan:
         or Run(
             like.id,
             history.named or history.name or like.name,
-            branch_of=origin and origin.name,
+            branch_of=origin,
             stands_for=history.named,
         )
         for history, run in zip(histories, kept, strict=True)
     ]
-    remark = origin and _BRANCH.format(step=start.step, name=origin.name)
+    remark = origin and _BRANCH.format(step=start.step, name=origin)
     if start.training and not (start.step or start.is_retry):
         again = (run for h, run in zip(histories, kept, strict=True) if h.named and not h.is_shared)
         remark = next((_REPLACES.format(run.name) for run in again if run and run.trained), None)
@@ -132,12 +132,13 @@ def _waiting(start: Start, history: History) -> Run | None:
     return run if history.is_open or is_a_baseline else None
 
 
-def _origin(start: Start, histories: Sequence[History], like: Run) -> Run | None:
+def _origin(start: Start, histories: Sequence[History], like: Run) -> str | None:
+    """The name of the run from whose checkpoint a new one begins."""
     if not (start.training and start.step):
         return None
     known = [h.saved for h in histories] + [h.last for h in histories if h.has_same_model]
     origin = next((run for run in known if run and run.attempt), None)
-    return None if origin is None or origin.id == like.id else origin
+    return None if origin is None or origin.id == like.id else origin.name
 
 
 def _gap(step: int, history: History, run: Run | None) -> str | None:

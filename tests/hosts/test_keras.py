@@ -51,12 +51,15 @@ def test_steps_per_execution_gives_the_mean_of_each_call_at_its_last_step(in_ord
     )
 
 
-def test_initial_epoch_continues_the_run_and_a_plain_second_fit_does_not():
+def test_a_run_goes_on_with_or_without_initial_epoch_until_a_new_optimizer_starts_over():
     model, board = Keras().model(new_net()), callbacks.TensorBoardCallback()
     fit(model, board, epochs=1)
     fit(model, board, epochs=2, initial_epoch=1)
-    assert_same_curves(read_scalars(), expected_curves(TRAIN, None, 2, 1), Keras)
     fit(model, board, epochs=1)
+    assert_same_curves(read_scalars(), expected_curves(TRAIN, None, 3, 1), Keras)
+    model.compile("sgd", "mse")
+    fit(model, board, epochs=1)
+    model.compile("adam", "mse")
     fit(model, board, epochs=2, initial_epoch=1)
     assert [step for step, _ in read_scalars(run_folders()[1])["train/loss"]] == [*range(1, 11)]
 
@@ -267,7 +270,7 @@ def test_a_fit_leaves_the_model_and_a_list_of_the_users_as_they_were():
     before = set(vars(listed))
     for _ in range(2):
         fit_on(model, [1, 3], listed)
-        assert memory.curves["train/loss"][-2:] == [(1, 1), (2, 3)]
+    assert memory.curves["train/loss"] == [(1, 1), (2, 3), (3, 1), (4, 3)]
     assert (set(seen), set(vars(listed))) == ({model.train_function}, before)
 
 

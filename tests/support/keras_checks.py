@@ -355,7 +355,8 @@ def data_of_unknown_length_and_an_evaluation_alone():
     fit_on(model, [0])  # Or the first versions would use up a batch to build it.
     model.fit(stream, callbacks=[memory], **QUIET)
     model.evaluate(np.zeros((2, 1)), np.array([[1.0], [2.0]]), callbacks=[memory], verbose=0)
-    assert_has(memory.curves, {"train/loss": points([1, 2, 3, 4, 5]), "eval/loss": [(5, 1.5)]})
+    assert_has(memory.curves, {"train/loss": points([1, 2, 3, 4, 5], range(2, 7))})
+    assert memory.curves["eval/loss"] == [(6, 1.5)]
 
 
 @check(where=since("3.0.2"))
@@ -384,7 +385,7 @@ def tensorflows_tensors_are_not_read_on_the_training_thread():
 
     (ours, everywhere), (plain, _) = reads(memory := MemoryCallback()), reads()
     assert len(memory.curves["train/lr"]) == 60 < everywhere - ours
-    assert ours <= plain + 1  # The optimizer's config.
+    assert ours <= plain + 3  # The optimizer's config, and its count at both ends.
 
 
 @check(where=BACKEND == "jax")

@@ -12,7 +12,7 @@ from tests.support.versions import is_older
 class Keras(Host):
     has_gradients = runs_the_net = ends_groups_with_epochs = hears_of_exceptions = False
     accumulates_streams = False
-    reads_at_the_start = 1
+    reads_at_the_start = 3  # The rate, and the count of updates at both ends.
     extra_keys = ("train/loss_epoch", "train/mae_epoch")
 
     def __init__(self):

@@ -27,8 +27,9 @@ Logs = Mapping[str, Any] | None
 _ADDED = "another callback"
 _IS_KERAS_2 = KERAS.is_older_than("3")
 
-# The epoch that follows each model's last fit, and our step then.
-_ends: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
+# After each model's last fit: its optimizers' counts, our step, and the next epoch.
+_ends: weakref.WeakKeyDictionary[Any, tuple[tuple[int, ...], int, int]]
+_ends = weakref.WeakKeyDictionary()
 # The step and the epoch of the weights that `EarlyStopping` has put back at that fit's end.
 _restored: weakref.WeakKeyDictionary[Any, tuple[int, int]] = weakref.WeakKeyDictionary()
 
@@ -85,6 +86,7 @@ class KerasHost(ListHost):
         self._epoch_logs: tuple[Mapping[str, Any], set[str]] | None = None
         self._results: dict[str, Any] = {}  # Of the epoch's evaluation.
         self._steps_of_epochs: dict[int, int] = {}
+        self._epochs_before = 0  # Those of earlier fits, where Keras counts from 0 again.
 
     @classmethod
     def receive(cls, call: Call) -> None:
@@ -138,7 +140,7 @@ class KerasHost(ListHost):
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if not self.hooks.progress.training:
             self._begin_fit(epoch)
-        self.hooks.on_epoch_begin(epoch)
+        self.hooks.on_epoch_begin(self._epochs_before + epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
         if not self.hooks.progress.training:  # A loop of the user's own may have no epochs.
@@ -172,13 +174,18 @@ class KerasHost(ListHost):
         self._end_a_cut_step()
         self._steps_of_epochs[epoch] = self.hooks.progress.step
         self._epoch_logs = (logs or {}, set(logs or ()))
-        self.hooks.on_epoch_end(epoch, self._training.values.in_phase(logs), more_follows=True)
+        named = self._training.values.in_phase(logs)
+        self.hooks.on_epoch_end(self._epochs_before + epoch, named, more_follows=True)
 
     def on_train_end(self, logs: Logs = None) -> None:
         if not self.hooks.progress.training:  # There was no epoch left to train.
             self._begin_fit(self._params.get("epochs") or 0)
         self._note_restored_weights()
-        _ends[self.model] = (self.hooks.progress.epoch + 1, self.hooks.progress.step)
+        _ends[self.model] = (
+            self._counts(),
+            self.hooks.progress.step,
+            self.hooks.progress.epoch + 1,
+        )
         self.hooks.on_train_end()
 
     @property
@@ -188,10 +195,10 @@ class KerasHost(ListHost):
     def _begin_fit(self, epoch: int) -> None:
         hooks, steps = self.hooks, self._params.get("steps")
         accumulate = self._training.batches_an_update
-        if epoch or accumulate > 1:
-            self._batches = self._training.batches_so_far()
-        step, _ = hooks.resumed_position((self._first_step(epoch) if epoch else 0, epoch))
-        hooks.start_at(step, epoch)
+        self._batches, *_ = counts = self._counts()
+        step, first_epoch = hooks.resumed_position(self._counted_position(epoch, counts))
+        self._epochs_before = 0 if epoch else first_epoch
+        hooks.start_at(step, self._epochs_before + epoch)
         if steps and (epochs := self._params.get("epochs")):
             left = (epochs - epoch) * steps + self._batches % accumulate
             self.total_steps = step + left // accumulate
@@ -201,6 +208,7 @@ class KerasHost(ListHost):
         hooks.on_train_begin()
         if (fit := hooks.fit) is not None:
             fit.call_at_close(self._let_go)
+            self.deliver_before(self.model, "save", "save_weights")
             self._wrap_the_list()
             self.add_shortcuts(
                 {"on_train_batch_begin": _ignore, "on_train_batch_end": self._after_earlier_ones},
@@ -300,15 +308,27 @@ class KerasHost(ListHost):
             is_stopper = isinstance(other, keras.callbacks.EarlyStopping)
             if is_stopper and other.restore_best_weights and other.best_weights is not None:
                 epoch = other.best_epoch
-                _restored[self.model] = (self._steps_of_epochs.get(epoch, 0), epoch)
+                _restored[self.model] = (
+                    self._steps_of_epochs.get(epoch, 0),
+                    self._epochs_before + epoch,
+                )
 
-    def _first_step(self, epoch: int) -> int:
-        next_epoch, step = _ends.get(self.model, (None, 0))
-        if epoch == next_epoch:
-            return step
+    def _counts(self) -> tuple[int, ...]:
+        """The compiled optimizer's batches, and the others' updates. It waits for the device."""
+        others = (int(optimizer.iterations) for optimizer in self._own_optimizers)
+        return self._training.batches_so_far(), *others
+
+    def _counted_position(self, epoch: int, counts: tuple[int, ...]) -> tuple[int, int]:
+        """The step and the epoch at which a fit begins whose `initial_epoch` is `epoch`."""
+        if not (epoch or (any(counts) and self.hooks.continue_run is not False)):
+            return 0, 0
+        last_counts, step, next_epoch = _ends.get(self.model, (None, 0, None))
+        if next_epoch is not None and (epoch == next_epoch if epoch else counts == last_counts):
+            return step, next_epoch
+        length = self._params.get("steps") or 0
         # A new optimizer beside loaded weights knows nothing of the earlier epochs.
-        batches = self._batches or epoch * (self._params.get("steps") or 0)
-        return batches // self._training.batches_an_update
+        batches = counts[0] or epoch * length or min(filter(None, counts), default=0)
+        return batches // self._training.batches_an_update, batches // length if length else 0
 
     def _hyperparameters(self) -> dict[str, Any]:
         found = {"epochs": self._params.get("epochs")}
