@@ -291,6 +291,10 @@ class Fit:
                 is_complete = finished and progress.step >= (progress.total_steps or float("inf"))
                 if preemption.has_stopped_the_fit and not is_complete:
                     outcome, finished = preemption.outcome(), False
+            if self._transport is not None:
+                stack.callback(
+                    self._transport.close, bool(preemption and preemption.ends_every_rank)
+                )
             for ending in (*self._on_close, progress.end, self._forget_parts):
                 stack.callback(ending)
             shutdown.forget(self._close_at_exit)
@@ -321,9 +325,8 @@ class Fit:
 
     def _forget_parts(self) -> None:
         self._run_name, self.pipeline, self.recorder = self.run_name, None, None
-        for part in (self.rates, self._transport):
-            if part is not None:
-                part.close()
+        if self.rates is not None:
+            self.rates.close()
 
     def _stop(self) -> None:
         self.progress.stop()

@@ -70,6 +70,7 @@ class Preemption:
     Attributes:
         flush: Delivers what was logged so far. It is called on another thread.
         last_words: Each is called on another thread if the kill is near and the fit has not ended.
+        ends_every_rank: Whether the other ranks are known to end at this point too.
     """
 
     def __init__(
@@ -77,6 +78,7 @@ class Preemption:
     ) -> None:
         self.flush: Callable[[], object] = lambda: None
         self.last_words: list[Callable[[], None]] = []
+        self.ends_every_rank = False
         self._has_saved = False  # The fit only waits for its next batch, to end there.
         self._actions, self._host, self._progress, self._trial = actions, host, progress, trial
         self._savers: list[Saves] = []
@@ -127,7 +129,7 @@ class Preemption:
     def save_in_spite_of(self, error: BaseException) -> None:
         """The signal may have killed a loader's workers, so that no further step can end."""
         is_between_steps = self._progress.evaluating or data_workers.has_raised(error)
-        if self._countdown and self._progress.training and is_between_steps:
+        if self._savers and self._pending and is_between_steps:
             self._is_ending = True
             self._save_between_steps(is_alone=True)
 
@@ -148,9 +150,9 @@ class Preemption:
         self._is_stopped |= error is not None and bool(self._savers and self._pending)
         self._is_closing = True
         # Lightning's exit has no status, and a launcher would take 0 for a finished job.
-        is_the_hosts = isinstance(error, SystemExit) and type(error) is not SystemExit
-        if self._is_stopped and is_the_hosts and error.code is None:  # type: ignore[union-attr]
-            error.code = self._exit_status  # type: ignore[union-attr]
+        is_the_hosts = self._is_stopped and type(error) is not SystemExit
+        if is_the_hosts and isinstance(error, SystemExit) and error.code is None:
+            error.code, self.ends_every_rank = self._exit_status, True
 
     def remove(self) -> None:
         """After the last step, a SIGTERM still means that the process is to end."""
@@ -158,7 +160,7 @@ class Preemption:
         self._arrivals.close()
         if self._savers:
             data_workers.keep_alive(False)
-        for handler in self._handlers.values():
+        for handler in list(self._handlers.values()):
             handler.remove()
         self.flush, self.last_words, self._savers = lambda: None, [], []
         if signal.SIGTERM in self._pending and not self._is_ending:
@@ -244,7 +246,7 @@ class Preemption:
                 saver.at_the_steps_end()
             if was_handed_over or self._is_left_to_its_handler(number):
                 return
-            self._has_saved = self._actions.sees_batches_begin
+            self._has_saved, self.ends_every_rank = self._actions.sees_batches_begin, True
         if self._has_saved:  # An evaluation or an epoch's end may follow at this step.
             self._actions.before_the_next_batch = functools.partial(self._end, number)
         else:
@@ -281,7 +283,8 @@ class Preemption:
             raise Preempted(self._exit_status)
         earlier(number, None)  # The user's own handler decides how the fit ends.
         self._pending.clear()
-        self._countdown, self._is_ending, self._has_saved = None, False, False
+        self._countdown = None
+        self._is_ending = self._has_saved = self.ends_every_rank = False
 
     # The time.
 

@@ -234,6 +234,26 @@ def test_and_one_on_several_ranks(evaluators):
     assert outcome() in [("preempted", 2, 2), ("preempted", 3, 3)]  # A rank may be ahead.
 
 
+def test_no_rank_exits_before_rank_0_has_delivered():
+    """Lightning's and Fabric's own launcher would then kill it."""
+    run_ranks(
+        """
+        import signal
+        from tests.support.loops import Memory
+
+        slow = Memory(before_close=lambda: (time.sleep(1), open("delivered", "w").close()))
+        suite = [callbacks.CheckpointSaver("saved", 999), slow]
+        try:
+            with callbacks.CallbackList(suite, model=torch.nn.Linear(1, 1)) as hooks:
+                signal.raise_signal(signal.SIGTERM)
+                hooks.on_train_batch_end(0, {"loss": 1})
+        finally:
+            assert os.path.exists("delivered")
+        """,
+        codes=[143, 143],
+    )
+
+
 WITH_WORKERS = """
 import multiprocessing, os, signal, sys, torch, callbacks
 from callbacks.data import Pipeline

@@ -25,6 +25,7 @@ from .layout import Layout
 
 _MOST_UNREAD = 600
 _GAP_SECONDS = 5.0
+_SECONDS_FOR_RANK_0 = 90.0
 _HURRIED_POLL, _ANSWERING_POLL = 0.01, 0.05
 _HURRIED_SECONDS = 0.2
 _PART_BYTES = 2**22  # The store takes 8 MiB for a value.
@@ -105,7 +106,7 @@ class Transport:
         self._gaps: dict[int, float] = {}
         self._hurried_until = self._answered_at = 0.0
         self._asks, self._is_asking = 0, False
-        self._closing = False
+        self._closing, self._stays_until = False, 0.0
         self._store, self._name, self._first_step = store, name, step
         self._gathered = (-1, 0)  # The step of the last call, and how many came before it there.
         self._poll = 0.1 if layout.devices <= 16 else 0.25 if layout.devices <= 64 else 1.0
@@ -151,10 +152,13 @@ class Transport:
                 time.sleep(_HURRIED_POLL)
         return [json.loads(line) for line in lines] or [own]
 
-    def close(self) -> None:
+    def close(self, outlasts_rank_0: bool = False) -> None:
+        """Once a rank has exited with an error's status, a launcher may kill rank 0 at once."""
+        seconds = before_the_kill(_SECONDS_FOR_RANK_0 if outlasts_rank_0 and self.rank else 5)
+        self._stays_until = time.monotonic() + seconds * outlasts_rank_0
         self._closing = True
         self._wake.set()
-        self._thread.join(before_the_kill(5))
+        self._thread.join(seconds)
 
     def _serve(self, store: Any, name: str) -> None:
         try:
@@ -176,6 +180,10 @@ class Transport:
                     self._check_size()
                 self.rounds += 1
             store.add("joined", -1)
+            while not store.add("closed", int(self.rank == 0)):
+                if time.monotonic() >= self._stays_until:
+                    break
+                time.sleep(self._poll)
         except Exception as error:
             if not self._closing:
                 warn(
