@@ -35,7 +35,7 @@ def with_transformers(suite, path):
     new_trainer(suite, **options).train(resume_from_checkpoint=path and str(path))
 
 
-@pytest.mark.parametrize("is_preempted", [False])
+@pytest.mark.parametrize("is_preempted", [False, True])
 @pytest.mark.parametrize("step", [4, 6])
 @pytest.mark.parametrize("host", [with_lightning, with_transformers])
 def test_an_evaluation_that_crashes_at_a_checkpoints_step_is_made_up_for(

@@ -1,6 +1,7 @@
 """Translates the hooks of Keras 3's `fit` and `evaluate` into ours."""
 
 import contextlib
+import math
 import threading
 import weakref
 from collections.abc import Callable, Container, Mapping, Sequence
@@ -85,6 +86,7 @@ class KerasHost(ListHost):
         self._raw_names: Container[str] = ()  # Those that the last step returned.
         self._epoch_logs: tuple[Mapping[str, Any], set[str]] | None = None
         self._results: dict[str, Any] = {}  # Of the epoch's evaluation.
+        self._in_epoch = False
         self._steps_of_epochs: dict[int, int] = {}
         self._epochs_before = 0  # Those of earlier fits, where Keras counts from 0 again.
 
@@ -118,6 +120,10 @@ class KerasHost(ListHost):
         asker.set_model(self.model)
         _ = asker.model
 
+    def step_goes_on(self) -> bool:
+        steps, total = self._training, self._params.get("steps") or math.inf
+        return self._in_epoch and steps.index + steps.count >= total
+
     def request_stop(self) -> None:
         self.model.stop_training = True
 
@@ -140,6 +146,7 @@ class KerasHost(ListHost):
     def on_epoch_begin(self, epoch: int, logs: Logs = None) -> None:
         if not self.hooks.progress.training:
             self._begin_fit(epoch)
+        self._in_epoch = True
         self.hooks.on_epoch_begin(self._epochs_before + epoch)
 
     def on_train_batch_begin(self, batch: int, logs: Logs = None) -> None:
@@ -302,6 +309,8 @@ class KerasHost(ListHost):
             if changed and (fit := self.hooks.fit) is not None:
                 fit.log_row(changed)
             self.hooks.finish_epoch(self._training.values.in_phase(_added(*ended)))
+        self._in_epoch = False
+        self.hooks.finish_step()
 
     def _note_restored_weights(self) -> None:
         for other in self.dispatcher.callbacks:
