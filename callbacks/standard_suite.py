@@ -23,7 +23,7 @@ from .monitors.time_budget import TimeBudget
 # What would crowd a terminal out. The other destinations have it.
 _NOT_PRINTED = (
     *("system/*", "time/*", "goodput/*", "run_info/*"),
-    *("throughput/total_*", "throughput/seconds_left"),
+    *("throughput/total_*", "throughput/*_per_device", "throughput/seconds_left"),
 )
 
 

@@ -21,6 +21,16 @@ def may_be_rank_zero() -> bool:
     )
 
 
+def node_led_by(rank: int) -> str | None:
+    """A name for this node, if the launcher says that this rank is the first on it."""
+    is_a_slurm_task = os.environ.get("SLURM_PROCID") == str(rank)  # It may have spawned the ranks.
+    variables = ("LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_RANK", *["SLURM_LOCALID"] * is_a_slurm_task)
+    if rank and next(filter(None, map(os.environ.get, variables)), None) != "0":
+        return None
+    number = next(filter(None, map(_number, ("GROUP_RANK", "NODE_RANK", "SLURM_NODEID"))), 0)
+    return f"node{number}" if number else f"node_of_rank{rank}"
+
+
 def _number(variable: str) -> int:
     text = os.environ.get(variable, "").strip()
     return int(text) if text.isdecimal() else 0

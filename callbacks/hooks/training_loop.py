@@ -35,6 +35,8 @@ class TrainingLoop:
     gives_steps = False
     # Whether the model may change after a step has ended, so that the last step's is not final.
     updates_between_steps = False
+    # Whether the time from one batch's end to the next one's beginning is the wait for data.
+    shows_data_waits = True
 
     model: Any = None
     optimizers: Sequence[Any] = ()

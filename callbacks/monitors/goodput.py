@@ -1,5 +1,6 @@
 """Logs what restarts and pauses have cost a run, over all of its attempts."""
 
+import sys
 import time
 from typing import Any
 
@@ -65,9 +66,7 @@ class Goodput(Monitor):
         self._logged_step, self._is_restart = self.loop.step, earlier.restarts > 0
         self._notes, self._written = notes, clock.now()
         notes.write(NOTE, earlier.to_json())
-        self._attempt = AttemptTime(
-            earlier, fit.timeline, getattr(fit.host, "shows_data_waits", True)
-        )
+        self._attempt = AttemptTime(earlier, fit.timeline, fit.host.shows_data_waits)
 
     def on_update(self) -> None:
         if (attempt := self._attempt) is None:
@@ -145,4 +144,7 @@ def _curves(report: GoodputReport) -> dict[str, float]:
 def _process_age() -> float:
     import psutil
 
-    return time.time() - float(psutil.Process().create_time())
+    created = float(psutil.Process().create_time())
+    if sys.platform == "linux":  # There it is counted from a boot time that is cut to seconds.
+        return time.clock_gettime(time.CLOCK_BOOTTIME) - (created - float(psutil.boot_time()))
+    return time.time() - created

@@ -14,12 +14,15 @@ from ..values.keys import BATCH_SIZE, COUNTED_TOKENS, INPUT_TOKENS, SAMPLES, TOK
 from ..values.scalars.rows import Rows
 from . import throughput
 from .copies import copies_in, leads
+from .flops.start import start_meter
 from .parameters import torch_parameters
 from .stopwatch import Stopwatch
 from .writing_monitor import WritingMonitor
 
 if TYPE_CHECKING:
     from torch.utils.hooks import RemovableHandle
+
+    from .flops.meter import FlopMeter
 
 _OWN_TIME, _BOTH_TIMES = (throughput.OWN_TIME,), (throughput.SECONDS, throughput.OWN_TIME)
 
@@ -31,6 +34,7 @@ class StepCounter(WritingMonitor):
     |---|---|
     | `global_step/sec` | Updates a second |
     | `throughput/samples_per_sec`, `throughput/tokens_per_sec` | Over all ranks |
+    | `throughput/tokens_per_sec_per_device` | That, over the number of ranks |
     | `throughput/total_samples`, `throughput/total_tokens` | So far; at every step |
     | `throughput/seconds_left` | At this speed, where the fit's length is known |
     | `throughput/mfu` | The share of the devices' peak FLOP/s that the model uses |
@@ -39,6 +43,9 @@ class StepCounter(WritingMonitor):
     Samples are the logs' `batch_size`. Tokens are the logs' `tokens`, or what you give to
     `callbacks.log({"tokens": n}, reduce="sum")`, or else the batch's `input_ids` that its
     `attention_mask` keeps. Ranks that share a batch count it once.
+
+    MFU needs no argument for a torch model on a GPU that is in Lightning's table of peaks. A
+    figure that you give wins over the one that would be found.
 
     Args:
         every_n_steps, every_n_secs: How often the rates are logged. Set at most one.
@@ -49,7 +56,7 @@ class StepCounter(WritingMonitor):
     """
 
     works_when = "written"
-    not_copied = ("_stopwatch", "_handle", "_probe", "_tokens", "_rates", "own_run")
+    not_copied = ("_stopwatch", "_handle", "_probe", "_meter", "_tokens", "_rates", "own_run")
 
     _steps_were_given: bool
     _leads = True
@@ -82,18 +89,14 @@ class StepCounter(WritingMonitor):
         for name, value in self.sizes._asdict().items():
             if value is not None:
                 checked_amount(name, value)
-        if (flops_per_sample is not None) + (flops_per_token is not None) != (
-            peak_flops is not None
-        ):
-            raise ValueError(
-                "For FLOP utilisation, set peak_flops and exactly one of flops_per_sample and "
-                "flops_per_token."
-            )
+        if flops_per_sample is not None and flops_per_token is not None:
+            raise ValueError("Set at most one of flops_per_sample and flops_per_token.")
         self.write_also_to("output_dir", output_dir, summary_writer)
         self.totals: dict[str, float] = {}
         self._stopwatch: Stopwatch | None = None
         self._handle: RemovableHandle | None = None
         self._probe: RemovableHandle | None = None
+        self._meter: FlopMeter | None = None
         self._tokens: Any = None  # Of the batch under way, if the loop has shown it.
         self._rates: throughput.Rates | None = None
 
@@ -109,7 +112,7 @@ class StepCounter(WritingMonitor):
             # Totals and sizes are facts about the job, whichever copy was given them.
             copies = [self, *copies_in(fit, StepCounter)]
             totals = next(filter(None, (one.totals for one in copies)), {})
-            sizes = throughput.Sizes.first_given([one.sizes for one in copies])
+            sizes = self._sizes_of_the_job()
             self.totals = dict(totals) if fit.progress.step else {}
             write = self.log_at if self._leads else self.write_own
             self._rates = throughput.Rates(
@@ -138,6 +141,7 @@ class StepCounter(WritingMonitor):
             # Every rank's step lasts as long as the slowest one's. The first parameter's gradient
             # comes last, and just before the wait for the others.
             self._handle = first.register_post_accumulate_grad_hook(lambda _: stopwatch.split())
+        self._meter = start_meter(self, self._sizes_of_the_job())
         if first is not None and fit.layout.split.context > 1:
             note = uncompiled(self._note_input)
             self._probe = self.loop.model.register_forward_pre_hook(note, with_kwargs=True)
@@ -172,11 +176,13 @@ class StepCounter(WritingMonitor):
             # Rank 0 times the job. The others cannot tell that they wait for its evaluation.
             names = _OWN_TIME if fit.rank else _BOTH_TIMES
             fit.log_later(names, "max", _with_rank(lap, fit.rank))
+        if self._meter is not None:
+            self._meter.end_step(self._stopwatch)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        for handle in filter(None, (self._handle, self._probe)):
+        for handle in filter(None, (self._handle, self._probe, self._meter)):
             handle.remove()
-        self._stopwatch = self._handle = self._probe = None
+        self._stopwatch = self._handle = self._probe = self._meter = None
 
     def on_failure(self, error: BaseException) -> None:
         self.on_train_end()
@@ -186,6 +192,10 @@ class StepCounter(WritingMonitor):
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         self.totals = dict(state_dict["totals"])
+
+    def _sizes_of_the_job(self) -> throughput.Sizes:
+        copies = (self, *copies_in(self.running_fit, StepCounter))
+        return throughput.Sizes.first_given([one.sizes for one in copies])
 
     def _note_input(self, model: object, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         """In the first step. Rank 0 tells by it whether tokens are of whole or of cut sequences."""

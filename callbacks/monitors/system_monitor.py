@@ -6,6 +6,7 @@ from typing import Any
 
 from .._utils.modules import loaded
 from .._utils.problems import describe
+from .._utils.ranks import node_led_by
 from .._utils.threads import start_thread
 from ..hooks.callback import Logs
 from ..hooks.fit import Fit
@@ -17,7 +18,7 @@ _GIB = 2**30
 
 
 class SystemMonitor(Monitor):
-    """Samples rank 0's machine, on a thread of its own. A step gets at most one sample.
+    """Samples each node, on a thread of its own. A step gets at most one sample.
 
     | Key | Meaning |
     |---|---|
@@ -28,6 +29,8 @@ class SystemMonitor(Monitor):
     | `system/gpu<n>/percent` | Each NVIDIA GPU's use, by NVML's numbers |
     | `system/gpu<n>/memory_gib`, `system/gpu<n>/watts` | Its memory in use, and its power |
     | `system/cuda<n>/peak_memory_gib` | The most that this process's tensors have taken there |
+
+    These are rank 0's node. Any other's first rank writes them as `system/node<k>/...`.
 
     Args:
         every: A duration, such as `"10s"`.
@@ -44,12 +47,13 @@ class SystemMonitor(Monitor):
         self._thread: threading.Thread | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        if self.loop.rank == 0 and leads(self, SystemMonitor):
+        node = node_led_by(self.loop.rank)
+        if node is not None and leads(self, SystemMonitor):
             self._ended = threading.Event()
             # A step has one sample, and an earlier attempt may have taken that of the first.
             sampled = self.loop.step if self.loop.step or self.running_fit.is_retry else None
             self._thread = start_thread(
-                "system", self._sample, self._ended, self.running_fit, sampled
+                "system", self._sample, self._ended, self.running_fit, node, sampled
             )
 
     def on_train_end(self, logs: Logs | None = None) -> None:
@@ -61,7 +65,7 @@ class SystemMonitor(Monitor):
     def on_failure(self, error: BaseException) -> None:
         self.on_train_end()
 
-    def _sample(self, ended: threading.Event, fit: Fit, sampled: int | None) -> None:
+    def _sample(self, ended: threading.Event, fit: Fit, node: str, sampled: int | None) -> None:
         try:
             import psutil
 
@@ -70,15 +74,20 @@ class SystemMonitor(Monitor):
             is_last = False
             while not is_last and fit.is_open:
                 is_last = ended.wait(self._seconds)
-                if sampled != (step := fit.progress.step):
-                    sampled = step
+                # Off rank 0 a sample travels with its step or the next, which must get no second.
+                if sampled is None or fit.progress.step > sampled + bool(fit.rank):
+                    sampled = step = fit.progress.step
                     values = {
                         "cpu_percent": psutil.cpu_percent(),
                         "memory_percent": psutil.virtual_memory().percent,
                         "process_cpu_percent": process.cpu_percent(),
                         "process_memory_gib": process.memory_info().rss / _GIB,
                     }
-                    self.log_at(step, {"system": values | _gpu_values(gpus) | _peaks()})
+                    values |= _gpu_values(gpus) | _peaks()
+                    if fit.rank:
+                        fit.log({f"system/{node}/{k}": v for k, v in values.items()}, weight=1)
+                    else:
+                        self.log_at(step, {"system": values})
         except Exception as error:
             self.warn_once(
                 f"has stopped ({describe(error)}), so no more CPU, memory or GPU usage is logged. "

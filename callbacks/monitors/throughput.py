@@ -12,6 +12,8 @@ from ..values.keys import COUNTED_TOKENS, PRIVATE, SAMPLES
 from ..values.scalars.rows import Curve, Rows
 
 SECONDS, OWN_TIME, PAUSED = (f"{PRIVATE}{name}" for name in ("seconds", "own_time", "paused"))
+# Each is a sum over the ranks that know their step's FLOPs and their device's peak.
+FLOPS, PEAK, METERED_RANKS = (f"{PRIVATE}{name}" for name in ("flops", "peak", "metered_ranks"))
 _MOST_RANKS = 2**20
 
 
@@ -21,12 +23,16 @@ class Sizes(NamedTuple):
     flops_per_token: float | None
     peak_flops: float | None
 
+    @property
+    def has_flops(self) -> bool:
+        return bool(self.flops_per_sample or self.flops_per_token)
+
     @staticmethod
     def first_given(several: Sequence["Sizes"]) -> "Sizes":
-        """The figures about FLOPs belong together, so they come from one of them."""
         tokens = next(filter(None, (sizes.tokens_per_sample for sizes in several)), None)
-        with_flops = next((sizes for sizes in several if sizes.peak_flops), several[0])
-        return with_flops._replace(tokens_per_sample=tokens)
+        peak = next(filter(None, (sizes.peak_flops for sizes in several)), None)
+        with_flops = next((sizes for sizes in several if sizes.has_flops), several[0])
+        return with_flops._replace(tokens_per_sample=tokens, peak_flops=peak)
 
 
 def tagged(seconds: float, rank: int) -> float:
@@ -51,6 +57,7 @@ class Rates:
         self._busy = 0.0
         self._since: Counter[str] = Counter()
         self._slow: Counter[int] = Counter()
+        self._flops = self._possible_flops = 0.0  # Of the steps of which both are known.
         self._newest = 0
         if isinstance(trigger, TimeTrigger):
             trigger.restart(0.0)
@@ -60,9 +67,14 @@ class Rates:
         counts = self._counts(rows, private)
         for name, curve in counts.items():
             self._log_running_total(name, curve)
+        curves = {key: private.curve(key) for key in (FLOPS, PEAK, METERED_RANKS)}
         by_step = {
             name: dict(zip(steps.tolist(), values.tolist(), strict=True))
-            for name, (steps, values) in {**counts, "own": private.curve(OWN_TIME)}.items()
+            for name, (steps, values) in {
+                **counts,
+                **curves,
+                "own": private.curve(OWN_TIME),
+            }.items()
         }
         timed, paused = private.curve(SECONDS), set(private.curve(PAUSED).steps.tolist())
         counted = sorted({*by_step["samples"], *by_step["tokens"], *by_step["own"]})
@@ -76,6 +88,9 @@ class Rates:
             for name in counts:
                 if step in by_step[name]:
                     since[name] += by_step[name][step]
+            if known := self._flops_and_peak(by_step, step):
+                self._flops += known[0]
+                self._possible_flops += known[1] * seconds
             microseconds, rank = divmod(int(by_step["own"][step]), _MOST_RANKS)
             if step in paused:  # Another rank's time may include its wait for rank 0's pause.
                 microseconds = min(microseconds, round(seconds * 1e6))
@@ -83,6 +98,19 @@ class Rates:
             self._newest = step
             if self._trigger.fires(step, self._busy):
                 self.log_rates()
+
+    def _flops_and_peak(
+        self, by_step: dict[str, dict[int, float]], step: int
+    ) -> tuple[float, float] | None:
+        """Of the whole job. The user's figures win, and a sum that lacks a rank is no sum."""
+        sizes, flops, peak = self._sizes, None, None
+        if by_step[METERED_RANKS].get(step) == self._world_size:
+            flops, peak = by_step[FLOPS].get(step), by_step[PEAK].get(step)
+        for name, each in (("samples", sizes.flops_per_sample), ("tokens", sizes.flops_per_token)):
+            if each and step in by_step[name]:
+                flops = each * by_step[name][step]
+        peak = sizes.peak_flops * self._world_size if sizes.peak_flops else peak
+        return None if flops is None or not peak else (flops, peak)
 
     def _counts(self, rows: Rows, private: Rows) -> dict[str, Curve]:
         samples, tokens = private.curve(SAMPLES), rows.curve("train/tokens", "sum")
@@ -102,16 +130,18 @@ class Rates:
 
     def log_rates(self) -> None:
         """Of the steps since the last call."""
-        since, slow, sizes, step = self._since, self._slow, self._sizes, self._newest
+        since, slow, step = self._since, self._slow, self._newest
+        flops, possible, self._flops, self._possible_flops = self._flops, self._possible_flops, 0, 0
         self._since, self._slow = Counter(), Counter()
         if since["seconds"] <= 0 or not since["steps"]:
             return
         rates = {name: amount / since["seconds"] for name, amount in since.items()}
         values = {"global_step/sec": rates["steps"]}
         values |= {f"throughput/{n}_per_sec": rates[n] for n in ("samples", "tokens") if n in rates}
-        for name, flops in (("samples", sizes.flops_per_sample), ("tokens", sizes.flops_per_token)):
-            if flops and sizes.peak_flops and name in rates:
-                values["throughput/mfu"] = rates[name] * flops / sizes.peak_flops / self._world_size
+        if "tokens" in rates:
+            values["throughput/tokens_per_sec_per_device"] = rates["tokens"] / self._world_size
+        if possible:
+            values["throughput/mfu"] = flops / possible
         latest: dict[str, float] = {}
         if total := self._progress.total_steps:
             latest["throughput/seconds_left"] = max(total - step, 0) / rates["steps"]

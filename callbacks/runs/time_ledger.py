@@ -12,6 +12,7 @@ DOWN, STARTUP, REPEATED, SAVING, EVAL, DATA, UNKNOWN = CAUSES = (
     *("down", "startup", "repeated", "saving", "eval", "data", "unknown"),
 )
 _MOST_MARKS = 50
+_CLOCKS_MAY_DIFFER = 2.0  # Seconds, between two machines.
 
 # A step, and the seconds of the kept steps up to it.
 Mark = tuple[int, float]
@@ -97,7 +98,8 @@ def resumed(
     last = max(known, key=lambda one: (one.attempt, one.until))
     gap, restarts = max(now - last.until, 0.0), max(attempt - last.attempt, 0)
     # A process that was there all along has not been starting up all that time.
-    startup = min(max(now - process_start, 0.0), gap) if process_start >= last.until else 0.0
+    is_new = process_start >= last.until - _CLOCKS_MAY_DIFFER * bool(restarts)
+    startup = min(max(now - process_start, 0.0), gap) if is_new else 0.0
     idle, trained = gap - startup, last
     if saved is not None and saved.step == step:
         marks = saved.marks  # Perhaps of steps that an earlier resume had gone back over.

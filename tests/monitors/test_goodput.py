@@ -237,3 +237,37 @@ def test_real_kills_leave_what_each_attempt_did_after_its_last_checkpoint():
     times = callbacks.read_run("runs/run").scalars("train/loss")["time"].to_pylist()
     assert times[-1] - times[0] < report.wall_seconds < time.time() - began
     assert 1 <= report.best_interval <= 60
+
+
+def test_lightnings_own_checkpoint_carries_it(monkeypatch, clock):
+    lightning, torch = map(pytest.importorskip, ("lightning.pytorch", "torch"))
+    from tests.support.hosts import QUIET
+
+    class Module(lightning.LightningModule):
+        def __init__(self, crashes_at):
+            super().__init__()
+            self.weight, self.crashes_at = torch.nn.Parameter(torch.ones(())), crashes_at
+
+        def training_step(self, batch):
+            clock.advance(1)
+            return self.weight * batch.sum() * (1 / (self.global_step != self.crashes_at))
+
+        def configure_optimizers(self):
+            return torch.optim.SGD(self.parameters(), 0.1)
+
+    def fit(crashes_at, path=None):
+        saver = lightning.callbacks.ModelCheckpoint(".", "last")
+        suite = [callbacks.DatatableCallback(), callbacks.Goodput(), saver]
+        trainer = lightning.Trainer(
+            max_epochs=2, callbacks=suite, **QUIET | {"enable_checkpointing": True}
+        )
+        trainer.fit(Module(crashes_at), torch.utils.data.DataLoader(torch.ones(4)), ckpt_path=path)
+
+    monkeypatch.setattr(goodput, "_process_age", lambda: 3)
+    with pytest.raises(ZeroDivisionError):
+        fit(6)
+    clock.advance(10)
+    fit(None, "last.ckpt")
+    report = callbacks.read_run("runs").goodput
+    assert (report.kept_seconds, report.repeated_steps, report.restarts) == (8, 2, 1)
+    assert report.lost_seconds == {"down": 7, "startup": 3, "repeated": 3, "data": 0}

@@ -43,6 +43,7 @@ def test_accumulated_batches_give_the_true_rate_fresh_and_just_resumed(clock):
         "global_step/sec": [(1, 1), (2, 1)],
         "throughput/samples_per_sec": [(1, 32), (2, 32)],
         "throughput/tokens_per_sec": [(1, 400), (2, 400)],
+        "throughput/tokens_per_sec_per_device": [(1, 400), (2, 400)],
         "throughput/total_samples": [(1, 32), (2, 64)],
         "throughput/total_tokens": [(1, 400), (2, 800)],
         "throughput/seconds_left": [(1, 9), (2, 8)],

@@ -49,7 +49,7 @@ def test_the_timer_is_due_first_then_by_distance_and_never_twice_for_a_step():
         (lambda: SecondOrStepTimer(1, 1), "Both are set"),
         (lambda: SecondOrStepTimer(every_steps=0), "every_steps=0"),
         (lambda: callbacks.StepCounter(100, 5), "exactly one of every_n_steps and every_n_secs"),
-        (lambda: callbacks.StepCounter(flops_per_token=6), "peak_flops"),
+        (lambda: callbacks.StepCounter(flops_per_token=6, flops_per_sample=6), "at most one"),
         (callbacks.Profiler, "exactly one of save_steps and save_secs"),
         (lambda: callbacks.SummarySaver({}, 1), "not a function"),
         (lambda: callbacks.EpisodeSummarySaver(dict, save_secs=-1), "save_secs=-1"),

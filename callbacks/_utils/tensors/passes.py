@@ -1,5 +1,8 @@
 """Tells the forward passes that torch repeats, or runs on other threads, from all other code."""
 
+import contextlib
+import threading
+from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Protocol
 
@@ -23,6 +26,7 @@ class _Tracker(Protocol):
 
 _stack: CallStack
 _tracker: _Tracker | None = None
+_rehearsing: set[int] = set()  # Threads.
 
 
 def register_call_stack(stack: CallStack) -> None:
@@ -31,13 +35,25 @@ def register_call_stack(stack: CallStack) -> None:
 
 
 def is_recomputing() -> bool:
-    """Whether activation checkpointing runs a forward pass again, inside the backward pass."""
+    """Whether a forward pass runs again: for activation checkpointing, or in `rehearsing`."""
     global _tracker
+    if _rehearsing and threading.get_ident() in _rehearsing:
+        return True
     if _tracker is None:
         if loaded("torch") is None:
             return False
         _tracker = _new_tracker()
     return _tracker.is_bw and _stack.is_in_forward_pass()
+
+
+@contextlib.contextmanager
+def rehearsing() -> Iterator[None]:
+    """For a forward pass of our own, in which whatever the model logs is no value of the fit."""
+    _rehearsing.add(thread := threading.get_ident())
+    try:
+        yield
+    finally:
+        _rehearsing.remove(thread)
 
 
 def is_replica() -> bool:

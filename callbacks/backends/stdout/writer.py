@@ -125,7 +125,10 @@ class StdoutWriter(Writer):
         headline = (
             f"Run {next(iter(shared.locations.values()), run.name)} {verb} at step {run.step}"
         )
-        headline += f" after {text.duration(time.monotonic() - self._opened)}{run.loss_remark}"
+        headline += f" after {text.duration(time.monotonic() - self._opened)}"
+        if run.attempt > 1 and self.context.first_step is not None:
+            headline += f" in attempt {run.attempt}"
+        headline += run.loss_remark
         if verb == "failed" and error is not None:
             headline += f" ({describe(error).splitlines()[0][:200]})"
         lines = [text.printable(headline)]
