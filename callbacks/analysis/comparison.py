@@ -12,6 +12,7 @@ import pyarrow as pa
 
 from ..reading.key_choice import KeyChoice, no_such_key, usual_key
 from ..reading.key_meanings import is_of_the_machine
+from ..reading.reader import OPEN_STATUSES
 from ..reading.stored_run import StoredRun, each_readable
 from ..values.keys import is_evaluation_key
 from ..values.spelling import nearest_names
@@ -156,6 +157,8 @@ def _filtered(results: list[Result], conditions: list[Condition]) -> list[Result
     kept = results
     for condition in conditions:
         value_of = _column_named(condition.name, results)
+        if (condition.name, condition.text) == ("status", "open"):  # As in `StoredRun.status`.
+            value_of = lambda one: "open" if one.status in OPEN_STATUSES.values() else one.status  # noqa: E731
         found = ((result, value_of(result)) for result in kept)
         kept = [one for one, value in found if value is not _ABSENT and condition.holds_for(value)]
         if not kept:

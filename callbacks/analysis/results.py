@@ -81,7 +81,8 @@ def distinct_names(names: Sequence[str], paths: Sequence[str]) -> list[str]:
 def spelling_in(results: Iterable[Result], usual: str) -> str:
     """As it was logged, if the runs agree on that."""
     spelt = {result.spellings[usual] for result in results if usual in result.spellings}
-    return spelt.pop() if len(spelt) == 1 else usual
+    ours = sorted(key for key in spelt if key.lower() == usual)
+    return spelt.pop() if len(spelt) == 1 else next(iter(ours), usual)
 
 
 def all_of(names: Iterable[Iterable[str]]) -> list[str]:

@@ -43,16 +43,31 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _follow(digest: Digest, keys: list[str] | None, console: Console) -> None:
+    told: dict[str, int] = {}
     try:
         with Live(console=console, auto_refresh=False, transient=True) as live:
-            while digest.about.status in ("open", "unknown"):
-                live.update(_page(digest, keys, console), refresh=True)
+            while digest.about.status in ("running", "open", "unknown"):
+                if console.is_interactive:
+                    live.update(_page(digest, keys, console), refresh=True)
+                else:
+                    _print_news(digest, told)
                 time.sleep(_REFRESH_SECONDS)
                 digest.update()
         digest.update()  # Some formats have their status in a file apart from the last values.
     except KeyboardInterrupt:
         console.print(_page(digest, keys, console))
         raise
+
+
+def _print_news(digest: Digest, told: dict[str, int]) -> None:
+    """A pipe cannot be drawn over, so it gets the latest value of each key that has new ones."""
+    lines: dict[tuple[int, str], list[str]] = {}
+    for key, curve in digest.curves.items():
+        if told.get(key) != curve.count:
+            told[key], last = curve.count, curve.last
+            lines.setdefault((last.step, curve.axis), []).append(f"{key} {number(last.value)}")
+    for (step, axis), values in sorted(lines.items()):
+        print(text.printable(" | ".join([f"{axis} {step}", *values])), flush=True)
 
 
 def _page(digest: Digest, keys: list[str] | None, console: Console) -> Group:

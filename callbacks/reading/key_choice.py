@@ -1,14 +1,41 @@
 """Finds keys by the names that people give them: `val_loss` and `eval/loss` are one metric."""
 
+import functools
+import re
 from collections.abc import Collection, Iterable, Mapping
 
 from ..values.keys import HIGHEST, LOWEST, KeyFilter, Scope, as_patterns, curve_key
 from ..values.spelling import nearest_names
 
+# What Ray Tune, and W&B's callback for Keras, put before every key.
+_PREFIX = re.compile(r"^(ray/tune|epoch)/")
+# As in `Loss/train`. Our own `time/eval` is no result of an evaluation.
+_PHASE_LAST = re.compile(r"^(?!time/|goodput/)([^/]+)/(train|validation|valid|val|eval|test)$")
+# Keras's `validation/epoch_loss`, and Lightning's `val_loss_epoch`.
+_OF_AN_EPOCH = re.compile(r"(?<=^train/)epoch_|(?<=^eval/)epoch_")
+_EVALUATIONS_EPOCH = re.compile(r"^((?:eval|test)/.+)_epoch$")
+_PHASE_WORDS = {
+    "train": ["train"],
+    "eval": ["eval", "val", "valid", "validation"],
+    "test": ["test"],
+}
 
+
+@functools.lru_cache(maxsize=2**16)
 def usual_key(name: str) -> str:
-    """The key under which our callbacks would log it."""
-    return curve_key(name, Scope())
+    """The key under which our callbacks would log it, in lower case."""
+    name = _PHASE_LAST.sub(r"\2/\1", _PREFIX.sub("", name.lower()))
+    return _EVALUATIONS_EPOCH.sub(r"\1", _OF_AN_EPOCH.sub("", curve_key(name, Scope())))
+
+
+def spellings_of(key: str) -> list[str]:
+    """The names by which `compare` finds it, in lower case, for a search that cannot ask it."""
+    usual = usual_key(key)
+    phase, _, rest = usual.partition("/")
+    forms = ("{0}/{1}", "{0}_{1}", "{1}/{0}", "{0}/epoch_{1}", "epoch/{0}_{1}", "{0}_{1}_epoch")
+    spelt = [form.format(word, rest) for word in _PHASE_WORDS.get(phase, ()) for form in forms]
+    names = dict.fromkeys([key.lower(), usual, rest, f"epoch/{rest}", *spelt])
+    return [name for name in names if usual_key(name) == usual]
 
 
 def usual_keys(sizes: Mapping[str, int]) -> dict[str, str]:
@@ -69,6 +96,6 @@ class KeyChoice:
 
 
 def no_such_key(name: str, keys: Collection[str]) -> ValueError:
-    is_ours = all(usual_key(key) == key for key in keys)
+    is_ours = all(usual_key(key) == key.lower() for key in keys)
     advice = nearest_names(usual_key(name) if is_ours else name, keys)
     return ValueError(f"No key matches {name!r}.{advice or ' Nothing has been logged yet.'}")

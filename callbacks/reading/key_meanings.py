@@ -15,7 +15,7 @@ _OF_THE_MACHINE = re.compile(
 
 @functools.lru_cache(maxsize=2**16)
 def is_training_loss(key: str) -> bool:
-    return usual_key(key.lower()) in (LOSS, f"{LOSS}_step", "loss/train")
+    return usual_key(key) in (LOSS, f"{LOSS}_step")
 
 
 def is_a_loss(key: str) -> bool:

@@ -12,6 +12,7 @@ from .._utils.config import Config
 from .._utils.growing_files import Rewound
 from .._utils.problems import warn
 from .._utils.storage import names_in
+from ..runs.presence import is_being_written
 from ..runs.run import remark_on
 from ..runs.tables.format import ARTIFACTS
 from ..values.value import Value, counted
@@ -22,11 +23,18 @@ from .restarts import Restarts
 
 Wanted = Callable[[str], bool]
 _State = TypeVar("_State")
+# The statuses of a run that has not ended, by whether its process is alive.
+OPEN_STATUSES = {True: "running", False: "killed", None: "open"}
 
 
 @dataclass
 class About:
-    """A run apart from its values. `facts` are its versions and its commit."""
+    """A run apart from its values.
+
+    Attributes:
+        status: `finished`, `failed`, `preempted`, `pruned`, `unknown`, or one of `OPEN_STATUSES`.
+        facts: Its versions and its commit.
+    """
 
     name: str
     status: str = "unknown"
@@ -164,6 +172,11 @@ class LogReader(Reader):
             is_loss = batch["key"].indices.to_numpy() == keys.index(self._loss_key)
             if len(losses := batch["value"].to_numpy()[is_loss]):
                 self.found.last_loss = float(losses[-1])
+
+
+def open_status(folder: Path) -> str:
+    """That of a run with no end, whose record is in this folder."""
+    return OPEN_STATUSES[is_being_written(folder)]
 
 
 def text_files(folder: Path) -> dict[str, Path]:

@@ -49,13 +49,20 @@ class StoredRun:
     def status(self) -> str:
         """`"finished"`, `"failed"`, `"preempted"`, `"pruned"`, or `"open"`: training, or killed.
 
-        It is `"unknown"` where the format does not say.
+        It is `"unknown"` where the format does not say. `is_alive` tells open runs apart.
         """
-        return self._about().status
+        status = self._about().status
+        return "open" if status in ("running", "killed") else status
+
+    @property
+    def is_alive(self) -> bool | None:
+        """Whether a process is still writing it. None where that cannot be known."""
+        status = self._about().status
+        return None if status in ("open", "unknown") else status == "running"
 
     @property
     def status_text(self) -> str:
-        """The status for a reader, which also says if the last loss was NaN or inf."""
+        """The status for a reader: `running` or `killed` if known, and a last loss that is NaN."""
         return self._about().status_text
 
     @property

@@ -65,7 +65,7 @@ def test_show_follows_a_run_until_it_ends():
         writer.write_scalars(1, {"loss": 1})
         writer.flush()
         with Terminal(source) as terminal:
-            terminal.wait_for("still training, or killed, at step 1")
+            terminal.wait_for("running, at step 1")
             writer.write_scalars(2, {"loss": 2})
             terminal.wait_for("at step 2")
             writer.close()

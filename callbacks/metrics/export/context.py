@@ -7,6 +7,7 @@ from pathlib import Path
 from ..._utils.modes import Mode
 from ..._utils.problems import Reporter
 from ...runs.lock import RunLock
+from ...runs.presence import Presence
 from ...runs.run import Run
 from ...runs.store import RunStore, write_record
 from ...values.scalars.points import Points
@@ -42,6 +43,7 @@ class RunContext:
     _lock: RunLock
     _expects_its_name: bool
     _record: Path | None = None
+    _presence: Presence = field(default_factory=Presence)
     totals: dict[str, Total] = field(default_factory=dict)
     carries_totals: bool = False
     unfinished: UnfinishedWindows = _NO_WINDOWS
@@ -58,6 +60,7 @@ class RunContext:
         wanted = self.run.name
         folder = self._store.claim(self.run, self._lock, self.first_step is not None)
         self._record = self._store.path_of(self.run.name)
+        self._presence.begin(folder)
         self.shared.folders.add(folder)
         if self._expects_its_name and self.run.name != wanted:
             self.warn_once(
@@ -79,6 +82,7 @@ class RunContext:
             write_record(self._record, run or self.run)
 
     def unlock(self) -> None:
+        self._presence.end()
         self._lock.release()
 
     def follow(self, progress: Progress, shared: SharedFacts) -> None:

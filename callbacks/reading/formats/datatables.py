@@ -15,7 +15,7 @@ from ...runs.tables.reading import TableCursor, check_versions
 from ...values.value import Value
 from .. import columns
 from ..goodput import goodput_in
-from ..reader import About, Entry, Reader, Wanted
+from ..reader import About, Entry, Reader, Wanted, open_status
 
 
 class DatatableReader(Reader):
@@ -42,8 +42,8 @@ class DatatableReader(Reader):
                 f"{self.path / TABLES_RECORD} is missing, damaged or from a newer release, so the "
                 "run's name, status and hyperparameters are not known. Its tables are not affected."
             )
-            return About(self.path.resolve().name, "open")
-        status = status_of(record, is_closed=bool(record.notes.get("closed")))
+            return About(self.path.resolve().name, open_status(self.path))
+        status = status_of(record, self.path, is_closed=bool(record.notes.get("closed")))
         facts, loss = self.facts(), record.non_finite_loss
         return About(record.name, status, record.config, facts, loss, goodput=goodput_in(record))
 
@@ -69,8 +69,9 @@ def record_in(path: Path) -> Run | None:
         return None
 
 
-def status_of(record: Run, is_closed: bool) -> str:
-    return record.closing_status if is_closed or record.failed or record.pruned else "open"
+def status_of(record: Run, folder: Path, is_closed: bool) -> str:
+    has_ended = is_closed or record.failed or record.pruned
+    return record.closing_status if has_ended else open_status(folder)
 
 
 def _value_in(whole: Callable[[], Any], index: int) -> Value:

@@ -6,6 +6,7 @@ import json
 import math
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -17,6 +18,7 @@ from ..._utils.storage import names_in
 from ...backends.wandb import log_file
 from ...backends.wandb.private import WANDB, record_type
 from ...backends.wandb.run_folder import start_of
+from ...runs.store import RUN_RECORD
 from ...runs.trial import PRUNED
 from ...values.keys import HIGHEST, LOWEST, OWN_AXES
 from ...values.table import Table
@@ -24,8 +26,9 @@ from ...values.text import Text
 from ...values.value import Value
 from ...writers.summary.as_values import histogram_of
 from .. import columns
-from ..reader import Entry, LogReader, is_step, text_files
+from ..reader import About, Entry, LogReader, is_step, open_status, text_files
 from . import media
+from .datatables import record_in
 
 _PREEMPTED = 143
 _OWN_FILES = re.compile(r"wandb-|requirements\.txt")
@@ -89,6 +92,14 @@ class WandbReader(LogReader):
             self._add_summary(rows)
         yield from rows.take()
         self.found.config = flatten_config(self._settings)
+
+    def about(self) -> About:
+        if (about := super().about()).status == "open":
+            file = run_files(self.path)[-1]
+            for path in file.parent.parent.glob(f"fit-callbacks/*/*/{RUN_RECORD}"):
+                if (run := record_in(path)) and id_of(file.name) in (run.id, run.backend_id):
+                    return replace(about, status=open_status(path.parent))
+        return about
 
     def files(self) -> dict[str, Path]:
         found = (text_files(path.parent / "files").items() for path in run_files(self.path))

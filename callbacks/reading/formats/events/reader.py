@@ -63,7 +63,7 @@ class EventReader(LogReader):
     def about(self) -> About:
         about = super().about()
         if (record := record_in(self._folder / RUN_RECORD)) is not None:
-            status = status_of(record, is_closed=self._has_an_end)
+            status = status_of(record, self._folder, is_closed=self._has_an_end)
             about.goodput = goodput_in(record)
             return replace(about, name=record.name, status=status, config=record.config)
         about.name = name_of(self._folder.resolve())
