@@ -27,6 +27,7 @@ TASKS = {
     "against": ("test", [["-m", "benchmarks.against"]]),
     "campaign": ("test", [["-m", "tests.campaign"]]),
     "differential": ("test", [["-m", "tests.differential.lightning"]]),
+    "differential-wandb": ("test", [["-m", "tests.differential.wandb_programs"]]),
     "versions": ("test", [["-m", "tests.versions"]]),
     "libraries": ("libraries", [["-m", "pytest", *LIBRARY_TESTS]]),
     "cuda-tests": ("test", [["-m", "pytest", "-rs", "tests/cuda"]]),

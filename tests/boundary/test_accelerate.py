@@ -11,7 +11,7 @@ from tests.support.wandb_files import wandb_run
 def program(folder):
     tracker = callbacks.AccelerateTracker(callbacks.WandbCallback(dir=folder, mode="offline"))
     accelerator = Accelerator(log_with=tracker, cpu=True)
-    accelerator.init_trackers("given")
+    accelerator.init_trackers("given", config={})
     accelerator.log({"train/loss": 2}, step=1)
     accelerator.end_training()
     AcceleratorState._reset_state(reset_partial_state=True)

@@ -15,7 +15,7 @@ from tests.support.loops import HookLog
 from tests.support.ranks import run_ranks
 from tests.support.reads import counting_reads
 from tests.support.tensorboard_files import read_scalars, read_tensors
-from tests.support.wandb_files import wandb_run, wandb_runs
+from tests.support.wandb_files import finished_wandb_run, wandb_runs
 
 OUR_OWN = ("system/", "run_info/", "attempt", "_")
 
@@ -49,7 +49,7 @@ def fine_tune(log_with, folder):
         accelerator.log({"after": epoch})
     accelerator.get_tracker("wandb", unwrap=True).summary["best"] = 1
     accelerator.end_training()
-    return wandb_run(folder)
+    return finished_wandb_run(folder)
 
 
 def points(run, axis):
@@ -78,7 +78,7 @@ def test_a_script_gets_the_same_points_config_and_run(tmp_path, capsys):
 
 def started(*suite, **options):
     accelerator = Accelerator(log_with=callbacks.AccelerateTracker(suite), cpu=True)
-    accelerator.init_trackers("p", **options)
+    accelerator.init_trackers("p", {}, **options)
     return accelerator
 
 

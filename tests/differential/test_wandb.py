@@ -92,7 +92,7 @@ def test_watch_keeps_its_histograms_in_their_rows(tmp_path):
         torch.manual_seed(0)
         (folder := tmp_path / module.__name__).mkdir()
         net = torch.nn.Linear(4, 1)
-        with module.init(mode="offline", dir=folder):
+        with module.init(mode="offline", dir=str(folder)):
             module.watch(net, log_freq=2, idx=0)
             for _ in range(6):
                 (loss := net(torch.rand(4)).sum()).backward()

@@ -17,7 +17,8 @@ import torch
 import wandb
 
 import callbacks.wandb
-from tests.support.wandb_files import wandb_run
+from callbacks.backends.wandb.client import tables_need_a_server
+from tests.support.wandb_files import finished_wandb_run
 
 KEYS = ("loss", "train/lr", "val/acc", "epoch", "step", "a.b", "é x", "iter")
 # They hold the time, or an id that is drawn at random.
@@ -37,7 +38,10 @@ class Program:
         config = {"lr": 0.1, "net": {"width": 8, "acts": ["relu"]}, "none": None}
         config = draw.choice([config, argparse.Namespace(**config), None])
         options = {"name": draw.choice(["base", None]), "tags": ["a"], "group": "g", "notes": "n"}
-        self.own = self.wandb.init(None, "p", self.folder, mode="offline", config=config, **options)
+        if tables_need_a_server():
+            options["settings"] = {"allow_offline_artifacts": False}
+        options |= {"project": "p", "dir": str(self.folder), "mode": "offline"}
+        self.own = self.wandb.init(config=config, **options)
         actions = [self.log] * 12 + [self.log_media, self.write_summary, self.write_config]
         actions += [self.define_metric, self.read, self.log_from_other_code]
         ending = draw.choice(["finish", "with", "raise", "code", "other code"])
@@ -174,7 +178,7 @@ class Program:
 
     def read(self):
         run = self.wandb.run
-        self.seen += [run.step, self.target().summary.get("loss"), "epoch" in run.summary]
+        self.seen += [run.step, self.target().summary.get("loss"), "epoch" in dict(run.summary)]
         self.seen += [run.name, run.project, run.offline, isinstance(run, type(wandb.run))]
 
 
@@ -185,10 +189,10 @@ def repeatable(value):
 
 
 def all_that_wandb_has(folder):
-    run = wandb_run(folder)
+    run = finished_wandb_run(folder)
     files = run.paths[0].parent / "files"
     found = {"rows": run.history, "config": run.config, "summary": run.summary}
-    found["metrics"] = list(map(str, run.metrics))
+    found["metrics"] = sorted(map(str, run.metrics))  # Those of one row come in any order.
     found["media"] = sorted(str(path.relative_to(files)) for path in files.glob("media/**/*.*"))
     info = run.info
     found["run"] = [info.project, info.display_name, info.run_group, info.notes, *info.tags]

@@ -3,6 +3,7 @@
 import functools
 import json
 import struct
+import time
 from collections import defaultdict
 from pathlib import Path
 
@@ -84,4 +85,14 @@ def wandb_runs(folder="."):
 
 def wandb_run(folder="."):
     (run,) = wandb_runs(folder)
+    return run
+
+
+def finished_wandb_run(folder="."):
+    """W&B's service may write the end of its file just after `finish` has returned."""
+    deadline = time.monotonic() + 60
+    while not (runs := wandb_runs(folder)) or runs[-1].exit_code is None:
+        assert time.monotonic() < deadline, "the run's file has no end"
+        time.sleep(0.02)
+    (run,) = runs
     return run

@@ -1,10 +1,12 @@
 """What `callbacks.wandb` adds to the real module. tests/differential has what is the same."""
 
 import copy
+import gc
 import math
 import os
 import sys
 import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -17,13 +19,13 @@ from wandb.agents.pyagent import Agent
 import callbacks
 from callbacks import wandb
 from callbacks.backends.wandb import login
-from callbacks.backends.wandb.private import WANDB
 from callbacks.writers.wandb import module
 from tests.support.datatables import table_curves
 from tests.support.loops import eventually, run_script
 from tests.support.reads import counting_reads
 from tests.support.tensorboard_files import read_hparams, read_scalars, read_tensors, run_folders
-from tests.support.wandb_files import records, wandb_run, wandb_runs
+from tests.support.wandb_files import finished_wandb_run, records, wandb_runs
+from tests.support.wandb_versions import needs_finish_timeout, needs_several_runs
 
 
 def curve(rows, key):
@@ -39,7 +41,7 @@ def test_no_tensor_is_read_on_the_callers_thread():
             wandb.summary["best"] = loss
             wandb.config.update({"step": step}, allow_val_change=True)
     assert reads == []
-    assert curve(wandb_run().history, "loss") == [(0, 0), (1, 1), (2, 2)]
+    assert curve(finished_wandb_run().history, "loss") == [(0, 0), (1, 1), (2, 2)]
 
 
 def test_tensorboard_and_the_tables_get_numbers_media_and_the_config():
@@ -62,7 +64,9 @@ def test_a_nan_gives_an_alert_while_the_script_runs(warned):
         messages = []
         eventually(lambda: messages.extend(warned()) or messages)
     assert messages == ["Alert: loss is nan at step 1."]
-    alerts = [one.alert.text for one in records(wandb_run().paths[0]) if one.HasField("alert")]
+    alerts = [
+        one.alert.text for one in records(finished_wandb_run().paths[0]) if one.HasField("alert")
+    ]
     assert alerts == ["loss is nan at step 1."]
 
 
@@ -77,7 +81,7 @@ def test_a_value_that_cannot_be_logged_gives_one_warning_and_costs_nothing_else(
         wandb.log({"loss": 3}, step="last")
     named = sorted(message.split()[0].strip("'") for message in warned())
     assert named == sorted([*bad, "Values"])
-    run = wandb_run()
+    run = finished_wandb_run()
     assert curve(run.history, "loss") == table_curves()["loss"] == [(n, n) for n in range(4)]
     assert curve(run.history, "list") == [(n, [n]) for n in range(3)]
     assert run.summary["best"] == 2 and run.summary["7"] == 1
@@ -94,7 +98,7 @@ def test_secrets_are_not_written_and_the_script_still_reads_them(monkeypatch):
         wandb.log({"said": f"used {key}"})
         wandb.summary["said"] = password
         assert copy.deepcopy(wandb.config).db == config["db"]
-    assert wandb_run().config["db"] == {"password": "***", "port": 1}
+    assert finished_wandb_run().config["db"] == {"password": "***", "port": 1}
     files = (path for path in Path().rglob("*") if path.is_file())
     secrets = (key.encode(), password.encode())
     assert [path for path in files if any(one in path.read_bytes() for one in secrets)] == []
@@ -124,7 +128,7 @@ def test_with_no_open_run_it_raises_what_the_real_one_does():
         run.log({"loss": 1})
 
 
-@pytest.mark.skipif(WANDB.is_older_than("0.19.10"), reason="it holds one run at a time")
+@needs_several_runs
 def test_each_run_of_a_script_gets_its_own_rows():
     first = wandb.init(mode="offline", id="first")
     assert wandb.init(mode="offline") is first
@@ -172,17 +176,18 @@ def test_a_run_that_cannot_start_online_is_kept_offline(
         wandb.log({"loss": 1})
     (warning,) = warned()
     assert "kept offline" in warning and "wandb sync wandb/offline-run" in warning
-    assert curve(wandb_run().history, "loss") == [(0, 1)]
+    wandb.teardown()  # The failed start may have left a finished file too.
+    assert curve(finished_wandb_run().history, "loss") == [(0, 1)]
 
 
-@pytest.mark.skipif(WANDB.is_older_than("0.27"), reason="its wait at the end has no limit")
+@needs_finish_timeout
 def test_an_outage_in_the_run_ends_with_the_command_that_uploads_it(wandb_server, warned):
     with wandb.init(settings={"finish_timeout": 1}):
         wandb_server.status = 503
         wandb.log({"loss": 1})
     (warning,) = warned()
     assert "timed out" in warning and "wandb sync" in warning
-    assert curve(wandb_run().history, "loss") == table_curves()["loss"] == [(0, 1)]
+    assert curve(finished_wandb_run().history, "loss") == table_curves()["loss"] == [(0, 1)]
 
 
 def test_the_run_outlives_wandbs_service_process(warned):
@@ -204,10 +209,20 @@ def test_the_run_outlives_wandbs_service_process(warned):
     wandb.finish()
     (warning,) = warned()
     assert "reopened" in warning
-    written = wandb_run()
+    wandb.teardown()
+    written = finished_wandb_run()
     assert curve(written.history, "loss") == table_curves()["loss"] == [(n, n) for n in range(400)]
     assert written.config == {"lr": 1, "depth": 2} and written.metrics[-1].summary.min
     assert module.active_run() is None
+
+
+def test_what_wandb_has_had_is_not_kept_in_memory():
+    with wandb.init(mode="offline"):
+        image = wandb.Image(np.zeros((4, 4, 3), np.uint8))
+        wandb.log({"image": image})
+        gone = weakref.ref(image)
+        del image
+        eventually(lambda: gc.collect() is not None and gone() is None)
 
 
 def test_a_sweeps_trials_read_their_settings_and_deliver_with_no_finish(wandb_server, monkeypatch):
@@ -237,7 +252,7 @@ def test_a_forked_child_logs_as_with_the_real_module():
         child.join()
         """
     )
-    assert {"parent": 1, "child": 2}.items() <= wandb_run().summary.items()
+    assert {"parent": 1, "child": 2}.items() <= finished_wandb_run().summary.items()
 
 
 def test_a_training_loop_beside_it_keeps_its_own_values():

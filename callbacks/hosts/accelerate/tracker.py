@@ -19,6 +19,11 @@ from ..lightning.wandb_media import as_images, as_table
 from .private import ACCELERATE, INIT_ARGUMENTS
 
 _LABEL = "AccelerateTracker"
+_UNSEEN = (
+    "W&B gets neither the project nor the init_kwargs of init_trackers(), because that has not "
+    "called the AccelerateTracker, as in older versions of Accelerate with no config=. Give them "
+    "to the WandbCallback, or to callbacks.standard()."
+)
 
 
 class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
@@ -58,7 +63,7 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
             self._script.finish()
         self._script, self._has_finished = ScriptRun(self._callbacks, _LABEL), False
         if self._wandb is not None:
-            self._pass_on(self._script, handle_of(self._wandb).backend, _init_arguments())
+            self._pass_on(self._script, handle_of(self._wandb).backend)
         self._script.open()
 
     def store_init_configuration(self, values: object) -> None:
@@ -110,21 +115,24 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
                 key, f"{key!r} was not logged ({describe(error)}). Check the call's arguments."
             )
 
-    @staticmethod
-    def _pass_on(script: ScriptRun, backend: object, arguments: dict[str, Any]) -> None:
+    def _pass_on(self, script: ScriptRun, backend: object) -> None:
         assert isinstance(backend, WandbBackend)
+        if (arguments := _init_arguments()) is None:
+            if "project" not in backend.arguments:
+                self._reporter.report("unseen", _UNSEEN)
+            return
         script.loop.run_name = arguments.pop("name", None)  # For every destination.
         if (config := arguments.pop("config", None)) is not None:
             script.log_config(flatten_config(config))
         backend.set_defaults(arguments)
 
 
-def _init_arguments() -> dict[str, Any]:
-    """What the running `init_trackers` would pass to `wandb.init`."""
+def _init_arguments() -> dict[str, Any] | None:
+    """What `init_trackers` would pass to `wandb.init`. None if it is not running."""
     for frame in callers():
         if frame.f_code.co_name == "init_trackers" and isinstance(receiver_of(frame), Accelerator):
             if INIT_ARGUMENTS.verify(variables := variables_of(frame)):
                 given = (variables["init_kwargs"] or {}).get("wandb", {})
                 return {"project": variables["project_name"], **given}
-            break
-    return {}
+            return {}
+    return None

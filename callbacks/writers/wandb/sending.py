@@ -4,6 +4,9 @@ import itertools
 from collections import deque
 from typing import Any
 
+import numpy as np
+
+from ..._utils.tensors.scalars import is_tensor
 from ...backends.wandb import opening
 from ...backends.wandb.private import is_finished
 from ...metrics.export.backend import Backend, Writer
@@ -18,6 +21,8 @@ from .real_run import RealRun
 _BYTES_A_VALUE = 100
 # W&B's service holds a few hundred rows in memory, which go when it dies.
 _CALLS_KEPT = 1000
+_LARGEST_KEPT = 10_000  # Bytes of one value.
+_NOT_KEPT = object()
 
 # A call, and the `_step` of the row that it belongs to or comes before.
 Placed = tuple[int, Call]
@@ -30,7 +35,7 @@ class Calls(Native):
 
     def other_bytes(self) -> int:
         values = (value for _, call in self.content for value in call.values.values())
-        return sum(getattr(value, "nbytes", 0) + _BYTES_A_VALUE for value in values)
+        return sum(map(_size_of, values))
 
 
 class RealRunBackend(Backend):
@@ -98,6 +103,14 @@ class _CallsWriter(Writer):
             step = kept[0][0]
         self._unsent = deque(one for one in kept if one[0] >= step or one[1].time is None)
         self._recent.clear()
+        for number, call in self._unsent:
+            for key in [key for key, value in call.values.items() if value is _NOT_KEPT]:
+                del call.values[key]
+                self.context.warn_once(
+                    "lost media",
+                    f"W&B lacks {key!r} at step {number}, and other media or large values after "
+                    "it, because its service process failed.",
+                )
         if step:
             self._run.real.log({}, step=step)  # It sets `_step`, and writes no row.
 
@@ -112,7 +125,10 @@ class _CallsWriter(Writer):
             if rows := [(_row(call, call.values), call.step, call.commit) for call in numbers]:
                 self._run.bulk.log_calls(rows, note_sent)
             else:
-                self._send(calls[0][1])
+                self._send(call := calls[0][1])
+                for key, value in call.values.items():
+                    if _size_of(value) > _LARGEST_KEPT:
+                        call.values[key] = _NOT_KEPT
                 note_sent()
 
     def _send(self, call: Call) -> None:
@@ -137,6 +153,17 @@ class _CallsWriter(Writer):
             self._run.real.summary.update(values)
         else:
             self._run.real.log(_row(call, values), call.step, commit)
+
+
+def _size_of(value: Any) -> int:
+    """Roughly. An object of unknown size, such as an image, counts as too large to keep."""
+    if isinstance(value, np.ndarray | np.generic) or is_tensor(value):
+        return _BYTES_A_VALUE + int(value.nbytes)
+    if isinstance(value, dict | list):
+        return sum(map(_size_of, value.values() if isinstance(value, dict) else value))
+    if type(value) in IMMUTABLE:
+        return _BYTES_A_VALUE + (len(value) if isinstance(value, str) else 0)
+    return _LARGEST_KEPT + 1
 
 
 def _row(call: Call, values: dict[str, Any]) -> dict[str, Any]:
