@@ -21,8 +21,8 @@ class CallbackList:
         callbacks: One callback or a list. Monitors run before destinations, whatever the order.
         model: What callbacks see as `self.loop.model`.
         optimizer: One optimizer or a list. Its learning rate is logged as `train/lr`.
-        step: The number of updates already made, for a fit that continues. An optimizer that
-            has served an earlier fit goes on from there by itself.
+        step: The number of updates already made, for a fit that continues. Without it or
+            `total_steps`, an optimizer that has served an earlier fit goes on from there.
         total_steps: The step at which the fit will end, for the progress bar and the time left.
         mesh: How the job is split over its ranks: a `DeviceMesh` with dimensions such as `"dp"`,
             `"tp"`, `"pp"` and `"cp"`, or a dict of their sizes with the outermost first. By default

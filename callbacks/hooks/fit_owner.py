@@ -85,6 +85,11 @@ class FitOwner:
         given = (handle.options.continue_run for handle in HookRunner(self.callbacks).backends)
         return next((option for option in given if option is not None), None)
 
+    @property
+    def may_go_on(self) -> bool:
+        """Whether a loop that counts from 0 again has a run in which its steps could go on."""
+        return HookRunner(self.callbacks).has_destination and self.continue_run is not False
+
     def named_run(self) -> Run | None:
         """The record of the run that `continue_run` names."""
         runs = map(named_run, HookRunner(self.callbacks).backends)
@@ -92,11 +97,11 @@ class FitOwner:
 
     def earlier_fit(self) -> Progress | None:
         """Where the loop's optimizers stopped, if the next fit goes on with them."""
-        if self.continue_run is False:
+        if not self.may_go_on:
             return None
         wait_for_turn(self.callbacks)
         self._end_or_find_other_fits(training=True)  # It may have died without a word.
-        return optimizer_steps.end_of_last_fit(self.host.optimizers)
+        return optimizer_steps.end_of_last_fit(self.host.optimizers, self.host.label)
 
     def state_dict(self) -> dict[str, Any]:
         if self.fit is not None:
@@ -133,15 +138,13 @@ class FitOwner:
         wait_for_turn(self.callbacks)
         if (outer := self._end_or_find_other_fits(training)) is not None:
             return self._join(outer)
-        host, total = self.host, self.host.total_steps
+        host = self.host
         if training and not (host.always_ends or self.start[0]):
             self.start = self._where_the_optimizer_is()
-            if total is not None and total <= self.start[0]:  # It can only mean this fit's steps.
-                total += self.start[0]
-        self.progress = Progress(*self.start, total, host.has_epochs, training)
+        self.progress = Progress(*self.start, host.total_steps, host.has_epochs, training)
         if training:
             self.start = (0, 0)
-            optimizer_steps.note_fit(host.optimizers, self.progress)
+            optimizer_steps.note_fit(host.optimizers, host.label, self.progress)
         self._runner = HookRunner(self.callbacks)
         self._listeners = self._runner.listeners
         self.fit = fit = Fit(self._runner, self.host, self.progress)
@@ -185,7 +188,8 @@ class FitOwner:
         """For a hand-written loop that has given no step."""
         if self.loaded_position is not None:
             return self.loaded_position
-        if (earlier := self.earlier_fit()) is not None:
+        # A `total_steps` is on the loop's own count, which it must then give as well.
+        if self.host.total_steps is None and (earlier := self.earlier_fit()) is not None:
             return earlier.step, earlier.epoch
         step = optimizer_steps.counted_updates(self.host.optimizers) if self.continue_run else 0
         return step, self.start[1]

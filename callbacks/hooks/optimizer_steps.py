@@ -9,23 +9,24 @@ from ..metrics.progress import Progress
 
 _MOST_WRAPPERS = 3
 
-# Each optimizer's last fit, or None once a state has been loaded into it.
-_last_fits: weakref.WeakKeyDictionary[Any, Progress | None] = weakref.WeakKeyDictionary()
+# Each optimizer's last fit, by the kind of loop. Loading a state into the optimizer clears it.
+_last_fits: weakref.WeakKeyDictionary[Any, dict[str, Progress]] = weakref.WeakKeyDictionary()
 
 
-def note_fit(optimizers: Sequence[Any], progress: Progress) -> None:
+def note_fit(optimizers: Sequence[Any], loop: str, progress: Progress) -> None:
     for optimizer in map(_unwrapped, optimizers):
         with contextlib.suppress(TypeError, AttributeError):  # Not torch's.
             if optimizer not in _last_fits:
                 optimizer.register_load_state_dict_post_hook(_forget)
-            _last_fits[optimizer] = progress
+            _last_fits[optimizer] = {loop: progress}
 
 
-def end_of_last_fit(optimizers: Sequence[Any]) -> Progress | None:
-    """Where these optimizers stopped in this process, if they go on from there."""
+def end_of_last_fit(optimizers: Sequence[Any], loop: str) -> Progress | None:
+    """Where these optimizers stopped in this process, if the same kind of loop goes on."""
     for optimizer in map(_unwrapped, optimizers):
         with contextlib.suppress(TypeError):
-            if (progress := _last_fits.get(optimizer)) and progress.step and not progress.training:
+            progress = _last_fits.get(optimizer, {}).get(loop)
+            if progress and progress.step and not progress.training:
                 return progress
     return None
 
@@ -39,8 +40,8 @@ def counted_updates(optimizers: Sequence[Any]) -> int:
 
 def _forget(optimizer: Any) -> None:
     """One that is put back during a fit, as after a spike, is still that fit's."""
-    if (progress := _last_fits.get(optimizer)) and not progress.training:
-        _last_fits[optimizer] = None
+    if not any(progress.training for progress in _last_fits.get(optimizer, {}).values()):
+        _last_fits[optimizer] = {}
 
 
 def _unwrapped(optimizer: Any) -> Any:

@@ -65,7 +65,7 @@ def test_four_fits_of_one_model_are_one_run_whose_steps_and_epochs_go_on(host):
     for number in range(4):
         training.fit([*suite, Marks(number)])
     assert list(fits_by_run().values()) == [each_step(0, 1, 2, 3)]
-    assert totals == [STEPS, 2 * STEPS, 3 * STEPS, 4 * STEPS]
+    assert totals == [n * STEPS if training.knows_its_total else None for n in (1, 2, 3, 4)]
     if training.has_epochs:
         epochs = callbacks.read_run("runs").scalars(keys="train/fit")["epoch"].to_pylist()
         assert epochs == each_step(0, 1, 2, 3)

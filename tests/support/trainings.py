@@ -24,11 +24,11 @@ DATA = batches([2] * STEPS)
 class Training:
     # Whether later fits have the same model object, by which new callbacks can find its run.
     keeps_its_model = True
-    has_epochs = True
+    has_epochs = knows_its_total = True
 
 
 class HandWritten(Training):
-    has_epochs = False
+    has_epochs = knows_its_total = False
 
     def __init__(self, checkpoint=None):
         self.net = new_net()
@@ -37,8 +37,7 @@ class HandWritten(Training):
             self.optimizer.load_state_dict(torch.load(checkpoint))
 
     def fit(self, suite):
-        options = {"model": self.net, "optimizer": self.optimizer, "total_steps": STEPS}
-        with callbacks.CallbackList(suite, **options) as hooks:
+        with callbacks.CallbackList(suite, model=self.net, optimizer=self.optimizer) as hooks:
             self.loop(self.optimizer, torch.Tensor.backward, hooks.on_train_batch_end)
 
     def loop(self, optimizer, backward, end_batch):
@@ -56,7 +55,7 @@ class InFabric(HandWritten):
     def fit(self, suite):
         fabric = lightning.Fabric(accelerator="cpu", callbacks=list(suite))
         _, optimizer = fabric.setup(self.net, self.optimizer)
-        fabric.call("on_train_begin", total_steps=STEPS)
+        fabric.call("on_train_begin")
         try:
             self.loop(optimizer, fabric.backward, lambda *a: fabric.call("on_train_batch_end", *a))
         except BaseException as error:

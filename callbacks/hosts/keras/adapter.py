@@ -329,7 +329,7 @@ class KerasHost(ListHost):
 
     def _counted_position(self, epoch: int, counts: tuple[int, ...]) -> tuple[int, int]:
         """The step and the epoch at which a fit begins whose `initial_epoch` is `epoch`."""
-        if not (epoch or (any(counts) and self.hooks.continue_run is not False)):
+        if not (epoch or (any(counts) and self.hooks.may_go_on)):
             return 0, 0
         last_counts, step, next_epoch = _ends.get(self.model, (None, 0, None))
         if next_epoch is not None and (epoch == next_epoch if epoch else counts == last_counts):

@@ -32,7 +32,7 @@ class Weights:
         if (loaded := hooks.loaded_position) is not None:
             return loaded
         digest, position = _ends.get(self._model, (None, (0, 0)))
-        if digest is not None and hooks.continue_run is not False and digest == self._digest():
+        if digest is not None and hooks.may_go_on and digest == self._digest():
             return position
         if (run := hooks.named_run()) is None:
             return 0, 0
