@@ -496,3 +496,42 @@ def test_a_job_that_is_signalled_at_random_ends_as_one_that_never_was():
     assert read_scalars(stopped) == read_scalars(whole)
     weights = (torch.load(f"{folder}/final.pt") for folder in ("stopped", "whole"))
     torch.testing.assert_close(*weights, rtol=0, atol=0)
+
+
+def test_torchrun_passes_sigusr1_on_to_lightning_and_its_workers_if_told_to():
+    """It sends it to each rank's process group, here in the middle of a long validation."""
+    from torch.distributed.run import get_args_parser
+
+    if "--signals-to-handle" not in get_args_parser().format_help():
+        pytest.skip("this torchrun has no such flag")
+    source = """
+        import os, signal, time, torch, callbacks
+
+        class LongValidation(callbacks.Callback):
+            def on_eval_batch_end(self, step, logs=None):
+                if step == 0 and self.loop.rank == 0:
+                    os.kill(os.getppid(), signal.SIGUSR1)
+                if not os.path.exists("saved/model.ckpt-2"):
+                    time.sleep(0.5)
+                    assert step < 40
+
+        def loader(size):
+            examples = [(torch.ones(1), torch.ones(1))] * size
+            return torch.utils.data.DataLoader(examples, num_workers=1)
+
+        model = callbacks.Model(net := torch.nn.Linear(1, 1))
+        model.prepare(torch.optim.SGD(net.parameters(), 0), torch.nn.MSELoss())
+        saver = callbacks.CheckpointSaver("saved", save_steps=99)
+        suite = [callbacks.DatatableCallback(), saver, LongValidation()]
+        options = {"accelerator": "cpu", "devices": 2, "strategy": "ddp"}
+        model.fit(loader(4), loader(100), epochs=9, callbacks=suite, **options)
+        """
+    launcher = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2"]
+    launcher += ["--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = [*launcher, "--signals-to-handle=SIGTERM,SIGUSR1", script(source)[1]]
+    settings = {"GLOO_SOCKET_IFNAME": "lo", "TORCH_ELASTIC_SHUTDOWN_TIMEOUT": "200"}
+    done = subprocess.run(command, env=os.environ | settings, capture_output=True, timeout=250)
+    printed = done.stderr.decode()
+    assert outcome() in [("preempted", 2, 2), ("preempted", 3, 3)], printed
+    assert Path("saved/model.ckpt-2").exists() and "eval/loss" in table_curves()
+    assert "LoggingWarning" not in printed and "AssertionError" not in printed
