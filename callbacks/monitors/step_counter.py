@@ -180,8 +180,10 @@ class StepCounter(WritingMonitor):
             self._meter.end_step(self._stopwatch)
 
     def on_train_end(self, logs: Logs | None = None) -> None:
-        for handle in filter(None, (self._handle, self._probe, self._meter)):
+        for handle in filter(None, (self._handle, self._probe)):
             handle.remove()
+        if self._meter is not None:
+            self._meter.remove()
         self._stopwatch = self._handle = self._probe = self._meter = None
 
     def on_failure(self, error: BaseException) -> None:

@@ -12,6 +12,7 @@ import pytest
 import torch
 
 import callbacks
+from callbacks._utils.ranks import node_led_by
 from callbacks._utils.secrets import arguments_without_secrets
 from callbacks.testing import FakeClock
 from tests.support.loops import Memory, evaluate, eventually, fit_with_losses, run_script
@@ -156,6 +157,23 @@ def test_the_system_is_sampled_once_a_step_at_most(monkeypatch):
     assert [values[f"system/gpu0/{n}"] for n in ("percent", "memory_gib", "watts")] == [80, 2, 250]
     assert 0.05 < values["system/process_memory_gib"] < 20
     assert 0 < values["system/memory_percent"] < 100
+
+
+@pytest.mark.parametrize(
+    ("variables", "node"),
+    [
+        ({"LOCAL_RANK": 0, "GROUP_RANK": 1}, "node1"),
+        ({"LOCAL_RANK": 1, "SLURM_PROCID": 8, "SLURM_LOCALID": 0}, None),
+        ({"SLURM_PROCID": 8, "SLURM_LOCALID": 0, "SLURM_NODEID": 2}, "node2"),
+        ({"SLURM_PROCID": 0, "SLURM_LOCALID": 0}, None),  # One task has spawned the ranks.
+        ({"OMPI_COMM_WORLD_LOCAL_RANK": 0}, "node_of_rank8"),
+        ({}, None),
+    ],
+)
+def test_only_the_first_rank_of_a_node_samples_it(monkeypatch, variables, node):
+    for name, value in variables.items():
+        monkeypatch.setenv(name, str(value))
+    assert node_led_by(8) == node
 
 
 def test_run_info_records_the_checkout_and_no_secret(monkeypatch):

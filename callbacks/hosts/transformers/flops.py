@@ -33,7 +33,8 @@ def formula_for(model: nn.Module) -> Formula | None:
 
     def flops(args: Sequence[Any], kwargs: Mapping[str, Any]) -> float | None:
         given = (kwargs.get("input_ids"), kwargs.get("inputs_embeds"), *args[:1])
-        if len(shape := next((one.shape for one in given if one is not None), ())) < 2:
+        shape: Sequence[int] = next((one.shape for one in given if one is not None), [])
+        if len(shape) < 2:
             return None
         rows, length = shape[:2]
         return float(rows * length * (per_token + per_pair * length))
