@@ -1,14 +1,19 @@
 """The one place that starts threads, and that resets state in a forked child, which has none."""
 
+import ctypes
 import os
 import sys
 import threading
 import traceback
+import weakref
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 from .modules import loaded
+
+_unfreeable: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_kept_for_the_fork: list[object] = []
 
 
 def start_thread(
@@ -28,6 +33,29 @@ def reset_after_fork(reset: Callable[[], object]) -> None:
     """Calls `reset` in each forked child, such as a data worker."""
     if hasattr(os, "register_at_fork"):
         os.register_at_fork(after_in_child=reset)
+
+
+def never_free_after_fork(thing: object) -> None:
+    """For what calls CUDA when it is freed, as pinned memory does. That aborts a forked child."""
+    _unfreeable[id(thing)] = thing
+
+
+def _keep_for_the_fork() -> None:
+    _kept_for_the_fork.extend(reference() for reference in _unfreeable.valuerefs())
+
+
+def _keep_for_good() -> None:
+    _keep_for_the_fork()  # Another thread may have added some since.
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(_kept_for_the_fork[:]))  # Past the child's exit.
+    _kept_for_the_fork.clear()
+
+
+if hasattr(os, "register_at_fork"):  # Before any reset, which may drop the last reference.
+    os.register_at_fork(
+        before=_keep_for_the_fork,
+        after_in_parent=_kept_for_the_fork.clear,
+        after_in_child=_keep_for_good,
+    )
 
 
 def stacks_of_other_threads() -> str:

@@ -16,6 +16,7 @@ import torch
 from torch.utils.data import get_worker_info
 
 from .._utils.problems import describe
+from .._utils.tensors import cuda
 from .._utils.tensors.private import shared_storage
 from .errors import PipelineError
 from .structure import fields_of, map_leaves
@@ -33,6 +34,10 @@ class LoadedBatch:
 
     def pin_memory(self) -> "LoadedBatch":
         """`DataLoader` calls it in its pinning thread."""
+        cuda.spare_captures()
+        return self.pinned()
+
+    def pinned(self) -> "LoadedBatch":
         return LoadedBatch(map_leaves(_pinned, self.batch), self.size, self.seconds)
 
 
@@ -121,7 +126,7 @@ def _packed(leaf: Any) -> Any:
 
 
 def _pinned(leaf: Any) -> Any:
-    return leaf.pin_memory() if _is_plain(leaf) else leaf
+    return cuda.pinned(leaf) if _is_plain(leaf) else leaf
 
 
 def _is_plain(leaf: Any) -> bool:

@@ -12,6 +12,7 @@ import torch
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
 from .._utils.ranks import current_rank
+from .._utils.tensors import cuda
 from .._utils.tensors.private import end_workers, verify_shared_storage
 from ..runs.preemption import is_kill_expected
 from .batches import Recipe
@@ -38,9 +39,9 @@ class Workers:
             count = max(fitting_count(), int(self.init_fn is not None))
             count = min(count, len(starts))
         if count == 0:
-            pin = torch.cuda.is_available()
+            pin = cuda.device_in_use() is not None
             with contextlib.closing(recipe.make(pass_number, starts, self.profiled)) as batches:
-                yield from map(LoadedBatch.pin_memory, batches) if pin else batches
+                yield from map(LoadedBatch.pinned, batches) if pin else batches
             return
         done = 0
         try:
@@ -61,16 +62,20 @@ class Workers:
         # Without a generator, DataLoader draws from torch's global one, and a resumed fit's
         # dropout would differ.
         seed = derive(recipe.seed, "workers", pass_number, starts.start, recipe.plan.rank)[0]
+        gpu = cuda.device_in_use()
         loader = DataLoader(
             _WorkerDataset(self, recipe, pass_number, starts),
             batch_size=None,
             num_workers=count,
             collate_fn=_unchanged,
-            pin_memory=torch.cuda.is_available(),
+            pin_memory=gpu is not None,
             prefetch_factor=self.buffer_size,
             generator=torch.Generator().manual_seed(seed),
         )
-        with torch.device("cpu"):  # Whatever the default is. Forked workers stay in this block.
+        # The pinning thread opens a context on the GPU that is current here.
+        on_the_gpu = contextlib.nullcontext() if gpu is None else torch.cuda.device(gpu)
+        # Whatever the default device is. Forked workers stay in this block.
+        with torch.device("cpu"), on_the_gpu:
             fetched = iter(loader)
         try:
             yield from fetched

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._utils.arguments import checked_flag, checked_steps
+from .._utils.tensors import cuda
 from .._utils.tensors import private as internals
 from ..hooks.callback import Logs
 from ..values.keys import NON_FINITE
@@ -161,7 +162,7 @@ class GradientMonitor(NormMonitor):
             indices = torch.tensor(
                 [layers.setdefault(key, len(layers)) for key in keys], device="cpu"
             )
-            indices = indices.pin_memory() if device.type == "cuda" else indices
+            indices = cuda.pinned(indices) if device.type == "cuda" else indices
             self._layers = (names, list(layers), indices.to(device, non_blocking=True))
         return self._layers[1], self._layers[2]
 

@@ -97,20 +97,22 @@ def binned(data: NDArray[Any], bins: int, zeros: int) -> Arrays:
     return {"counts": counts, "range": np.array([low, high])}
 
 
+def exact_chunks(flat: Any) -> Iterator[Any]:
+    """A tensor's values as the widest floats, in parts that bound the memory."""
+    exact, size = widest_float(flat.device), _CPU_CHUNK if flat.is_cpu else _DEVICE_CHUNK
+    return (flat[start : start + size].to(exact) for start in range(0, len(flat), size))
+
+
 def binned_on_device(data: Any, bins: int, zeros: int) -> dict[str, Any]:
     """As `binned`, for a tensor, from which it reads nothing."""
     import torch
 
     device = data.device
     exact = widest_float(device)
-    flat, size = data.reshape(-1), _CPU_CHUNK if data.is_cpu else _DEVICE_CHUNK
-
-    def chunks() -> Any:
-        return (flat[start : start + size].to(exact) for start in range(0, len(flat), size))
-
+    flat = data.reshape(-1)
     low = torch.full((), 0 if zeros else math.inf, dtype=exact, device=device)
     high = 0 - low
-    for chunk in chunks():
+    for chunk in exact_chunks(flat):
         low = torch.minimum(low, chunk.nan_to_num(math.inf, math.inf, math.inf).min())
         high = torch.maximum(high, chunk.nan_to_num(-math.inf, -math.inf, -math.inf).max())
 
@@ -122,7 +124,7 @@ def binned_on_device(data: Any, bins: int, zeros: int) -> dict[str, Any]:
         index = place.long().masked_fill_(~values.isfinite(), bins)
         counts.scatter_add_(0, index, counts.new_full((), each).expand(len(index)))
 
-    for chunk in chunks():
+    for chunk in exact_chunks(flat):
         count(chunk, 1)
     if zeros:
         count(low.new_zeros(1), zeros)
@@ -130,6 +132,11 @@ def binned_on_device(data: Any, bins: int, zeros: int) -> dict[str, Any]:
 
 
 def _finish(arrays: Arrays, note: Note) -> Histogram:
+    return from_bins(**arrays)
+
+
+def from_bins(**arrays: NDArray[Any]) -> Histogram:
+    """The normal form of what `binned` returns."""
     counts, (low, high) = arrays["counts"][:-1], arrays["range"].tolist()
     if low < high:
         edges = np.linspace(low / 2, high / 2, len(counts) + 1) * 2

@@ -118,10 +118,3 @@ def test_unequal_shapes_name_the_field_and_the_examples(workers, make, length):
 def test_unequal_structures_name_the_field(examples, words):
     with pytest.raises(ValueError, match=words):
         first_batch(examples)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-@pytest.mark.parametrize("workers", [0, 1])
-def test_batches_are_pinned_when_there_is_a_gpu(workers):
-    batch = first_batch([(np.zeros(3), torch.zeros(SHARED_FROM_BYTES))] * 2, workers)
-    assert [tensor.is_pinned() for tensor in batch] == [True, True]

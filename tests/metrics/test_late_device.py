@@ -22,12 +22,14 @@ class LateDevice:
 
     def gather(self, snapshots, in_background):
         values = torch.cat(snapshots)
-        pinned, device = torch.full_like(values, torch.nan), self
+        pinned, late = torch.full_like(values, torch.nan), self
 
         class Done:
+            device = -1  # No GPU to select.
+
             def synchronize(self):
-                device.waiting_threads.add(threading.current_thread())
-                device.go.wait()
+                late.waiting_threads.add(threading.current_thread())
+                late.go.wait()
                 pinned.copy_(values)
 
         return cuda.PinnedCopy(pinned, Done())
@@ -68,6 +70,8 @@ def test_a_hung_device_bounds_the_queue_and_the_end_and_both_are_reported(
 def test_a_steps_time_comes_from_events_that_only_the_background_waits_for(monkeypatch):
     class Event:
         """Each is recorded half a second of device time after the one before."""
+
+        device = -1  # No GPU to select.
 
         def __init__(self, device):
             self.time = next(ticks) * 500

@@ -1,6 +1,4 @@
-import os
 import threading
-import weakref
 from pathlib import Path
 
 import pytest
@@ -140,13 +138,3 @@ def test_values_held_for_long_are_all_counted_and_leftovers_get_a_step_of_their_
     global_stats.update("mean", 1.0)
     global_stats.finish()
     assert memory.curves == {"mean": [(8, 2500), (9, 1)], "last": [(8, 5000)]}
-
-
-def test_a_forked_worker_frees_none_of_the_snapshots_which_may_be_pinned():
-    global_stats.rebuild(StatInitArgs(), [Memory()])
-    global_stats.update("loss", torch.tensor(1.0))
-    held = weakref.ref(global_stats._held[False])
-    if (child := os.fork()) == 0:
-        os._exit(held() is None)
-    global_stats.finish()
-    assert os.waitpid(child, 0)[1] == 0

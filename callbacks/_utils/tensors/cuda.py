@@ -6,10 +6,11 @@ import contextlib
 import ctypes
 import sys
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from ..modules import loaded
+from ..threads import never_free_after_fork
 
 if TYPE_CHECKING:
     import torch
@@ -33,19 +34,21 @@ class Marked(NamedTuple):
 
 
 class PinnedCopy(NamedTuple):
-    """A block on its way to pinned memory."""
+    """A block on its way to pinned memory. `sources` must not be freed before it has arrived."""
 
     pinned: Tensor
     done: Event
+    sources: Sequence[Tensor] = ()
 
     def wait(self) -> Tensor:
-        _spare_captures()
-        self.done.synchronize()
-        return self.pinned
+        """In ordinary memory, so that no backlog keeps any pinned, and a fork may free it."""
+        with _waiting_for(self.done):
+            self.done.synchronize()
+        return self.pinned.clone()
 
     def has_arrived(self) -> bool:
-        _spare_captures()
-        return bool(self.done.query())
+        with _waiting_for(self.done):
+            return bool(self.done.query())
 
 
 def capturing() -> bool:
@@ -54,6 +57,22 @@ def capturing() -> bool:
     if torch is None or not torch.cuda.is_initialized():
         return False
     return bool(torch.cuda.is_current_stream_capturing())
+
+
+def device_in_use() -> int | None:
+    """A GPU on which this process has memory: the current one, if it can. It starts no CUDA."""
+    import torch
+
+    if not torch.cuda.is_initialized():
+        return None
+    devices = (torch.cuda.current_device(), *range(torch.cuda.device_count()))
+    return next((index for index in devices if torch.cuda.memory_reserved(index)), None)
+
+
+def pinned(tensor: Tensor) -> Tensor:
+    """A copy from which a GPU can read with no wait."""
+    never_free_after_fork(copy := tensor.pin_memory())
+    return copy
 
 
 def mark(tensor: Tensor) -> Marked:
@@ -79,10 +98,10 @@ def timed_event(device: torch.device) -> Event:
 
 def seconds_between(start: Event, end: Event) -> float:
     """Waits for `end`, so it is for the background side."""
-    _spare_captures()
-    start.synchronize()
-    end.synchronize()
-    return float(start.elapsed_time(end)) / 1000
+    with _waiting_for(end):
+        start.synchronize()
+        end.synchronize()
+        return float(start.elapsed_time(end)) / 1000
 
 
 def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> PinnedCopy:
@@ -94,12 +113,12 @@ def start_copy(snapshots: Sequence[Marked], *, in_background: bool) -> PinnedCop
         _use_own_stream(device)
     # No `torch.cuda.stream` context: leaving one starts CUDA on the thread's default device.
     stream = torch.cuda.current_stream(device)
-    for snapshot in snapshots:
-        if snapshot.stream != stream:
-            stream.wait_event(snapshot.made)
-            # Or the allocator could hand its memory out again before this stream reads it.
-            snapshot.tensor.record_stream(stream)
-    return copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
+    others = [snapshot for snapshot in snapshots if snapshot.stream != stream]
+    for snapshot in others:
+        stream.wait_event(snapshot.made)
+    copy = copy_to_host(torch.cat([snapshot.tensor for snapshot in snapshots]))
+    # Not `record_stream`, after which a forked child could not free them.
+    return copy._replace(sources=[snapshot.tensor for snapshot in others])
 
 
 def copy_to_host(tensor: Tensor) -> PinnedCopy:
@@ -107,18 +126,29 @@ def copy_to_host(tensor: Tensor) -> PinnedCopy:
     import torch
 
     # torch's pinned allocator reuses a buffer only once it is freed and its copy is done.
-    pinned = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
-    pinned.copy_(tensor, non_blocking=True)
+    buffer = torch.empty(tensor.shape, dtype=tensor.dtype, device="cpu", pin_memory=True)
+    never_free_after_fork(buffer)
+    buffer.copy_(tensor, non_blocking=True)
     done = torch.cuda.Event(blocking=True)  # The waiting thread sleeps, and does not spin.
     done.record(torch.cuda.current_stream(tensor.device))
-    return PinnedCopy(pinned, done)
+    return PinnedCopy(buffer, done)
+
+
+@contextlib.contextmanager
+def _waiting_for(event: Event) -> Iterator[None]:
+    """Gives this thread the event's GPU. A new thread has GPU 0, and would open a context there."""
+    import torch
+
+    with torch.cuda.device(event.device):
+        spare_captures()
+        yield
 
 
 def _use_own_stream(device: torch.device) -> None:
     """On the default stream, a background thread's work would delay training or break a capture."""
     import torch
 
-    _spare_captures()
+    spare_captures()
     streams = vars(_background).setdefault("streams", {})
     if device not in streams:
         # Streams come from pools, one for each priority, and captures use the default one.
@@ -126,7 +156,7 @@ def _use_own_stream(device: torch.device) -> None:
     torch.cuda.set_stream(streams[device])  # It selects the stream's device too.
 
 
-def _spare_captures() -> None:
+def spare_captures() -> None:
     """Lets this thread wait and allocate while another one captures a graph.
 
     By default such a call invalidates any capture in the process. torch has no call for this.

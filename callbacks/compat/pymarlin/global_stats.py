@@ -280,8 +280,7 @@ class GlobalStats:
                     writers.close(error)
 
     def _reset_after_fork(self) -> None:
-        # Freeing pinned memory calls CUDA, which aborts a forked process.
-        self._inherited = dict(vars(self))
+        self._parents_writers = self._writers  # Once freed, a user's may flush its file again.
         self._reset()
 
     def _reset(self) -> None:

@@ -13,6 +13,7 @@ from weakref import WeakSet
 from ..._utils.arguments import check_version, checked_amount, checked_folder, checked_steps
 from ..._utils.problems import describe, warn
 from ..._utils.storage import as_folder, replacing
+from ..._utils.tensors import cuda
 from ...hooks.callback import Logs
 from ...hooks.fit import Fit
 from ...values.notices import Alert
@@ -166,7 +167,7 @@ class DivergenceMonitor(Monitor):
         if self._watch is not None and self._watch.is_over:
             self._close()
         try:
-            yield self._watch
+            yield None if cuda.capturing() else self._watch  # Nothing has a value yet.
         except Exception as error:
             self._report(error)
             self._close()

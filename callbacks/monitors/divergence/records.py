@@ -51,6 +51,17 @@ class Figure:
         return None if value is None else float(np.mean(value))
 
 
+class AllFinite(Figure):
+    """One if every tensor is finite, and else zero."""
+
+    def __init__(self, tensors: Sequence[torch.Tensor]) -> None:
+        self._numbers = Numbers(tensors)
+
+    def wait(self) -> float:
+        numbers = self._numbers.wait()
+        return float(len(numbers) and np.isfinite(numbers).all())
+
+
 @dataclass
 class KeptBatch:
     """`is_whole` is False for the model's inputs alone. `content` is None past the memory's cap."""

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.hooks import RemovableHandle
 
 from ..._utils import handed_out
+from ..._utils.tensors import cuda
 from ..._utils.tensors import private as internals
 from ..._utils.threads import start_thread
 from ...hooks.fit import Fit
@@ -19,7 +20,7 @@ from ..parameters import local_part, torch_parameters
 from . import batches
 from .judge import Judge, Verdict
 from .layers import LayerProbes
-from .records import Figure, KeptBatch, Numbers, Record, Update
+from .records import AllFinite, Figure, KeptBatch, Numbers, Record, Update
 
 _MOST_WAITING = 2_000
 _FETCHED_AHEAD = 2
@@ -50,7 +51,7 @@ class Watch:
         self._skips: dict[str, Figure] = {}
         self._gradients: dict[str, Tensor] = {}
         self._hears_of_gradients = False
-        self._sees_skips = True
+        self._sees_steps, self._sees_skips = False, True
         self._used_rate: Figure | None = None
         self._handles: list[RemovableHandle] = []
         self._handed_out: deque[handed_out.HandedOut] = deque(maxlen=256)
@@ -65,6 +66,7 @@ class Watch:
             inner = getattr(optimizer, "optimizer", optimizer)  # Lightning and Accelerate wrap it.
             if isinstance(inner, torch.optim.Optimizer):
                 self._handles.append(inner.register_step_pre_hook(self._before_a_step))
+                self._sees_steps = True
                 self._sees_skips &= internals.shows_skipped_steps(inner)
         self.resume()
 
@@ -101,12 +103,12 @@ class Watch:
         step = progress.step + (not is_updated)
         record = Record(step, probes, Numbers(extremes), Figure(logs.get("loss")), self._batches)
         self._batches = []
-        if (is_cut_short or (is_updated and not self._handles)) and not self._gradients:
+        if (is_cut_short or (is_updated and not self._sees_steps)) and not self._gradients:
             self._measure_gradients()
         if is_updated or is_cut_short:
             gradients, self._gradients = self._gradients, {}
             skips, self._skips = self._skips, {}
-            if is_cut_short or not (self._handles and self._sees_skips):
+            if is_cut_short or not (self._sees_steps and self._sees_skips):
                 skips = dict.fromkeys(
                     gradients, Figure(0) if is_cut_short else self._are_weights_sound()
                 )
@@ -153,10 +155,12 @@ class Watch:
 
     def _are_weights_sound(self) -> Figure:
         """With no optimizer to watch, only the weights show that a step was skipped."""
-        norms = _norms(list(self._named().values()))
-        return Figure(torch.stack(norms).isfinite().all() if norms else 0)
+        return AllFinite(_norms(list(self._named().values())))
 
     def _before_a_step(self, optimizer: torch.optim.Optimizer, *arguments: object) -> None:
+        if cuda.capturing():  # Its replays will call no hook.
+            self._sees_steps = False
+            return
         try:
             # A scheduler may change it before the batch ends.
             self._used_rate = self._used_rate or self._rate()

@@ -12,12 +12,13 @@ from ...values.arrays import as_array, kind_of
 from ...values.audio import Audio
 from ...values.derived import Derived
 from ...values.embedding import Embedding
-from ...values.histogram import MAX_BINS, Histogram
+from ...values.histogram import MAX_BINS, Histogram, from_bins
 from ...values.image import Image
 from ...values.point_cloud import PointCloud
 from ...values.pr_curve import PRCurve
 from ...values.text import Text
 from ...values.video import Video
+from .large_histograms import bins_for_backends
 
 _MOST_THRESHOLDS = 127  # As in torch.
 # Counts are whole, so weighted ones are scaled to this sum. That keeps precision and recall.
@@ -40,9 +41,10 @@ def _value(method: str, given: Mapping[str, Any]) -> Any:
             return _number(given["scalar_value"])
         case "tensor":
             return Array(given["tensor"])
+        case "histogram" if "counted" in given:
+            return Derived(Histogram, from_bins, **given["for_backends"])
         case "histogram":
-            bins = given["bins"] if isinstance(given["bins"], int) else given["max_bins"] or 64
-            return Histogram(_number(given["values"]), min(bins, MAX_BINS))
+            return Histogram(_number(given["values"]), bins_for_backends(given))
         case "histogram_raw":
             limits, counts = given["bucket_limits"], given["bucket_counts"]
             return Derived(Histogram, histogram_of, low=given["min"], limits=limits, counts=counts)

@@ -22,6 +22,7 @@ from ...values.value import Finish
 from .as_values import as_values
 from .calls import ScalarCalls, SummaryCall
 from .event_folder import PROJECTOR_FILE
+from .large_histograms import counted_summary
 
 _TEXTS = {"text_string", "metadata", "hparam_domain_discrete"}
 
@@ -111,6 +112,8 @@ def _events(call: SummaryCall, reporter: Reporter) -> Iterator[Event]:
             yield _event(summary, call)
         for tag, value in given["metric_dict"].items():
             yield from _events(_scalar(tag, value, call), reporter)
+    elif "counted" in given:
+        yield _event(counted_summary(given), call)
     elif method == "add_video":  # torch's own needs moviepy.
         ((tag, video),) = as_values(method, given).items()
         if normal := Capture(tag, video, reporter).value():

@@ -21,6 +21,7 @@ from ...metrics.metrics_pipeline import MetricsPipeline
 from ..direct_run import DirectRun, as_destinations
 from .calls import MAX_FIELDS, CallBuffer, Copied, SummaryCall, copied, without_refused
 from .event_folder import EventFolder
+from .large_histograms import counted_if_large
 from .methods import FileWriter, Step, SummaryMethods, Time
 from .protos import as_summary
 
@@ -154,6 +155,8 @@ class SummaryWriter(SummaryMethods):
                 kept = {
                     name: without_refused(one, self._reporter) for name, one in arguments.items()
                 }
+                if method == "add_histogram":
+                    kept = counted_if_large(kept, for_backends=bool(self._others))
                 given = copied(kept, copies)
         except Exception as error:
             return SummaryCall(method, arguments).report(error, self._reporter)

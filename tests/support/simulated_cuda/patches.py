@@ -68,6 +68,16 @@ class _Library(ctypes.CDLL):
         return types.SimpleNamespace(cuThreadExchangeStreamCaptureMode=driver.exchange_capture_mode)
 
 
+class _AnyGenerator(type):
+    """A GPU's generator is the CPU's."""
+
+    def __call__(cls, device=None):
+        return torch._C.Generator()
+
+    def __instancecheck__(cls, value):
+        return isinstance(value, torch._C.Generator)
+
+
 def apply():
     with torch.device("cpu"):  # It lists the functions that it applies to, once.
         torch.empty(0)
@@ -79,6 +89,7 @@ def apply():
     vars(torch.cuda.random).update({n: f for n, f in _CUDA.items() if "rng_state" in n})
     if hasattr(torch, "accelerator"):
         vars(torch.accelerator).update(_ACCELERATOR)
+    torch.Generator = _AnyGenerator("Generator", (), {})
     ctypes.CDLL = _Library
     bootstrap = threading.Thread._bootstrap_inner
 

@@ -42,6 +42,19 @@ def factory(real):
     return make
 
 
+class _Move(torch.autograd.Function):
+    """torch's own would leave the gradient on the other device."""
+
+    @staticmethod
+    def forward(ctx, tensor, device, dtype, non_blocking):
+        ctx.origin = (tensor.device, tensor.dtype)
+        return tensor.to(device, dtype, non_blocking)
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient.to(*ctx.origin), None, None, None
+
+
 def _to(self, *args, copy=False, **kwargs):
     if args and isinstance(args[0], torch.Tensor):
         args = (args[0].device, args[0].dtype, *args[1:])
@@ -52,6 +65,8 @@ def _to(self, *args, copy=False, **kwargs):
         if source is None:
             return Base.to(self, *args, copy=copy, **kwargs)
         return Base.to(self, dtype or self.dtype, copy=copy)
+    if self.requires_grad and torch.is_grad_enabled():
+        return _Move.apply(self, device, dtype, non_blocking)
     with unwatched():
         result = Base.to(self, dtype or self.dtype, copy=True)
     if target is not None:
