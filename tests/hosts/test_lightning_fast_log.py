@@ -5,6 +5,7 @@ import functools
 import io
 import json
 import pickle
+import random
 from pathlib import Path
 from unittest import mock
 
@@ -185,6 +186,59 @@ def test_values_that_change_their_form_or_are_overwritten():
 
     assert seen_in(Changes(), memory := Memory(), max_epochs=3) == seen_in(Changes(), max_epochs=3)
     assert [value for _, value in memory.curves["train/kept"]] == [*LOSSES] * 3
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_epochs_sums_have_lightnings_bits_whatever_is_logged_and_read_when(seed):
+    class Varies(Given):
+        def training_step(self, batch, batch_idx):
+            draw, loss = random.Random(seed * 100 + self.global_step), self.loss(batch)
+            for _ in range(6):
+                how = draw.choice(["mean", "mean", "sum", "max"])
+                size = draw.choice([3, 3, 7, torch.tensor(5)])
+                options = {"on_epoch": True, "reduce_fx": how, "batch_size": size}
+                tensors = [loss.detach() * draw.random() for _ in range(2)]
+                values = {f"{how}/a": tensors[0], f"{how}/b": tensors[1], f"{how}/c": tensors[0]}
+                values |= {f"{how}/{n}": draw.random() for n in range(draw.choice([1, 3]))}
+                if draw.random() < 0.5:
+                    self.log_dict(values, **options)
+                else:
+                    self.log(*draw.choice(list(values.items())), **options)
+                tensors[0].zero_()
+                if draw.random() < 0.2:
+                    record = draw.choice(self.trainer._results.result_metrics)
+                    look = draw.choice([lambda one: one, copy.copy, lambda one: one.to("cpu")])
+                    self.looks.append(describe(look(record).value))
+                if draw.random() < 0.2:
+                    for value in self.trainer.callback_metrics.values():
+                        self.looks.append(describe(value))
+            self.log_dict({f"many/{n}": n / 7 + batch_idx for n in range(130)}, on_epoch=True)
+            return loss
+
+    def fit(*suite):
+        (module := Varies()).looks = []
+        seen = seen_in(module, *suite)
+        return (
+            seen,
+            module.looks,
+            set(map(type, module.trainer.fit_loop.epoch_loop._results.values())),
+        )
+
+    assert fit(Memory()) == fit()
+
+
+def test_a_log_dict_that_changes_a_tensor_between_two_keys():
+    class Doubles(Given):
+        def log_dict(self, values):
+            for name, value in values.items():
+                self.log(name, value.mul_(2))
+
+        def training_step(self, batch, batch_idx):
+            self.log_dict(dict.fromkeys("ab", self.loss(batch).detach().clone()))
+            return self.loss(batch)
+
+    trainer_with(memory := Memory()).fit(Doubles(), given(*LOSSES))
+    assert [value for _, value in memory.curves["train/b"]] == [4 * loss for loss in LOSSES]
 
 
 def test_checkpoints_early_stopping_and_a_plateau_decide_the_same():

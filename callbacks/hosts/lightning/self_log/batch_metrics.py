@@ -35,9 +35,16 @@ class _Metrics(dict[str, Any]):
 
 
 class BatchMetrics:
-    """Wraps `metrics` of each collection of records, for the length of a fit."""
+    """Wraps `metrics` of each collection of records, for the length of a fit.
 
-    def __init__(self, trainer: Trainer, collections: list[Any]) -> None:
+    Args:
+        catch_up: Completes the records, before they are read.
+    """
+
+    def __init__(
+        self, trainer: Trainer, collections: list[Any], catch_up: Callable[[], None]
+    ) -> None:
+        self._catch_up = catch_up
         self._connector = connector = trainer._logger_connector
         self._unread: dict[str, Any] = {}  # What Lightning would have put in the bar by now.
         self._is_batch_end = False
@@ -62,6 +69,7 @@ class BatchMetrics:
 
         def metrics(original: Callable[[bool], Any], on_step: bool) -> Any:
             nonlocal count
+            self._catch_up()
             if not on_step:
                 self._read_bar({})
                 return original(on_step)

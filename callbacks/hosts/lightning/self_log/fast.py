@@ -1,14 +1,16 @@
 """A `self.log` that skips the checks which gave the same answer at the last batch.
 
 The first call for each hook, name and options goes through Lightning, and so does anything unusual.
-A repeat leaves Lightning's own records exactly as that call would have.
+After a repeat, whoever reads Lightning's own records finds them as that call would have left them.
 """
 
 from __future__ import annotations
 
+import contextlib
 import inspect
 import sys
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -21,6 +23,8 @@ from ...._utils.wrapping import WrappedMethod, wrap_method
 from ..private import package_of
 from . import records
 from .batch_metrics import BatchMetrics
+from .epoch_sums import EpochSums
+from .number_tensors import NumberTensors
 
 if TYPE_CHECKING:
     from lightning.pytorch import LightningModule, Trainer
@@ -60,18 +64,22 @@ class FastLog:
         self._accepted: tuple[Any, Any] | None = None
         self._of_stage: dict[tuple[int, int], Any] = {}
         base = sys.modules[package_of(trainer)].LightningModule
-        self._lightnings = base.log
+        self._lightnings, self._lightnings_dict = base.log, base.log_dict
+        self._numbers = NumberTensors()
+        self.fill_numbers = self._numbers.fill
+        self._sums = EpochSums(self.fill_numbers)
+        self._copies: dict[int, Tensor] = {}  # Of the `log_dict` under way, by each value's id.
         self._wrapped: list[WrappedMethod] = []
         self._rebound: list[tuple[Any, Any]] = []
-        is_replaced = _is_replaced(module, base)
+        is_replaced = _is_replaced(module, base, "log")
         if not is_replaced and tuple(inspect.signature(base.log).parameters) != _LOG_PARAMETERS:
             raise TypeError("self.log has other arguments")
         records.check_update(trainer)
-        self._metrics = BatchMetrics(trainer, collections)
+        self._metrics = BatchMetrics(trainer, collections, self._sums.catch_up)
         # With an iterator for a batch, Lightning insists on a batch_size in every call.
         takes_iterator = "dataloader_iter" in inspect.signature(module.training_step).parameters
         if not (is_replaced or takes_iterator):
-            self._install(base.log.__get__(module))
+            self._install(base)
 
     def close(self) -> None:
         while self._rebound:
@@ -79,18 +87,22 @@ class FastLog:
             callback.log = log
         while self._wrapped:
             self._wrapped.pop().remove()
+        self._sums.close()
         self._metrics.close()
 
     def note_accepted(self, results: Any, item: Any) -> None:
         """Lightning has just put a value into this record."""
         self._accepted = (results, item)
 
-    def _install(self, lightnings: Any) -> None:
+    def _install(self, base: Any) -> None:
         module = self._module
+        lightnings = base.log.__get__(module)
         self._wrapped = [
             wrap_method(module, "log", uncompiled(self._log)),
             wrap_method(module, "__getstate__", _without_wrappers),
         ]
+        if not _is_replaced(module, base, "log_dict"):
+            self._wrapped.append(wrap_method(module, "log_dict", uncompiled(self._log_dict)))
         for callback in self._trainer.callbacks:  # type: ignore[attr-defined]
             if vars(callback).get("log") == lightnings:
                 self._rebound.append((callback, callback.log))
@@ -126,6 +138,19 @@ class FastLog:
         if self._accepted is not None and key is not None and len(flags) <= _POSITIONAL_FLAGS:
             self._learn(key, flags, options, value, *self._accepted)
 
+    def _log_dict(self, original: Any, /, *arguments: Any, **options: Any) -> None:
+        """One operation copies all the tensors, if no code of the user's can run in between."""
+        kind = type(self._module)
+        values = arguments[0] if arguments else options.get("dictionary")
+        is_known = kind.log is self._lightnings and kind.log_dict is self._lightnings_dict
+        is_known = is_known and vars(self._module).get("log") is self._wrapped[0]
+        if is_known and type(values) is dict and self._connector._first_loop_iter is False:
+            self._copies = _copies_of(values.values())
+        try:
+            original(*arguments, **options)
+        finally:
+            self._copies = {}
+
     def _learn(
         self, key: Any, flags: Any, options: Any, value: Any, results: Any, item: Any
     ) -> None:
@@ -142,19 +167,23 @@ class FastLog:
         _, _, form, results, item, is_plain = call
         if _form_of(value) != form:
             return False
-        if type(value) is Tensor:
+        if self._copies and id(value) in self._copies:
+            value = self._copies.pop(id(value))
+        elif type(value) is Tensor:
             if value.requires_grad:
                 value = value.detach()
             value = value.clone() if form[0] in _KEPT_DTYPES else value.to(_default_dtype())
             if form[2]:
                 value = value.squeeze()
+        elif is_plain:
+            value = self._numbers.tensor_for(float(value), _default_dtype(), self._module.device)
         elif item.is_tensor:
             # Filled in on the device, since a copy to it would wait.
             value = torch.full((), float(value), dtype=_default_dtype(), device=self._module.device)
         meta = item.meta
         weight = results._extract_batch_size(item, batch_size, meta) if meta.on_epoch else None
         if is_plain:
-            records.update(item, value, weight)
+            records.update(item, value, weight, self._sums)
         else:
             item.update(value, weight)
         vars(item)["has_reset"] = False
@@ -162,16 +191,28 @@ class FastLog:
         return True
 
 
-def _is_replaced(module: LightningModule, base: type) -> bool:
+def _is_replaced(module: LightningModule, base: type, name: str) -> bool:
     """An override, a wrapper or a mock must get every call, and may change it on its way."""
-    log = module.log
+    log = getattr(module, name)
     while isinstance(log, WrappedMethod):
         log = log.__wrapped__  # type: ignore[attr-defined]
     if not inspect.ismethod(log) or log.__self__ is not module:
         return True
     code = getattr(log.__func__, "__code__", None)
     is_lightnings = code is not None and code.co_filename == inspect.getfile(base)
-    return not (is_lightnings and log.__func__ is vars(base)["log"])
+    return not (is_lightnings and log.__func__ is vars(base)[name])
+
+
+def _copies_of(values: Iterable[Any]) -> dict[int, Tensor]:
+    alike: dict[tuple[torch.dtype, torch.device], list[Tensor]] = defaultdict(list)
+    for value in values:
+        if type(value) is Tensor and value.ndim == 0 and value.dtype in _KEPT_DTYPES:
+            alike[value.dtype, value.device].append(value)
+    copies: dict[int, Tensor] = {}
+    for tensors in alike.values():
+        with contextlib.suppress(RuntimeError):  # Such as a sparse one. Each is copied alone.
+            copies.update(zip(map(id, tensors), torch.stack(tensors).detach(), strict=True))
+    return copies
 
 
 def _form_of(value: Any) -> Any:
@@ -192,8 +233,7 @@ def _default_dtype() -> torch.dtype:
 def _without_wrappers(original: Callable[[], Any]) -> Any:
     state = original()
     if isinstance(state, dict):
-        wrapped = [
-            name for name in ("log", "__getstate__") if isinstance(state.get(name), WrappedMethod)
-        ]
+        names = ("log", "log_dict", "__getstate__")
+        wrapped = [name for name in names if isinstance(state.get(name), WrappedMethod)]
         return {name: value for name, value in state.items() if name not in wrapped}
     return state

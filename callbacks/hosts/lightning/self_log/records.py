@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
+from .epoch_sums import EpochSums
 from .private import new_results
 
 if TYPE_CHECKING:
@@ -17,7 +18,7 @@ if TYPE_CHECKING:
 _CASES = (("mean", True, False), ("mean", True, True), ("sum", False, True), ("max", False, True))
 
 
-def update(item: Any, value: Tensor, weight: Any) -> None:
+def update(item: Any, value: Tensor, weight: Any, sums: EpochSums) -> None:
     """For a tensor that is not synced across ranks."""
     meta, record = item.meta, vars(item)
     record["_computed"] = None
@@ -26,13 +27,19 @@ def update(item: Any, value: Tensor, weight: Any) -> None:
         record["_forward_cache"] = value
     if not meta.on_epoch:
         record["value"] = value
-    elif meta.is_mean_reduction:
-        record["value"] = record["value"] + value * weight
-        record["cumulated_batch_size"] = record["cumulated_batch_size"] + weight
-    elif meta.is_sum_reduction:
-        record["value"] = record["value"] + value
+    elif not sums.add(item, value, weight):
+        sums.catch_up()
+        _add(item, value, weight)
+
+
+def _add(item: Any, value: Tensor, weight: Any) -> None:
+    if item.meta.is_mean_reduction:
+        item.value = item.value + value * weight
+        item.cumulated_batch_size = item.cumulated_batch_size + weight
+    elif item.meta.is_sum_reduction:
+        item.value = item.value + value
     else:
-        record["value"] = meta.reduce_fx(record["value"], value)
+        item.value = item.meta.reduce_fx(item.value, value)
 
 
 def check_update(trainer: Trainer) -> None:
@@ -43,7 +50,8 @@ def check_update(trainer: Trainer) -> None:
         results = new_results(trainer)
         for name, value in (("ours", first), ("theirs", first), ("theirs", second)):
             results.log("probe", name, value, batch_size=3, **options)
-        update(results["probe.ours"], second, 3)
+        update(results["probe.ours"], second, 3, sums := EpochSums())
+        sums.close()
         ours, theirs = (_state_of(item) for item in results.values())
         for one, other in itertools.zip_longest(ours, theirs):
             if not (torch.equal(one, other) if isinstance(one, Tensor) else one == other):

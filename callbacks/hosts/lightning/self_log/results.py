@@ -89,6 +89,8 @@ class Logged:
 
     def of_batch(self, training: bool) -> StepValues:
         """The `on_step` values since the last call."""
+        if self._fast is not None:
+            self._fast.fill_numbers()
         found: StepValues = defaultdict(dict)
         fresh = self._fresh[training]
         for name, (origin, value) in fresh.items():
