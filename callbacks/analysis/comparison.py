@@ -16,6 +16,7 @@ from ..reading.reader import OPEN_STATUSES
 from ..reading.stored_run import StoredRun, each_readable
 from ..values.keys import is_evaluation_key
 from ..values.spelling import nearest_names
+from ..values.value import counted
 from .conditions import Condition
 from .digest import Digest
 from .directions import is_lower_better
@@ -28,6 +29,7 @@ _LABEL = re.compile(
     r"(out(put)?|log(ging)?|save|work|run|results?|ckpt|checkpoint|default_root)_?(dir|path))$"
 )
 _ABSENT = object()
+_RUNS_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,8 @@ def compare_runs(
             on_read(digest)
         return result_of(digest, best, bool(lowest))
 
-    results = list(each_readable(track(runs), read))
+    unread: list[StoredRun] = []
+    results = list(each_readable(track(runs), read, unread.append))
     if not results:
         raise ValueError("None of the runs could be read.")
     tell_apart(results)
@@ -111,7 +114,18 @@ def compare_runs(
     if best is not None:
         groups.sort(key=lambda group: _rank(group, usual_key(best), bool(lowest)))
     columns = _columns(groups, best, over, shown)
-    return Comparison(columns, groups, _notes(columns, groups, best, bool(lowest), over))
+    notes = _notes(columns, groups, best, bool(lowest), over)
+    return Comparison(columns, groups, [*notes, *note_on_unread(unread)])
+
+
+def note_on_unread(runs: Sequence[StoredRun]) -> list[str]:
+    lacking = _listed([str(run.path) for run in runs])
+    return [f"It lacks {counted(len(runs), 'run')} that could not be read: {lacking}."] * bool(runs)
+
+
+def _listed(names: list[str]) -> str:
+    more = f" and {rest} more" if (rest := len(names) - _RUNS_NAMED) > 0 else ""
+    return ", ".join(names[:_RUNS_NAMED]) + more
 
 
 def settings_named(name: str, results: Sequence[Result]) -> list[str]:
@@ -126,7 +140,9 @@ def grouped(results: Sequence[Result], over: Sequence[str]) -> list[list[Result]
     """Those that differ only in the given settings."""
     groups: dict[object, list[Result]] = {}
     for result in results:
-        rest = [(n, v) for n, v in result.config.items() if n not in over and not _LABEL.search(n)]
+        rest = [
+            (n, v) for n, v in result.config.items() if n not in over and not _is_label(n, result)
+        ]
         alike = frozenset((name, _identity(value)) for name, value in rest)
         has_it = any(name in result.config for name in over)
         groups.setdefault(alike if has_it else result.path, []).append(result)
@@ -140,6 +156,12 @@ def differing(configs: Sequence[dict[str, Any]]) -> list[str]:
         for name in all_of(configs)
         if len({_identity(config.get(name, _ABSENT)) for config in configs}) > 1
     ]
+
+
+def _is_label(name: str, result: Result) -> bool:
+    """Ultralytics' `name` is that of the run's folder. Another `name` may be a model's."""
+    is_its_name = name == "name" and result.config.get(name) == result.name.rpartition("/")[2]
+    return is_its_name or bool(_LABEL.search(name))
 
 
 def _ending_in(name: str, names: Sequence[str]) -> list[str]:
@@ -234,7 +256,7 @@ def _columns(
 
     configs = [group[0].config for group in groups]
     for name in sorted(differing(configs), key=lambda name: bool(_LABEL.search(name))):
-        if not (over and (name in over or _LABEL.search(name))):
+        if not (over and (name in over or all(_is_label(name, one) for one in results))):
             cells = [config.get(name) for config in configs]
             columns.append(Column(_free(name, "config/", columns), "setting", cells))
     return columns
@@ -265,15 +287,17 @@ def _notes(
         title = next(column.title for column in columns if column.role == "metric")
         way = "lower" if lowest else "higher"
         notes = [f"Ranked by {title}, where {way} is better. The other metrics are at that step."]
-        if lacking := sum(result.step is None for group in groups for result in group):
-            notes.append(f"{lacking} of the runs had no finite {title}.")
+        if lacking := [one.name for group in groups for one in group if one.step is None]:
+            notes.append(f"{len(lacking)} of the runs had no finite {title}: {_listed(lacking)}.")
     if over:
         notes.append(f"A row has the mean and the sample deviation over {', '.join(over)}.")
         apart = [column.title for column in columns if column.role == "setting"]
         if apart and all(len(group) == 1 for group in groups):
             notes.append(f"No runs were merged, since they also differ in {', '.join(apart[:8])}.")
     restarts = [one.restart_note for group in groups for one in group if one.restart_note]
-    more = [f"So did {len(restarts) - 1} more of the runs."] * (len(restarts) > 1)
+    more = [f"{len(restarts) - 1} more of the runs went back to earlier steps."] * (
+        len(restarts) > 1
+    )
     return [*notes, *restarts[:1], *more]
 
 

@@ -5,9 +5,11 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from .._utils.config import Config
+from ..reading.formats.tables.sources import has_a_plain_name
 from ..reading.key_choice import KeyChoice, usual_key, usual_keys
 from ..reading.stored_run import reader_of, scalars_of
 from .digest import Digest
@@ -69,7 +71,11 @@ def tell_apart(results: Sequence[Result]) -> None:
 
 def distinct_names(names: Sequence[str], paths: Sequence[str]) -> list[str]:
     counts = Counter(names)
-    places = [path.replace(os.sep, "/").removesuffix("/metrics.csv").split("/") for path in paths]
+    places = [path.replace(os.sep, "/").split("/") for path in paths]
+    folders = [
+        p[:-1] if p[1:] and "." in p[-1] and has_a_plain_name(Path(p[-1])) else p for p in places
+    ]
+    places = folders if len(set(map(tuple, folders))) == len(folders) else places
     levels = zip(*(place[:-1] for place in places), strict=False)
     shared = len(list(itertools.takewhile(lambda parts: len(set(parts)) == 1, levels)))
     return [

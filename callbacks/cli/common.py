@@ -12,9 +12,9 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 from rich.text import Text
 
-from .._utils.storage import as_folder, replacing
+from .._utils.storage import replacing
 from ..backends.stdout import text
-from ..reading.finding import only_datatables_in
+from ..reading.finding import only_datatables_in, place_of
 from ..reading.reader import Reader
 from ..reading.stored_run import StoredRun, read_run, runs_at
 
@@ -36,7 +36,7 @@ def add_keys(parser: argparse.ArgumentParser) -> None:
 def runs_meant(path: str) -> list[StoredRun]:
     """All under the path, unless `read_run` takes it for one run."""
     runs = runs_at(path)
-    if len(runs) == 1 or only_datatables_in(as_folder(path)) is None:
+    if len(runs) == 1 or only_datatables_in(place_of(path)) is None:
         return runs
     note = f"This is the one run with datatables. For all {len(runs)} runs, pass '{path}/*'."
     print(text.printable(note), file=sys.stderr)

@@ -2,13 +2,13 @@
 
 import argparse
 import contextlib
-import functools
 import itertools
 import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
@@ -20,12 +20,11 @@ from ..backends.shared.encodings import spreadsheet_cell
 from ..backends.shared.files import files_of
 from ..backends.shared.names import Stems, safe_name
 from ..backends.stdout.text import printable
+from ..reading.columns import table_of
 from ..reading.key_choice import KeyChoice
-from ..reading.stored_run import StoredRun, each_of, items_of, reader_of, scalars_of
+from ..reading.stored_run import ScalarStream, StoredRun, each_of, items_of
 from ..values.item import Item
 from .common import add_keys, add_run, opened, progress_bar, runs_meant, tell_of_restarts
-
-_ROWS_AT_ONCE = 1_000_000
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -53,13 +52,10 @@ def run(args: argparse.Namespace) -> None:
     is_one, paths = len(runs) == 1, [str(stored.path) for stored in runs]
     names = dict(zip(runs, distinct_names([""] * len(runs), paths), strict=True))
 
-    def scalars(stored: StoredRun) -> Any:
-        table = scalars_of(reader := reader_of(stored, choice.may_mean), choice)
-        tell_of_restarts(reader)
-        if is_one:
-            return table
-        name = pa.repeat(pa.scalar(encodable(names[stored])), len(table)).dictionary_encode()
-        return table.add_column(0, "run", name)
+    def scalars(stored: StoredRun) -> tuple[str | None, ScalarStream]:
+        stream = ScalarStream(stored, choice)
+        tell_of_restarts(stream.reader)
+        return None if is_one else encodable(names[stored]), stream
 
     def media(stored: StoredRun) -> None:
         folder = args.media if is_one else args.media / safe_name(names[stored])
@@ -74,20 +70,30 @@ def run(args: argparse.Namespace) -> None:
         choice.check()
 
 
-def _write_scalars(tables: Iterator[Any], kind: str, file: BinaryIO) -> None:
+def _write_scalars(
+    streams: Iterator[tuple[str | None, ScalarStream]], kind: str, file: BinaryIO
+) -> None:
     is_shown = file is sys.stdout.buffer and file.isatty()
-    for_reading = functools.partial(_for_spreadsheets, is_shown=is_shown)
-    prepared: Any = for_reading if kind == "csv" else lambda part: part
+
+    def prepared(batches: list[Any], name: str | None) -> Any:
+        table = table_of(batches)
+        if name is not None:
+            names = pa.DictionaryArray.from_arrays(np.zeros(len(table), np.int32), [name])
+            table = table.add_column(0, "run", names)
+        return _for_spreadsheets(table, is_shown) if kind == "csv" else table
+
     new_writer = pyarrow.csv.CSVWriter if kind == "csv" else pyarrow.parquet.ParquetWriter
-    if (first := next(tables, None)) is None:
+    if (first := next(streams, None)) is None:
         raise ValueError("None of the runs could be read.")
-    with new_writer(file, prepared(first[:0]).schema) as writer, progress_bar() as bar:
+    with new_writer(file, prepared([], first[0]).schema) as writer, progress_bar() as bar:
         if is_shown:
             bar.stop()  # It would draw over the rows.
         task = bar.add_task("Scalars")
-        for table in itertools.chain([first], tables):
-            for start in bar.track(range(0, len(table), _ROWS_AT_ONCE), task_id=task):
-                writer.write_table(prepared(table[start : start + _ROWS_AT_ONCE]))
+        for name, stream in itertools.chain([first], streams):
+            bar.reset(task, total=stream.count)
+            for batch in stream:
+                writer.write_table(prepared([batch], name))
+                bar.advance(task, len(batch))
 
 
 def _for_spreadsheets(table: Any, is_shown: bool) -> Any:

@@ -4,6 +4,9 @@ import argparse
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
+from rich.progress import Progress
+
 from .._utils import clock
 from ..analysis.results import distinct_names
 from ..backends.destination import Destination, Options
@@ -14,10 +17,10 @@ from ..backends.trackio.callback import TrackioCallback
 from ..backends.wandb.callback import WandbCallback
 from ..metrics.export.messages import MAX_BACKLOG_BYTES
 from ..metrics.recording.recorder import bytes_of_typed
-from ..reading.columns import NO_EPOCH
+from ..reading.columns import NO_EPOCH, keys_of
 from ..reading.key_choice import KeyChoice
 from ..reading.reader import Reader
-from ..reading.stored_run import StoredRun, each_of, reader_of, scalars_of
+from ..reading.stored_run import ScalarStream, StoredRun, each_of
 from ..runs.trial import PRUNED, TrialPruned
 from ..values.notices import RunFile
 from ..values.scalars.rows import Row
@@ -70,25 +73,16 @@ def run(args: argparse.Namespace) -> None:
 
 
 def _replay(stored: StoredRun, name: str, args: argparse.Namespace) -> None:
-    status, reader = stored.status, reader_of(stored, (everything := KeyChoice(None)).may_mean)
-    scalars = scalars_of(reader, everything)
+    scalars = ScalarStream(stored, KeyChoice(None))
+    reader = scalars.reader
     tell_of_restarts(reader)
-    has_epochs = scalars["epoch"].null_count < len(scalars)
-    copy = DirectRun([_destination(args, name)], True, has_epochs)
+    status, copy = stored.status, DirectRun([_destination(args, name)], True, scalars.has_epochs)
     try:
         copy.write_config(stored.config)
         if not copy.flush() or not copy.locations:
             raise OSError(f"{args.to} is disabled or does not answer, and nothing was sent.")
         with progress_bar() as bar:
-            starts = range(0, len(scalars), _VALUES_AT_ONCE)
-            rows = _rows(
-                (
-                    scalars[at : at + _VALUES_AT_ONCE]
-                    for at in bar.track(starts, description="Scalars")
-                ),
-                reader.seconds_a_row,
-            )
-            _send(copy, rows)
+            _send(copy, _rows(_parts(scalars, bar), reader.seconds_a_row))
             _send(copy, bar.track(_typed_rows(stored, reader), description="Media"))
     except BaseException as error:
         copy.close(error)
@@ -115,12 +109,22 @@ def _destination(args: argparse.Namespace, name: str) -> Destination:
     return WandbCallback(**given, **options)
 
 
+def _parts(scalars: ScalarStream, bar: Progress) -> Iterator[Any]:
+    task = bar.add_task("Scalars", total=scalars.count)
+    for batch in scalars:
+        for at in range(0, len(batch), _VALUES_AT_ONCE):
+            yield batch[at : at + _VALUES_AT_ONCE]
+        bar.advance(task, len(batch))
+
+
 def _rows(parts: Iterator[Any], seconds_a_row: float) -> Iterator[Row]:
     """A format that has no times gives each row the present one."""
     row, unknown = None, {"step": 0, "epoch": NO_EPOCH, "time": clock.now(), "value": 0}
     for part in parts:
         columns = [part[name].fill_null(v).to_numpy().tolist() for name, v in unknown.items()]
-        columns += [part["key"].cast("string").to_pylist(), part["integer"].to_pylist()]
+        columns += [np.array(keys_of(part), object)[part["key"].indices.to_numpy()].tolist()]
+        integers = part["integer"]
+        columns += [integers.to_pylist() if integers.null_count < len(part) else [None] * len(part)]
         for step, epoch, time, value, key, integer in zip(*columns, strict=True):
             if (
                 row is None

@@ -8,7 +8,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 
 from ..analysis.cells import number
-from ..analysis.comparison import differing
+from ..analysis.comparison import differing, note_on_unread
 from ..analysis.curve import ThinnedCurve
 from ..analysis.digest import Digest, in_reading_order
 from ..analysis.directions import is_lower_better
@@ -37,7 +37,8 @@ def tables_of(runs: Iterable[StoredRun], args: argparse.Namespace, width: int) -
             usual: _cells(digest.curves[key]) for usual, key in result.spellings.items()
         }
 
-    if not (found := list(each_readable(runs, read))):
+    unread: list[StoredRun] = []
+    if not (found := list(each_readable(runs, read, unread.append))):
         raise ValueError("None of the runs could be read.")
     choice.check()
     tell_apart(results := [result for result, _ in found])
@@ -65,7 +66,8 @@ def tables_of(runs: Iterable[StoredRun], args: argparse.Namespace, width: int) -
             table.add_row(heading, *figures[first : first + at_once])
         parts += [table, plain("")]
     hint = plain("For one row a run, best first, add --best KEY.", "dim")
-    return Group(*parts, hint) if len(results) > at_once else Group(parts[0])
+    shown = [*parts, hint] if len(results) > at_once else parts[:1]
+    return Group(*shown, *(plain(note, "dim") for note in note_on_unread(unread)))
 
 
 def _cells(curve: ThinnedCurve) -> _Cells:

@@ -1,6 +1,6 @@
 """Arrow batches of scalars, in the datatables' schema: making, filtering and splitting them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -61,6 +61,14 @@ class RowsBuilder:
         self._stamps, self._ids, self._key_ids, self._values = [], {}, [], []
 
 
+def in_batches(steps: Any, times: Any, keys: Sequence[str], key_ids: Any, values: Any) -> Any:
+    """For a store that gives one key at a time. The batches are in the order of the times."""
+    order = np.argsort(times, kind="stable")
+    for start in range(0, len(order), VALUES_AT_ONCE):
+        rows = order[start : start + VALUES_AT_ONCE]
+        yield batch_of(steps[rows], NO_EPOCH, times[rows], keys, key_ids[rows], values[rows])
+
+
 def keys_of(batch: Any) -> list[str]:
     return list(batch["key"].dictionary.to_pylist())
 
@@ -92,6 +100,18 @@ def table_of(batches: Sequence[Any]) -> Any:
 
 def joined(batches: Sequence[Any]) -> Any:
     return batches[0] if len(batches) == 1 else table_of(batches).combine_chunks().to_batches()[0]
+
+
+def gathered(batches: Iterable[Any]) -> Iterator[Any]:
+    """Joins small batches, as a slow fit writes them."""
+    waiting, size = [], 0
+    for batch in filter(len, batches):
+        waiting.append(batch)
+        if (size := size + len(batch) + 100) >= VALUES_AT_ONCE:
+            yield joined(waiting)
+            waiting, size = [], 0
+    if waiting:
+        yield joined(waiting)
 
 
 def widened(table: Any) -> Any:

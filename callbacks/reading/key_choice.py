@@ -9,6 +9,8 @@ from ..values.spelling import nearest_names
 
 # What Ray Tune, and W&B's callback for Keras, put before every key.
 _PREFIX = re.compile(r"^(ray/tune|epoch)/")
+# As in `Training Loss` or `val-loss`.
+_PHASE_AS_A_WORD = re.compile(r"^(?:(train)(?:ing)?|(validation|valid|val|eval|test))[ _-]")
 # As in `Loss/train`. Our own `time/eval` is no result of an evaluation.
 _PHASE_LAST = re.compile(r"^(?!time/|goodput/)([^/]+)/(train|validation|valid|val|eval|test)$")
 # Keras's `validation/epoch_loss`, and Lightning's `val_loss_epoch`.
@@ -24,7 +26,8 @@ _PHASE_WORDS = {
 @functools.lru_cache(maxsize=2**16)
 def usual_key(name: str) -> str:
     """The key under which our callbacks would log it, in lower case."""
-    name = _PHASE_LAST.sub(r"\2/\1", _PREFIX.sub("", name.lower()))
+    name = _PHASE_AS_A_WORD.sub(r"\1\2_", _PREFIX.sub("", name.lower()))
+    name = _PHASE_LAST.sub(r"\2/\1", name)
     return _EVALUATIONS_EPOCH.sub(r"\1", _OF_AN_EPOCH.sub("", curve_key(name, Scope())))
 
 

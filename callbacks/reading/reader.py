@@ -34,6 +34,7 @@ class About:
     Attributes:
         status: `finished`, `failed`, `preempted`, `pruned`, `unknown`, or one of `OPEN_STATUSES`.
         facts: Its versions and its commit.
+        fits: How many were appended to its table, each counting from the same first step.
     """
 
     name: str
@@ -42,6 +43,7 @@ class About:
     facts: dict[str, Any] = field(default_factory=dict)
     last_loss: float | None = None
     points_replaced: int = 0
+    fits: int = 1
     goodput: GoodputReport | None = None
 
     @property
@@ -51,8 +53,12 @@ class About:
     @property
     def restart_note(self) -> str | None:
         count = counted(self.points_replaced, "point")
-        note = f"{self.name} logged some steps again, which replaced {count}, as in TensorBoard."
-        return note if self.points_replaced else None
+        again = f"{self.name} logged some steps again, which replaced {count}, as in TensorBoard."
+        appended = (
+            f"{self.name} begins {self.fits} times at its first step. That is read as "
+            f"{self.fits} fits in a row, and the steps count on."
+        )
+        return " ".join([appended] * (self.fits > 1) + [again] * (self.points_replaced > 0)) or None
 
 
 class Entry(NamedTuple):
@@ -89,6 +95,10 @@ class Reader(ABC):
     @abstractmethod
     def about(self) -> About:
         """As of the last `read`."""
+
+    @abstractmethod
+    def rewind(self) -> None:
+        """Makes the next `read` give all again, less what a restart is known to have replaced."""
 
     def check(self) -> None:
         """Raises for a fault that only a read of the values would meet."""
@@ -142,6 +152,10 @@ class LogReader(Reader):
         self.found.points_replaced = self._restarts.replaced
         return self.found
 
+    def rewind(self) -> None:
+        self._restarts.begin_again()
+        self.begin()
+
     def read(self) -> Iterator[Any]:
         try:
             for part in self.read_as_written():
@@ -159,8 +173,7 @@ class LogReader(Reader):
             self.begin()
             raise
         if self._restarts.is_stale:
-            self._restarts.begin_again()
-            self.begin()
+            self.rewind()
             raise Rewound
 
     def _note_status(self, batch: Any) -> None:
@@ -172,6 +185,27 @@ class LogReader(Reader):
             is_loss = batch["key"].indices.to_numpy() == keys.index(self._loss_key)
             if len(losses := batch["value"].to_numpy()[is_loss]):
                 self.found.last_loss = float(losses[-1])
+
+
+class UnreadableReader(LogReader):
+    """For a log that could not even be opened, so that it is named like any other bad run."""
+
+    def __init__(
+        self, path: Path, scalars: Wanted | None, entries: Wanted | None, error: Exception
+    ) -> None:
+        super().__init__(path, scalars, entries)
+        self._error = error
+
+    def read_as_written(self) -> Iterator[Any]:
+        raise self._error
+
+
+def literal(text: str) -> Any:
+    """A setting that its format keeps as text."""
+    try:
+        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
+    except ValueError:
+        return text
 
 
 def open_status(folder: Path) -> str:

@@ -3,7 +3,7 @@
 import functools
 import operator
 import os
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from .._utils.config import Config
+from .._utils.growing_files import Rewound
 from .._utils.problems import describe, warn
 from .._utils.storage import as_folder
 from ..values.item import Item
@@ -18,6 +19,7 @@ from .goodput import GoodputReport
 from .key_choice import KeyChoice
 
 if TYPE_CHECKING:
+    from .finding import Found
     from .reader import About, Entry, Reader, Wanted
 
 Location = str | os.PathLike[str]
@@ -30,11 +32,12 @@ class StoredRun:
     """One run's logs, in any format that `read_run` takes. Each call reads what is there by then.
 
     Attributes:
-        path: The run's folder, or its file.
+        path: The run's folder or file. One of a file's several runs is at `<file>/<name>`.
     """
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._found: Found | None = None
 
     @property
     def name(self) -> str:
@@ -133,20 +136,21 @@ def read_run(path: Location) -> StoredRun:
 
     Args:
         path: A run, or a folder or a glob that has exactly one. A run is a folder of datatables or
-            of TensorBoard's event files, a W&B run's folder, the file of Lightning's or Keras's
-            `CSVLogger`, or transformers' `trainer_state.json`. It may be an fsspec URL.
+            of TensorBoard's event files, a W&B run's folder, a CSV or JSON Lines file of metrics,
+            transformers' `trainer_state.json`, or a run in MLflow's or Trackio's store, such as
+            `mlflow.db/baseline`. It may be an fsspec URL.
 
     Example:
         read_run("runs/baseline").scalars("val_loss").to_pandas()
     """
-    from .finding import find_runs, only_datatables_in, own_run
+    from .finding import find_runs, only_datatables_in, own_run, place_of
 
-    place = as_folder(path)
+    place = place_of(path)
     found = [own] if (own := only_datatables_in(place) or own_run(place)) else find_runs(path)
     if len(found) > 1:
         names = ", ".join(str(run.path) for run in found[-_RUNS_LISTED:])
         raise ValueError(f"{place} holds {len(found)} runs. Pass one of them, such as: {names}")
-    return StoredRun(found[0].path)
+    return _stored(found[0])
 
 
 def read_runs(path: Location | Iterable[Location]) -> list[StoredRun]:
@@ -168,7 +172,7 @@ def read_runs(path: Location | Iterable[Location]) -> list[StoredRun]:
 
 def runs_at(paths: Location | StoredRun | Iterable[Location | StoredRun]) -> list[StoredRun]:
     """As `read_runs`, but nothing is read yet."""
-    from .finding import Found, NoRunError, find_runs, run_at, without_copies
+    from .finding import NoRunError, find_runs, without_copies
 
     given = [paths] if isinstance(paths, str | os.PathLike | StoredRun) else list(paths)
     if not given:
@@ -176,12 +180,12 @@ def runs_at(paths: Location | StoredRun | Iterable[Location | StoredRun]) -> lis
     found: list[Found] = []
     for one in given:
         try:
-            found += [run_at(one.path)] if isinstance(one, StoredRun) else find_runs(one)
+            found += [_found_of(one)] if isinstance(one, StoredRun) else find_runs(one)
         except NoRunError:  # A shell's glob also gives folders such as `plots`.
             if not found and one is given[-1]:
                 raise
             warn(f"{one} was left out, since it holds no logs.")
-    return [StoredRun(run.path) for run in (without_copies(found) if given[1:] else found)]
+    return list(map(_stored, without_copies(found) if given[1:] else found))
 
 
 def each_of(runs: list[StoredRun], read: Callable[[StoredRun], _Result]) -> Iterator[_Result]:
@@ -190,7 +194,9 @@ def each_of(runs: list[StoredRun], read: Callable[[StoredRun], _Result]) -> Iter
 
 
 def each_readable(
-    runs: Iterable[StoredRun], read: Callable[[StoredRun], _Result]
+    runs: Iterable[StoredRun],
+    read: Callable[[StoredRun], _Result],
+    on_left_out: Callable[[StoredRun], object] = id,
 ) -> Iterator[_Result]:
     for run in runs:
         try:
@@ -198,6 +204,7 @@ def each_readable(
         except Exception as error:  # Each format's parser and each store has errors of its own.
             cause = str(error) if str(run.path) in str(error) else f"{describe(error)}."
             warn(f"The run {run.path} was left out. {cause}")
+            on_left_out(run)
         else:
             yield result
 
@@ -205,10 +212,19 @@ def each_readable(
 def reader_of(
     run: StoredRun, scalars: "Wanted | None" = None, entries: "Wanted | None" = None
 ) -> "Reader":
+    return _found_of(run).open(scalars, entries)
+
+
+def _stored(found: "Found") -> StoredRun:
+    run = StoredRun(found.path)
+    run._found = found  # noqa: SLF001
+    return run
+
+
+def _found_of(run: StoredRun) -> "Found":
     from .finding import run_at
 
-    path, reader = run_at(as_folder(run.path))
-    return reader(path, scalars, entries)
+    return run._found or run_at(as_folder(run.path))  # noqa: SLF001
 
 
 def scalars_of(reader: "Reader", choice: KeyChoice, steps: Steps | None = None) -> Any:
@@ -227,6 +243,39 @@ def scalars_of(reader: "Reader", choice: KeyChoice, steps: Steps | None = None) 
     batches = reader.fold(list, add)
     chosen = set(choice.among(keys))
     return columns.table_of([columns.with_keys(batch, chosen.__contains__) for batch in batches])
+
+
+class ScalarStream:
+    """A run's scalars a batch at a time. A first pass learns what a restart has replaced.
+
+    Attributes:
+        count: How many there were in that pass.
+    """
+
+    def __init__(self, run: StoredRun, choice: KeyChoice) -> None:
+        from . import columns
+
+        def add(counts: Counter[str | None], batch: Any) -> None:
+            counts.update({key: len(rows) for key, rows in columns.rows_by_key(batch)})
+            counts[None] += len(batch) - batch["epoch"].null_count
+
+        self.reader = reader_of(run, choice.may_mean)
+        counts: Counter[Any] = self.reader.fold(Counter, add)
+        self.has_epochs = counts.pop(None, 0) > 0
+        self._keys = set(choice.among(list(counts)))
+        self.count = sum(counts[key] for key in self._keys)
+
+    def __iter__(self) -> Iterator[Any]:
+        from . import columns
+
+        self.reader.rewind()
+        batches = (columns.with_keys(one, self._keys.__contains__) for one in self.reader.read())
+        try:
+            yield from columns.gathered(batches)
+        except Rewound:
+            raise ValueError(
+                f"{self.reader.path} was resumed or rewritten while it was read. Try again."
+            ) from None
 
 
 def items_of(run: StoredRun, choice: KeyChoice) -> Iterator[Item]:

@@ -120,6 +120,19 @@ def test_kerass_two_folders_are_one_run():
     }
 
 
+def test_kerass_folders_are_one_run_with_their_parent_and_its_keys_are_found():
+    for run, loss in (("a", 3), ("b", 2)):
+        write(f"logs/{run}", [("learning rate", 0, 0.5)])
+        write(f"logs/{run}/metrics", [("own", 0, 7)])
+        write(f"logs/{run}/train", [("epoch_loss", 0, 1)])
+        write(f"logs/{run}/validation", [("epoch_loss", 0, loss)])
+    write("logs/c", [("epoch/val_loss", 0, 1)])
+    write("logs/d/train", [("epoch_loss", 0, 1)], suffix=".v2")
+    table = callbacks.compare("logs", best="val_loss").to_pydict()
+    assert (table["run"], table["eval/loss"]) == (["c", "b", "a", "d"], [1, 2, 3, None])
+    assert (table["learning rate"][1], table["own"][1], table["train/epoch_loss"][1]) == (0.5, 7, 1)
+
+
 def test_media_and_settings_in_text_are_read_and_the_rest_is_named(warned):
     picture = np.arange(24, dtype=np.uint8).reshape(3, 2, 4)
     with SummaryWriter("run") as writer:

@@ -1,9 +1,7 @@
 """Lightning's, Keras's, transformers' and W&B's files, each by its real writer."""
 
 import argparse
-import csv
 import math
-import shutil
 from pathlib import Path
 
 import lightning
@@ -15,7 +13,6 @@ from lightning.pytorch.loggers import CSVLogger, TensorBoardLogger, WandbLogger
 
 import callbacks
 from callbacks.cli.main import main
-from callbacks.reading.formats import csv_log
 from tests.support.datatables import table_curves
 from tests.support.loops import evaluate, fit_with_losses
 from tests.support.mlflow_store import mlflow_curves
@@ -98,6 +95,37 @@ def test_kerass_file_with_a_restart(separator):
     assert table_curves(".") == {"loss": list(enumerate(histories[0][:2] + histories[1]))}
 
 
+def test_kerass_appended_fits_keep_all_their_values():
+    import keras
+
+    model = keras.Sequential([keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    logger, losses = keras.callbacks.CSVLogger("a.csv", append=True), []
+    for _ in range(3):
+        fitted = model.fit(np.ones((2, 1)), np.ones(2), epochs=2, callbacks=[logger], verbose=0)
+        losses += fitted.history["loss"]
+    assert table_curves(".") == {"loss": list(enumerate(losses))}
+    assert "3 fits in a row" in callbacks.compare(".").schema.metadata[b"notes"].decode()
+
+
+def test_stable_baselines3s_files_are_one_run_over_its_timesteps(warned):
+    import gymnasium
+    from stable_baselines3 import A2C
+    from stable_baselines3.common import logger, monitor
+
+    Path("a2c").mkdir()
+    model = A2C("MlpPolicy", monitor.Monitor(gymnasium.make("CartPole-v1"), "a2c"), device="cpu")
+    model.set_logger(logger.configure("a2c", ["csv", "json", "log"]))
+    model.learn(15, log_interval=1).logger.close()
+    model.env.close()
+    (run,) = callbacks.read_runs(".")
+    curves = curves_of(run)
+    assert (run.name, warned()) == ("a2c", [])
+    assert curves["time/iterations"] == [(5, 1), (10, 2), (15, 3)]
+    assert curves["train/n_updates"][-1] == (15, 2)
+    assert table_curves("a2c/progress.json") == curves
+
+
 def test_transformers_state_and_its_event_files():
     import transformers
 
@@ -160,57 +188,3 @@ def test_our_wandb_run_is_one_run_across_its_folders():
     assert len(list(Path("wandb").glob("offline-run-*"))) == 2
     assert table_curves("wandb") == table_curves("runs")
     assert [run.path.parent.name for run in callbacks.read_runs(".")] == ["runs"]
-
-
-ROWS = [["epoch", "loss", "step", "val,x"], [0, 1.5, 9, ""], [1, "nan", 19, ""], [1, "", 19, 1e-9]]
-
-
-def save(rows=ROWS, encoding="utf-8", **dialect):
-    with open("metrics.csv", "w", encoding=encoding, newline="") as file:
-        csv.writer(file, **dialect).writerows(rows)
-
-
-@pytest.mark.parametrize(
-    "saved",
-    [
-        {"encoding": "utf-8-sig"},
-        {"delimiter": ";"},
-        {"delimiter": "\t", "lineterminator": "\r"},
-        {"rows": [["Epoch", "loss", "STEP", "val,x"], ["  "], *ROWS[1:]]},
-        {"quoting": csv.QUOTE_ALL},
-        {"rows": [ROWS[0], *ROWS[:0:-1], [""] * 4]},
-        {"rows": [[*row, "", ""] for row in ROWS]},
-        {"rows": [*ROWS[:3], [1.0, " ", "19.00", " 1.00E-09"]]},
-        {"rows": [[*row, word] for row, word in zip(ROWS, "abcd", strict=True)]},
-    ],
-)
-def test_a_csv_that_went_through_a_spreadsheet_gives_the_same(saved):
-    save(**saved)
-    expected = {"loss": [(9, 1.5), (19, math.nan)], "val,x": [(19, 1e-9)]}
-    np.testing.assert_equal(table_curves("metrics.csv"), expected)
-
-
-@pytest.mark.parametrize(
-    ("saved", "words"),
-    [
-        ({"encoding": "utf-16"}, "CSV UTF-8"),
-        ({"rows": [["My runs"], *ROWS]}, "no column step or epoch"),
-        ({"rows": [*ROWS, [2, "1,5", 29, ""]], "delimiter": ";"}, "'1,5' for loss in row 5"),
-        ({"rows": [*ROWS, [2, 1, "1.029", ""]]}, "'1.029' for step in row 5"),
-        ({"rows": [*ROWS, ["", 3.5, "", ""]]}, "for step in row 5"),
-        ({"rows": [*ROWS, [2, "#NAME?", 29, ""]]}, "'#NAME\\?' for loss"),
-        ({"rows": [*ROWS[:2], [1, 2], ROWS[3]]}, "Expected 4 columns"),
-    ],
-)
-def test_or_else_a_message_that_names_the_cause(saved, words):
-    save(**saved)
-    with pytest.raises(ValueError, match=words):
-        table_curves("metrics.csv")
-
-
-def test_a_long_csv_is_read_in_parts(monkeypatch):
-    monkeypatch.setattr(csv_log, "BYTES_AT_ONCE", 20)
-    save([["step", "x"], *([step, step] for step in range(50)), [30, -1]])
-    assert table_curves(".") == {"x": [*((step, step) for step in range(30)), (30, -1)]}
-    shutil.copy("metrics.csv", "other.csv")
-    assert len(callbacks.read_runs(".")) == 1  # Only its name says that a file is Lightning's.

@@ -12,7 +12,7 @@ from ..._utils.retrying import RefusedError
 from ...metrics.export.context import RunContext
 from ..shared.paths import lasting_path
 
-_ID_TAG = "fit_callbacks.id"
+ID_TAG = "fit_callbacks.id"
 
 
 class RunOptions(NamedTuple):
@@ -108,13 +108,13 @@ def own_run(client: Any, context: RunContext, options: RunOptions, found: Surrou
             "the earlier steps. To have them, restore that run before you resume.",
         )
     experiment = _experiment_id(client, options.experiment, found.experiment_id)
-    if earlier := client.search_runs([experiment], f"tags.`{_ID_TAG}` = '{record.id}'"):
+    if earlier := client.search_runs([experiment], f"tags.`{ID_TAG}` = '{record.id}'"):
         run = earlier[0]
         finished = run.info.status == "FINISHED" and run.data.metrics
         if not (finished and context.first_step == 0):  # A new fit must not mix into that one.
             return run
     record.rename(_free_name(client, experiment, record.name))
-    return client.create_run(experiment, run_name=record.name, tags={_ID_TAG: record.id})
+    return client.create_run(experiment, run_name=record.name, tags={ID_TAG: record.id})
 
 
 def _if_it_exists(client: Any, run_id: str) -> Any:

@@ -21,7 +21,7 @@ from ..reader import About, Entry, Reader, Wanted, open_status
 class DatatableReader(Reader):
     def __init__(self, path: Path, scalars: Wanted | None, entries: Wanted | None) -> None:
         super().__init__(path, scalars, entries)
-        self._begin()
+        self.rewind()
 
     def read(self) -> Iterator[Any]:
         # First, so that "finished" never stands over half of the values.
@@ -33,7 +33,7 @@ class DatatableReader(Reader):
             if self.wants_entry is not None:
                 yield from self._entries(self.wants_entry)
         except Rewound:
-            self._begin()
+            self.rewind()
             raise
 
     def about(self) -> About:
@@ -50,7 +50,7 @@ class DatatableReader(Reader):
     def check(self) -> None:
         check_versions(self.path)
 
-    def _begin(self) -> None:
+    def rewind(self) -> None:
         self._scalars = TableCursor(self.path, SCALARS)
         self._arrays = TableCursor(self.path, ARRAYS, columns=["time", "key", "kind"])
 

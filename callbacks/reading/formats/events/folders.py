@@ -11,11 +11,13 @@ from ...._utils.storage import names_in, walk
 from ....backends.tensorboard.event_files import RUN_OF_AXIS, holds_events
 from ....runs.store import RUN_RECORD
 from ...columns import NO_EPOCH
+from ..settings import is_named_by_a_trainer
 from .framing import records_of
 
 KERAS_FOLDERS = ("train", "validation")
+# Where TensorFlow's guide has users write a learning rate and other scalars of their own.
+_BESIDE_KERAS = "metrics"
 _OF_ADD_HPARAMS = re.compile(r"\d{10}\.\d+")  # It names its folder by the time.
-_OF_A_TRAINER = re.compile(r"\w{3}\d\d_\d\d-\d\d-\d\d_")
 
 
 class Part(NamedTuple):
@@ -30,28 +32,29 @@ def event_files(folder: Path) -> list[Path]:
 
 
 def is_keras_run(folder: Path) -> bool:
-    inner = [folder / name for name in KERAS_FOLDERS]
-    return all(holds_events(one) and not (one / RUN_RECORD).exists() for one in inner)
+    """A fit with no validation has only `train`, whose files TensorFlow ends in `.v2`."""
+    train, validation = inner = [folder / name for name in KERAS_FOLDERS]
+    is_tensorflows = any(path.suffix == ".v2" for path in event_files(train))
+    has_parts = is_tensorflows or (holds_events(train) and holds_events(validation))
+    return has_parts and not any((one / RUN_RECORD).exists() for one in inner)
 
 
 def has_a_trainers_events(output_dir: Path) -> bool:
-    inner = filter(_OF_A_TRAINER.match, names_in(output_dir / "runs"))
+    inner = filter(is_named_by_a_trainer, names_in(output_dir / "runs"))
     return any(holds_events(output_dir / "runs" / name) for name in inner)
-
-
-def name_of(run: Path) -> str:
-    """transformers names the folder by the time, inside the one that its user has named."""
-    is_a_trainers = run.parent.name == "runs" and _OF_A_TRAINER.match(run.name)
-    return run.parents[1].name if is_a_trainers else run.name
 
 
 def parts_of(run: Path) -> Iterator[Part]:
     yield Part(run)
+    taken = [run]
+    if is_keras_run(run):
+        yield from (Part(run / name, f"{name}/{{}}".format) for name in KERAS_FOLDERS)
+        yield Part(run / _BESIDE_KERAS)
+        taken += [run / name for name in (*KERAS_FOLDERS, _BESIDE_KERAS)]
     if not holds_events(run):
-        for name in KERAS_FOLDERS:
-            yield Part(run / name, f"{name}/{{}}".format)
         return
-    inner = [folder for folder, _, files in walk(run) if any("tfevents" in f for f in files)][1:]
+    inner = [folder for folder, _, files in walk(run) if any("tfevents" in f for f in files)]
+    inner = [folder for folder in inner if folder not in taken]
     axes = {name: axis for axis, name in RUN_OF_AXIS.items()}
     with_hparams = [folder for folder in inner if _OF_ADD_HPARAMS.fullmatch(folder.name)]
     is_ours = (run / RUN_RECORD).exists()

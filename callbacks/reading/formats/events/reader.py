@@ -14,9 +14,9 @@ from ... import columns
 from ...goodput import goodput_in
 from ...reader import About, Entry, LogReader
 from ..datatables import record_in, status_of
-from ..lightning_hparams import hparams_in
+from ..settings import LIGHTNINGS_NAME, folder_name, settings_in
 from . import summaries
-from .folders import Part, event_files, name_of, parts_of
+from .folders import Part, event_files, parts_of
 from .framing import EventRecords, records_of
 from .simple_values import Scalars, simple_values
 
@@ -66,8 +66,9 @@ class EventReader(LogReader):
             status = status_of(record, self._folder, is_closed=self._has_an_end)
             about.goodput = goodput_in(record)
             return replace(about, name=record.name, status=status, config=record.config)
-        about.name = name_of(self._folder.resolve())
-        about.config = hparams_in(self._folder) or about.config
+        about.name = folder_name(self._folder)
+        if not about.config or (self._folder / LIGHTNINGS_NAME).exists():
+            about.config = settings_in(self._folder) or about.config
         return about
 
     def _decoded(self, records: EventRecords, part: Part) -> Iterator[Any]:

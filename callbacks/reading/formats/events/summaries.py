@@ -18,7 +18,7 @@ from ....values.text import Text
 from ....values.value import Value
 from ....writers.summary.as_values import histogram_of
 from ....writers.summary.protos import histogram_in
-from ...reader import About
+from ...reader import About, literal
 from .. import media
 
 # What torch and tensorboardX add to the tag of a text.
@@ -83,14 +83,7 @@ def note_settings_in_text(key: str, entry: Any, about: About) -> None:
             about.config |= flatten_config(json.loads(_text(entry.tensor).text))
     elif key == "hyperparameters":
         cells = re.findall(r"(?m)^\|([^|]+)\|(.*)\|$", _text(entry.tensor).text)[2:]
-        about.config |= flatten_config({name: _literal(cell) for name, cell in cells})
-
-
-def _literal(text: str) -> Any:
-    try:
-        return json.loads({"True": "true", "False": "false", "None": "null"}.get(text, text))
-    except ValueError:
-        return text
+        about.config |= flatten_config({name: literal(cell) for name, cell in cells})
 
 
 def _buckets(tensor: Any) -> Value:

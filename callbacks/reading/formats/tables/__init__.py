@@ -1,0 +1,1 @@
+"""Tables of metrics in CSV or JSON Lines, by any tool or by hand."""
