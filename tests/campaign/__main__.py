@@ -31,6 +31,10 @@ def parse(hosts, backends):
     return parser.parse_args()
 
 
+def summary(count, failed, total):
+    return f"{count} of {total} cases, {failed} failed"
+
+
 def main():
     gc.disable()  # Imports make millions of objects, and little garbage.
     from tests.campaign import faults, interruptions
@@ -39,15 +43,13 @@ def main():
     interruptions.import_what_all_need(options.backends)
     parts = {host: functools.partial(interruptions.run_host, host) for host in options.hosts}
     parts |= {"random faults": faults.run} if options.runs else {}
-    total = total_failed = 0
+    results = []
     for name, part in parts.items():
         started = time.monotonic()
-        [(count, failed)] = each(part, [options], 1)  # So that each has only its own imports.
-        total, total_failed = total + count, total_failed + failed
-        seconds = time.monotonic() - started
-        print(f"{name}: {count} cases, {failed} failed, in {seconds:.0f} s", flush=True)
-    print(f"in all: {total} cases, {total_failed} failed")
-    return bool(total_failed)
+        results += each(part, [options], 1)  # So that each has only its own imports.
+        print(f"{name}: {summary(*results[-1])}, in {time.monotonic() - started:.0f} s", flush=True)
+    print("in all:", summary(*map(sum, zip(*results, strict=True))))
+    return any(failed for _, failed, _ in results)
 
 
 if __name__ == "__main__":

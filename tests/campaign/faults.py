@@ -285,7 +285,7 @@ def run_seed(seed):
 
 
 def run(options):
-    """Returns how many fits it has run, and how many have failed."""
+    """Returns how many fits it has run, how many have failed, and how many there are."""
     (number, count), first = options.shard, options.seed
     with services():
         gc.freeze()
@@ -294,4 +294,4 @@ def run(options):
         counts = sum(each(run_seed, seeds, options.jobs), collections.Counter())
     met = (f"{name}: {n}" for name, n in sorted(counts.items()) if "end of" not in name)
     print(*met, sep=", ", flush=True)
-    return counts["runs"], counts["failed"]
+    return counts["runs"], counts["failed"], options.runs

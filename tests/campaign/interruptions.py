@@ -214,7 +214,7 @@ def import_what_all_need(names):
 
 
 def run_host(host, options):
-    """Returns how many cases it has run, and how many have failed."""
+    """Returns how many cases it has run, how many have failed, and how many there are."""
     FITS[host].prepare()
     (expected, moments, modules), (_, with_fewer_saves, _) = processes.each(
         functools.partial(run_uninterrupted, host, options.backends), ["kill", "sigterm"], 1
@@ -237,4 +237,4 @@ def run_host(host, options):
         if problem is not None:
             failed += 1
             print(f"{case}, in {names[case]}: {problem}", flush=True)
-    return len(cases), failed
+    return len(cases), failed, len(names)

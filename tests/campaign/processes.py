@@ -33,7 +33,8 @@ def apart_from_the_user():
         os.environ.update(WANDB_ERROR_REPORTING="false", WANDB_SILENT="true", WANDB_CONSOLE="off")
         os.environ.update(WANDB_X_DISABLE_STATS="true", WANDB_X_DISABLE_MACHINE_INFO="true")
         os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_HUB_OFFLINE="1", DO_NOT_TRACK="1")
-        yield home
+        os.environ.update(WANDB_X_SAVE_REQUIREMENTS="false", WANDB_DISABLE_GIT="true")
+        yield
 
 
 def start(program, output):
