@@ -92,6 +92,15 @@ def test_flops_that_are_not_quadratic_are_counted_for_each_shape():
         table.find(((), (1, 17)), lambda: 17**3)
 
 
+def test_a_tensor_that_the_model_makes_on_its_gpu_by_name_is_made_on_none():
+    class NamesItsDevice(GPT):
+        def forward(self, ids):
+            return super().forward(ids + torch.tensor([0], device="cuda"))
+
+    inputs = meter.blanks(((torch.ones(SHAPES[0], dtype=torch.long),), {}))
+    assert [meter.count_flops(NamesItsDevice(), inputs)] * 2 == usual()
+
+
 class CastsInside(GPT):
     def forward(self, ids):
         with bfloat16():

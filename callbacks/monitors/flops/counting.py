@@ -53,15 +53,13 @@ class _Counter:
     def __torch_dispatch__(
         self, operation: Any, types: object, args: Any = (), kwargs: Any = None
     ) -> Any:
-        kwargs = dict(kwargs or {})
+        kwargs = _off_the_device(kwargs)
         formula = flop_registry.get(operation.overloadpacket)
         is_known = operation.namespace in ("aten", "prim", "prims", "profiler")
         if formula is None and (not is_known or _HEAVY.search(operation.overloadpacket.__name__)):
             raise UncountableError(f"it calls {operation.name()}")  # A collective, say.
         if any(not (one.is_meta or one.is_cpu) for one in _tensors_in((args, kwargs))):
             raise UncountableError("it uses a tensor from outside the model and its inputs")
-        if (device := kwargs.get("device")) is not None and torch.device(device).type != "cpu":
-            kwargs["device"] = torch.device("meta")
         result = operation(*args, **kwargs)
         if formula is not None and not (self.is_in_backward and torch.is_grad_enabled()):
             self.flops += formula(*args, **kwargs, out_val=result)
@@ -76,7 +74,15 @@ class _NoPointers(TorchFunctionMode):
     ) -> Any:
         if getattr(function, "__name__", None) == "data_ptr":
             raise UncountableError("it has a kernel of its own")
-        return function(*args, **(kwargs or {}))
+        return function(*args, **_off_the_device(kwargs))  # `torch.tensor` is no operation.
+
+
+def _off_the_device(kwargs: dict[str, Any] | None) -> dict[str, Any]:
+    """For a model that names its GPU."""
+    kwargs = dict(kwargs or {})
+    if (device := kwargs.get("device")) is not None and torch.device(device).type != "cpu":
+        kwargs["device"] = torch.device("meta")
+    return kwargs
 
 
 @contextlib.contextmanager
