@@ -3,6 +3,7 @@
 import contextlib
 import math
 import os
+import shutil
 import statistics
 import subprocess
 import sys
@@ -29,6 +30,11 @@ from .measure import KEYS, is_installed, scratch_folder
 
 STEPS_A_BATCH = 5000
 RANDOM = np.random.default_rng(0)
+WHOLE_RUN_COMMANDS = (
+    "diff {0} {0}",
+    "export {0} -o written/all.parquet",
+    "replay {0} --to tensorboard --dir written",
+)
 # The child tells its own peak. What the system tells of it would include this process's.
 COMMAND = """
 import re, sys
@@ -39,7 +45,7 @@ sys.exit(code)
 """
 
 
-def write_events(folder: str, steps: int) -> None:
+def write_events(folder: str, steps: int, in_tensors: bool = False) -> None:
     """By torch's writer. With the checksum in C the bytes are the same, and come sooner."""
     slow = record_writer.masked_crc32c
     record_writer.masked_crc32c = lambda data: masked(google_crc32c.value(data))
@@ -47,7 +53,7 @@ def write_events(folder: str, steps: int) -> None:
         with SummaryWriter(folder, max_queue=10_000) as writer:
             for step in range(steps):
                 for key, value in zip(KEYS, RANDOM.random(len(KEYS)).tolist(), strict=True):
-                    writer.add_scalar(key, value, step)
+                    writer.add_scalar(key, value, step, new_style=in_tensors)
     finally:
         record_writer.masked_crc32c = slow
 
@@ -101,17 +107,22 @@ def report_loading(options: Namespace) -> None:
     write_events("warm", 1)
     for load in (load_ours, *(load for _, load, _ in peers)):
         load("warm")
-    lengths = math.ceil(options.steps * 0.3), math.ceil(options.long_steps / 2)
-    for steps, rounds in zip(lengths, (options.rounds, 1), strict=True):
-        write_events(folder := f"events-{steps}-{rounds}-{time.time_ns()}", steps)
-        for name, load, target in peers:
+    short, long = math.ceil(options.steps * 0.3), math.ceil(options.long_steps / 10)
+    for steps, rounds, form in (
+        (short, options.rounds, ""),
+        (short, options.rounds, " in tensors"),
+        (long, 1, ""),
+    ):
+        write_events(folder := f"events-{time.time_ns()}", steps, in_tensors=bool(form))
+        # tbparse reads scalars in tensors only with TensorFlow.
+        for name, load, target in peers[: 1 if form else None]:
             turns = [
                 [cpu_seconds(one, folder, steps) for one in (load, load_ours)]
                 for _ in range(rounds)
             ]
             theirs, ours = map(statistics.median, zip(*turns, strict=True))
             figures = f"{theirs:.2f} | {ours:.3f} | {theirs / ours:.0f} | {target}"
-            print(f"| {steps * len(KEYS):,} | {name} | {figures} |", flush=True)
+            print(f"| {steps * len(KEYS):,}{form} | {name} | {figures} |", flush=True)
     command_header()
     command_row(f"event files of {steps:,} steps", f"show {folder}")
 
@@ -134,6 +145,14 @@ def report_commands(options: Namespace) -> None:
     write_tables("long", 1, steps := 3 * options.long_steps)
     for arguments in ("show long", "compare long --best loss", "report long --best loss"):
         command_row(f"1 of {steps:,} steps", arguments)
+    lengths = {"long": steps}
+    if steps >= 10 * STEPS_A_BATCH:  # Starting Python is all the time of a shorter one.
+        write_tables("tenth", 1, steps // 10)
+        lengths = {"tenth": steps // 10, **lengths}
+    for command in WHOLE_RUN_COMMANDS:
+        for folder, length in lengths.items():
+            command_row(f"1 of {length:,} steps", command.format(folder))
+            shutil.rmtree("written", ignore_errors=True)
     for count in (math.ceil(options.steps / 100), math.ceil(options.steps / 10)):
         write_tables(f"short{count}", count, 100)
         command_row(f"{count:,} of 100 steps", f"compare short{count} --best loss")

@@ -15,7 +15,7 @@ from tensorboard.summary import Writer
 from torch.utils.tensorboard import SummaryWriter
 
 import callbacks
-from callbacks.backends.tensorboard.records import record
+from callbacks.backends.tensorboard.records import checksum, record
 from callbacks.reading.formats.events import framing
 from tests.support.datatables import table_curves
 from tests.support.loops import evaluate, fit_with_logs
@@ -84,6 +84,42 @@ def test_any_events_give_what_protobuf_and_the_rule_for_restarts_give(events, by
         patch.setattr(framing, "BYTES_AT_ONCE", bytes_at_once)
         Path(folder, "events.out.tfevents.1").write_bytes(content)
         np.testing.assert_equal(table_curves(folder), expected)
+
+
+@pytest.mark.parametrize("shape", [None, {}])
+@pytest.mark.parametrize("in_bytes", [False, True])
+def test_scalars_in_tensors_also_where_only_the_first_names_its_plugin(shape, in_bytes, warned):
+    def event(step, tag, plugin):
+        number = (
+            {"tensor_content": np.float32(step).tobytes()} if in_bytes else {"float_val": [step]}
+        )
+        about = plugin and {"plugin_data": {"plugin_name": plugin}, "data_class": 1}
+        value = {
+            "tag": tag,
+            "tensor": {"dtype": 1, "tensor_shape": shape, **number},
+            "metadata": about,
+        }
+        return record(Event(wall_time=1, step=step, summary={"value": [value]}))
+
+    events = [(1, "a", "scalars"), (2, "a", None), (3, "b", "scalarz"), (4, "a", "scalars")]
+    Path("events.out.tfevents.1").write_bytes(b"".join(event(*one) for one in events))
+    assert table_curves(".") == {"a": [(1, 1), (2, 2), (4, 4)]}
+
+
+@given(
+    st.lists(st.binary(max_size=300), min_size=1, max_size=6), st.integers(0), st.integers(0, 255)
+)
+def test_the_check_of_many_records_at_once_misses_no_damage(payloads, place, flip):
+    def framed(payload):
+        length = len(payload).to_bytes(8, "little")
+        return length + checksum(length) + payload + checksum(payload)
+
+    records = [framed(b"....." + payload) for payload in payloads]
+    edges, content = np.cumsum([0, *map(len, records)]), bytearray(b"".join(records))
+    content[place := place % len(content)] ^= flip
+    found = framing._sound_start(bytes(content)).tolist()
+    assert found == edges[: len(found)].tolist()
+    assert found[-1] <= place if flip else len(found) == len(edges)
 
 
 def test_a_torn_end_is_no_fault_and_damage_is_a_warning(warned):

@@ -206,6 +206,7 @@ def beside(*cells):
             "delimiter": ";",
         },
         {"rows": [ROWS[0], [0, "150%", 9, "-"], *ROWS[2:]]},
+        {"rows": [ROWS[0], [0, "1,5", 9, ""], ROWS[2], [1, "", 1900, "1.0e-9"]], "delimiter": ";"},
         beside("note", "first", "2", "so, so"),
         beside("date", "2024-01-02 03:04", "02.01.2024", "1/2/24"),
         beside("done", False, False, True),

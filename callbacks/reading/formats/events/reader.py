@@ -73,6 +73,7 @@ class EventReader(LogReader):
 
     def _decoded(self, records: EventRecords, part: Part) -> Iterator[Any]:
         scalars, tags, others = simple_values(records)
+        self._plugins = dict.fromkeys(tags, "scalars") | self._plugins
         ids = {tag: number for number, tag in enumerate(tags)}
         if more := (yield from self._by_protobuf(records, others, ids, part)):
             both = list(map(np.append, scalars, zip(*more, strict=True)))

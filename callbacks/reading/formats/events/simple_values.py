@@ -1,4 +1,4 @@
-"""Decodes the Events that hold only `simple_value` scalars, all at once.
+"""Decodes the Events that hold only float32 scalars, all at once.
 
 Protobuf would take several microseconds for each. Here a NumPy array of places moves through the
 same fields of every Event, and an Event that has anything else is left to protobuf.
@@ -15,6 +15,12 @@ from .framing import EventRecords, numbers_at
 Places = NDArray[np.int64]
 # The first byte of each field, in Event, Summary and Summary.Value.
 _WALL_TIME, _STEP, _SUMMARY, _VALUE, _TAG, _SIMPLE_VALUE = 0x09, 0x10, 0x2A, 0x0A, 0x0A, 0x15
+_METADATA = 0x4A
+# A tensor of one float32, up to its value: as torch, TensorBoard and TensorFlow write it.
+_TENSORS = [
+    bytes.fromhex(text) for text in ("420808012a04", "420a080112002a04", "420a080112002204")
+]
+_PLUGIN = b"scalars"
 
 
 class Scalars(NamedTuple):
@@ -44,26 +50,46 @@ def simple_values(records: EventRecords) -> tuple[Scalars, list[str], Places]:
     is_simple &= (at + size == ends) & (size > 0)
 
     left = np.flatnonzero(is_simple)
-    at, found = at[left], [np.zeros((3, 0), np.int64)]
+    at, found = at[left], [np.zeros((4, 0), np.int64)]
     while len(left):  # Once for each value of an Event.
         size, tag_field = _varints(octets, at + 1)
         tag_size, tag_start = _varints(octets, tag_field + 1)
         tag_end, value_end = tag_start + tag_size, tag_field + size
-        fits = has(_VALUE, at) & has(_TAG, tag_field) & has(_SIMPLE_VALUE, tag_end)
-        fits &= (tag_size >= 0) & (tag_end + 5 == value_end) & (value_end <= ends[left])
+        fits, number_at = has(_SIMPLE_VALUE, tag_end) & (tag_end + 5 == value_end), tag_end + 1
+        if len(rest := np.flatnonzero(~fits)):
+            fits[rest], number_at[rest] = _in_tensors(data, tag_end[rest], value_end[rest])
+        fits &= has(_VALUE, at) & has(_TAG, tag_field) & (tag_size >= 0) & (value_end <= ends[left])
         is_simple[left[~fits]] = False
-        found.append(np.stack([left, tag_start, tag_end]))
+        found.append(np.stack([left, tag_start, tag_end, number_at]))
         goes_on = fits & (value_end < ends[left])
         left, at = left[goes_on], value_end[goes_on]
 
     places = np.concatenate(found, axis=1)
     places = places[:, is_simple[places[0]]]
-    owners, tag_starts, tag_ends = places[:, places[1].argsort(kind="stable")]
+    owners, tag_starts, tag_ends, number_starts = places[:, places[1].argsort(kind="stable")]
     tags = _texts(data, tag_starts, tag_ends).dictionary_encode()
-    values = numbers_at(data, tag_ends + 1, "<f4")
+    values = numbers_at(data, number_starts, "<f4")
     scalars = Scalars(owners, steps[owners], times[owners], tags.indices.to_numpy(), values)
     names = [tag.decode(errors="backslashreplace") for tag in tags.dictionary.to_pylist()]
     return scalars, names, np.flatnonzero(~is_simple)
+
+
+def _in_tensors(data: bytes, at: Places, ends: Places) -> tuple[NDArray[np.bool_], Places]:
+    """Which of these Values are a tensor of the scalars plugin, and where each one's number is."""
+    octets, number_at = np.frombuffer(data, np.uint8), at.copy()
+
+    def holds(content: bytes, places: Places) -> NDArray[np.bool_]:
+        found = numbers_at(data, places, "<u8").astype(np.uint64)
+        mask = np.uint64(2 ** (8 * len(content)) - 1)
+        return np.asarray(found & mask == np.uint64(int.from_bytes(content, "little")))
+
+    for start in _TENSORS:
+        number_at += len(start) * holds(start, at)
+    size, metadata = _varints(octets, number_at + 5)
+    fits = (number_at > at) & holds(bytes([_METADATA]), number_at + 4) & (metadata + size == ends)
+    # The metadata begins with the plugin's data, and that with its name.
+    fits &= holds(b"\x0a", metadata) & (size >= 4 + len(_PLUGIN))
+    return fits & holds(bytes([len(_PLUGIN)]) + _PLUGIN, metadata + 3), number_at
 
 
 def _varints(octets: NDArray[np.uint8], at: Places) -> tuple[Places, Places]:

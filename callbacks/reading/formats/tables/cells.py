@@ -24,7 +24,7 @@ class WrongCell(Exception):
 
 
 class Cells:
-    """One file's columns. Its first number that can be read in only one way sets its decimal mark.
+    """One file's columns. A column that does not show its decimal mark has that of the others.
 
     Attributes:
         with_units: The names of columns that were left out, though they hold quantities.
@@ -41,28 +41,17 @@ class Cells:
         found = {name: _cast(texts.get(name, cells)) for name, cells in columns.items()}
         if odd := [name for name in texts if found[name] is None]:
             texts |= {name: _rewritten(texts[name]) for name in odd}
-            self._note_marks(texts)
+            marks = {name: _decimal_marks(cells) for name, cells in texts.items()}
+            self._marks.update(*marks.values())
             for name in texts if self._marks == {","} else odd:
-                found[name] = self._numbers(name, texts[name], name in counts)
+                own = marks[name] or self._marks
+                found[name] = self._numbers(name, texts[name], own, name in counts)
         self._numeric.update(n for n, c in found.items() if c is not None and c.null_count < len(c))
         return {name: cells for name, cells in found.items() if cells is not None}
 
-    def _note_marks(self, texts: dict[str, Any]) -> None:
-        """`1,234` and `1.234` say nothing, since each may be over a thousand."""
-        for mark, other in (",.", ".,"):
-            if mark not in self._marks:
-                fraction = rf"^[+-]?[\d{other}]*[{mark}]\d+([eE][+-]?\d+)?%?$"
-                for cells in texts.values():
-                    is_clear = pc.and_not(_match(cells, fraction), _match(cells, _grouped(mark)))
-                    if _count(is_clear) and _is_mostly(
-                        _match(cells, r"(?i)^([\d.,e%+-]|nan|inf)+$")
-                    ):
-                        self._marks.add(mark)
-                        break
-
-    def _numbers(self, name: str, cells: Any, must_be: bool) -> Any:
-        if len(self._marks) == 1:
-            group = "." if "," in self._marks else ","
+    def _numbers(self, name: str, cells: Any, marks: set[str], must_be: bool) -> Any:
+        if len(marks) == 1:
+            group = "." if "," in marks else ","
             is_grouped = _match(cells, _grouped(group, rf"([^\d{group}].*)?"))
             cells = pc.if_else(is_grouped, pc.replace_substring(cells, group, ""), cells)
             cells = pc.replace_substring(cells, ",", ".") if group == "." else cells
@@ -100,6 +89,17 @@ def _rewritten(cells: Any) -> Any:
     for pattern, replacement in _REWRITES:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     return cells
+
+
+def _decimal_marks(cells: Any) -> set[str]:
+    """`1,234` and `1.234` show none, since each may be over a thousand."""
+    marks = set()
+    if _is_mostly(_match(cells, r"(?i)^([\d.,e%+-]|nan|inf)+$")):
+        for mark, other in (",.", ".,"):
+            has_it = _match(cells, rf"^[+-]?[\d{other}]*[{mark}]\d+([eE][+-]?\d+)?%?$")
+            if _count(pc.and_not(has_it, _match(cells, _grouped(mark)))):
+                marks.add(mark)
+    return marks
 
 
 def _grouped(mark: str, end: str = "%?") -> str:
