@@ -16,6 +16,7 @@ PACKAGES = ("torch", "lightning", "wandb", "tensorboard", "trackio")
 HEADLINE = ("lightning_step", "hand_written", "models")
 OTHERS = (
     "hook_times",
+    "launches",
     "wandb_module",
     "other_hosts",
     "trees_and_rl",

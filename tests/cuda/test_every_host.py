@@ -17,8 +17,9 @@ WAITING = (callbacks.CheckpointSaver, callbacks.Profiler)  # For a checkpoint, a
 
 def monitors(gpu, has_gradients=True):
     weights = torch.ones(2, device=gpu)
+    flops = None if has_gradients else 10  # Otherwise it counts them, on a copy of the model.
     return [
-        callbacks.StepCounter(2, flops_per_sample=10, peak_flops=1e5),
+        callbacks.StepCounter(2, flops_per_sample=flops, peak_flops=1e5),
         *(kind(2) for kind in (callbacks.TimeBudget, callbacks.Goodput, callbacks.WeightSummary)),
         *(kind() for kind in (callbacks.SystemMonitor, callbacks.Alerts)),
         *(kind() for kind in (callbacks.FailureReport, callbacks.RunInfo)),
@@ -98,6 +99,15 @@ def test_the_monitors_that_wait(gpu):
     saved = torch.load("saved/model.ckpt-6", weights_only=False)
     assert saved["model"]["weight"].tolist() == net.weight.tolist()
     assert forks.has_lived and "profile/top_operators" in {item.key for item in memory.items}
+
+
+def test_mfu_comes_by_itself_on_a_known_gpu(gpu, seen, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device=None: "NVIDIA A100-SXM4-80GB")
+    data = [tuple(tensor.to(gpu) for tensor in batch) for batch in batches([4, 4, 6, 6, 4, 4])]
+    suite, net = [memory := Memory(), callbacks.StepCounter(2)], new_net().to(gpu)
+    with counting_syncs() as syncs:
+        HOSTS["hand-written"]().fit(net, suite, data)
+    assert not syncs and 0 < memory.curves["throughput/mfu"][-1][1] < 1
 
 
 def test_tokens_are_counted_from_a_mask_with_no_sync(gpu):
