@@ -16,29 +16,39 @@ from .callback import Callback
 STATE_VERSION = 2
 # Where the state is in a checkpoint that is a dict, and in one that is a folder.
 CHECKPOINT_KEY, STATE_FILE = "fit_callbacks", "fit_callbacks.pt"
-_OFF_RANK_0 = "callbacks_off_rank_0"
+_OFF_RANK_0 = "version_off_rank_0"
 
 
 def saved_state(callbacks: Sequence[Callback], step: int, epoch: int, rank: int) -> dict[str, Any]:
     """Its shape suits `torch.distributed.checkpoint`.
 
-    That loads only the nested keys which a new list's state has too, but takes a tuple whole. And
-    of a key that several ranks have it keeps any rank's value, so rank 0's has a key of its own.
+    That loads just the keys which a new list's state has, and refuses a checkpoint that lacks one.
+    So the callbacks' states travel in a tuple, which it takes whole, under a key that every version
+    has. Of a key that several ranks have it keeps any rank's value, so only rank 0 has that key.
     """
-    states = tuple((key, state) for key, one in _keyed(callbacks) if (state := one.state_dict()))
-    own = {"rank": rank, _OFF_RANK_0: states} if rank else {"callbacks": states}
-    return {"version": STATE_VERSION, "step": step, "epoch": epoch, **own}
+    states = {key: state for key, one in _keyed(callbacks) if (state := one.state_dict())}
+    content = (STATE_VERSION, states)
+    own = {"rank": rank, _OFF_RANK_0: content} if rank else {"version": content}
+    return {"step": step, "epoch": epoch, **own}
+
+
+def callback_states(state: dict[str, Any]) -> dict[str, Any]:
+    content: Any = state.get(_OFF_RANK_0, state.get("version"))
+    # Version 1 has them under a key of their own.
+    is_pair = isinstance(content, tuple | list)
+    version, states = content if is_pair else (content, state.get("callbacks", {}))
+    check_version({"version": version}, STATE_VERSION)
+    return dict(states)
 
 
 def restore_state(callbacks: Sequence[Callback], state: dict[str, Any]) -> None:
-    check_version(state, STATE_VERSION)
+    states = callback_states(state)
     if state.get("rank") and current_rank()[0] == 0:
         warn(
             f"The callbacks' state was saved on rank {state['rank']}, and only rank 0's state "
             "says which run to continue, so logging starts a new run. Save state_dict() on rank "
             "0, or name the run with continue_run=."
         )
-    states = dict(state[_OFF_RANK_0 if _OFF_RANK_0 in state else "callbacks"])
     for key, callback in _keyed(callbacks):
         binding_of(callback).set_saved_position(state["step"], state["epoch"])
         if key in states:

@@ -13,6 +13,7 @@ import torch
 import transformers
 
 import callbacks
+from callbacks.hooks.saved_state import callback_states
 from tests.hosts.test_keras import constant_model, fit_on
 from tests.support.hosts import HOSTS
 from tests.support.loops import Memory, evaluate
@@ -168,7 +169,7 @@ def test_a_checkpoint_after_an_evaluation_inside_a_step_waits_for_the_steps_end(
     with callbacks.CallbackList(suite, model=new_net()) as hooks:
         hooks.on_train_batch_end(0, {"loss": 5})
         state = torch.load(saver.best_path)["callbacks"]
-    assert dict(state["callbacks"])["Memory#0"]["carry"]["open_windows"]["value"] == [5]
+    assert callback_states(state)["Memory#0"]["carry"]["open_windows"]["value"] == [5]
 
 
 @pytest.mark.parametrize("name", ["keras", "transformers"])

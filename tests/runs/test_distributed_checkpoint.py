@@ -62,6 +62,18 @@ def test_a_new_list_continues_the_run_with_its_windows_and_totals(is_async):
     assert list(again[2].steps) == list(range(1, 13))
 
 
+def test_a_checkpoint_with_the_first_version_of_the_state_loads_with_its_step():
+    states = {"StepCounter#0": {"version": 1, "totals": {}}}
+    first = {"version": 1, "step": 7, "epoch": 1, "callbacks": states}
+    dcp.save({"hooks": first, "weights": torch.ones(2)}, checkpoint_id="saved")
+
+    hooks = callbacks.CallbackList([callbacks.DatatableCallback(), callbacks.StepCounter()])
+    dcp.load({"hooks": hooks, "weights": (weights := torch.zeros(2))}, checkpoint_id="saved")
+    with hooks:
+        train(hooks, 8)
+    assert (weights.tolist(), curve("train/loss")) == ([1, 1], [(8, 8)])
+
+
 PROGRAM = """
 import torch.distributed.checkpoint as dcp
 from tests.runs.test_distributed_checkpoint import Seen, train
