@@ -76,7 +76,10 @@ def _replay(stored: StoredRun, name: str, args: argparse.Namespace) -> None:
     scalars = ScalarStream(stored, KeyChoice(None))
     reader = scalars.reader
     tell_of_restarts(reader)
-    status, copy = stored.status, DirectRun([_destination(args, name)], True, scalars.has_epochs)
+    status, copy = (
+        reader.about().status,
+        DirectRun([_destination(args, name)], True, scalars.has_epochs),
+    )
     try:
         copy.write_config(stored.config)
         if not copy.flush() or not copy.locations:
@@ -88,7 +91,7 @@ def _replay(stored: StoredRun, name: str, args: argparse.Namespace) -> None:
         copy.close(error)
         raise
     locations = copy.locations
-    failure = ReplayedFailureError() if status in ("failed", "preempted") else None
+    failure = ReplayedFailureError() if status in ("failed", "preempted", "killed") else None
     copy.close(TrialPruned() if status == PRUNED else failure)
     print(*location_lines(locations), sep="\n")
 

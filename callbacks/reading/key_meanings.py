@@ -8,7 +8,8 @@ from .key_choice import usual_key
 
 _OF_THE_MACHINE = re.compile(
     r"(^|/)(system|time|goodput|ranks?|DeviceStatsMonitor[^/]*)/|(^|/)throughput/(?!total_)"
-    r"|(^|[/_])(time|runtime|elapsed|seconds?|secs?|fps|sps)$",
+    r"|(^|[/_])(time|runtime|elapsed|seconds?|secs?|fps|sps)$"
+    r"|(^|/)time_(this_iter_s|total_s|since_restore)$",
     re.IGNORECASE,
 )
 

@@ -162,6 +162,16 @@ def test_hand_written_shapes(files, warned):
     assert (found(), warned()) == ({"a": BOTH_PHASES}, [])
 
 
+def test_settings_come_from_the_file_beside_each_log():
+    for lr, path in enumerate(["a.json", "b_config.yaml", "c/.hydra/config.yaml", "d/any.yml"]):
+        put(path, {"lr": lr})
+    for path in ("a.csv", "b.csv", "c/log.csv", "d/log.csv"):
+        put(path, "step,x", "1,1")
+    put("e.json", {"step": 1, "x": 1}, {"step": 2, "x": 1})
+    settings = {run.name: run.config.get("lr") for run in callbacks.read_runs(".")}
+    assert settings == {"a": 0, "b": 1, "c": 2, "d": 3, "e": None}
+
+
 def test_kerass_history_as_pandas_saves_it():
     put("wide.csv", ",loss,val_loss", "0,4,5", "1,2,3")
     assert found() == {"wide": {"loss": [(0, 4), (1, 2)], "val_loss": [(0, 5), (1, 3)]}}

@@ -16,6 +16,7 @@ LIGHTNINGS_NAME = "hparams.yaml"
 # The first that is there and not empty is read.
 _STEMS = ("hparams", "args", "opt", "params", "config", "cfg", "settings", "hyperparameters")
 _ENDINGS = (".yaml", ".yml", ".json")
+_LONGEST = 2**23
 _HYDRAS_FILE = ".hydra/config.yaml"
 _OF_MMENGINE = "vis_data"
 _OF_A_TRAINER = re.compile(r"\w{3}\d\d_\d\d-\d\d-\d\d_")
@@ -40,15 +41,17 @@ def _plain(loader: Any, tag: str, node: Any) -> Any:
 _PlainLoader.add_multi_constructor("", _plain)
 
 
-def settings_in(folder: Path, log: Path | None = None) -> Config:
-    """A YAML file with the name of `log` goes first."""
-    present = set(names_in(folder))
-    own = [] if log is None else [f"{log.stem}.yaml", f"{log.stem}.yml"]
-    names = [*own, *(stem + ending for stem in _STEMS for ending in _ENDINGS)]
+def settings_in(folder: Path, log_name: str | None = None) -> Config:
+    """A file that is named after the log goes first, and a folder's only YAML file last."""
+    present = names_in(folder)
+    stems = [] if log_name is None else [log_name, *(f"{log_name}_{stem}" for stem in _STEMS)]
+    stems += [start + stem for start in ("", "train_", "training_", "run_") for stem in _STEMS]
+    names = [stem + ending for stem in stems for ending in _ENDINGS]
     names += ["config.py"] * (folder.name == _OF_MMENGINE)
-    if log is not None:
-        names += sorted(name for name in present if _ends_as_settings(name, log.stem))
-    found = [name for name in names if name in present] + [_HYDRAS_FILE] * (".hydra" in present)
+    in_yaml = [name for name in present if name.endswith((".yaml", ".yml"))]
+    names += in_yaml if len(in_yaml) == 1 and log_name is None else []
+    found = [name for name in dict.fromkeys(names) if name in present]
+    found += [_HYDRAS_FILE] * (".hydra" in present)
     return next(filter(None, (_settings(folder / name) for name in found)), {})
 
 
@@ -64,18 +67,15 @@ def is_named_by_a_trainer(name: str) -> bool:
     return bool(_OF_A_TRAINER.match(name))
 
 
-def _ends_as_settings(name: str, stem: str) -> bool:
-    """As `train_args.json`, or `resnet_config.yaml` beside `resnet.csv`."""
-    start = rf"({re.escape(stem)}|train|training|run|experiment)[_.-]"
-    return bool(re.fullmatch(rf"{start}({'|'.join(_STEMS)})\.(ya?ml|json)", name))
-
-
 def _settings(path: Path) -> Config:
     try:
-        content = path.read_bytes()
+        with path.open("rb") as file:
+            content = file.read(_LONGEST)
         if path.suffix == ".py":
             return flatten_config(_assignments(content))
         is_json = path.suffix == ".json"
+        if is_json and re.search(rb"\}\s*\n\{|\A\s*\[", content):  # It is a log.
+            return {}
         loaded = json.loads(content) if is_json else yaml.load(content, _PlainLoader)
         return flatten_config(loaded or {})
     except FileNotFoundError:

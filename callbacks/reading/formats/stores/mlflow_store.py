@@ -69,6 +69,7 @@ class MLflowReader(LogReader):
     def read_as_written(self) -> Iterator[Any]:
         if is_remote(self._store):
             raise ValueError(f"{self.path} is in an object store. Copy it to this machine first.")
+        version: object
         if self._store.is_dir():
             parts = (self._store / name for name in ("metrics", "params", "tags"))
             files = [self._store / "meta.yaml", *(p for part in parts for p in part.rglob("*"))]

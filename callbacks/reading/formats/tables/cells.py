@@ -115,4 +115,4 @@ def _count(flags: Any) -> int:
 
 
 def _is_mostly(flags: Any) -> bool:
-    return 2 * _count(flags) > len(flags) - flags.null_count
+    return 2 * _count(flags) > int(len(flags) - flags.null_count)

@@ -43,7 +43,8 @@ class TableReader(LogReader):
         about, (path, run, keys, *_) = super().about(), self._sources[0]
         is_the_folders = run == "." if keys else has_a_plain_name(path)
         about.name = folder_name(path.parent) if is_the_folders else run or path.stem
-        about.config = {} if keys else settings_in(path.parent, path)
+        own_name = None if is_the_folders else path.stem
+        about.config = {} if keys else settings_in(path.parent, own_name)
         about.fits = max(file.rows.fits.count if file.rows.fits else 1 for file in self._files)
         return about
 
