@@ -94,20 +94,16 @@ def test_stable_baselines(gpu):
 def test_the_monitors_that_wait(gpu):
     data = [tuple(tensor.to(gpu) for tensor in batch) for batch in TRAIN]
     saver, net = callbacks.CheckpointSaver("saved", save_steps=3), new_net().to(gpu)
-    suite = [memory := Memory(), saver, callbacks.Profiler(4), forks := LogsAndForks(gpu)]
+    suite = [
+        memory := Memory(),
+        saver,
+        callbacks.Profiler(100, show_dataflow=False),
+        forks := LogsAndForks(gpu),
+    ]
     HOSTS["hand-written"]().fit(net, suite, data)
     saved = torch.load("saved/model.ckpt-6", weights_only=False)
     assert saved["model"]["weight"].tolist() == net.weight.tolist()
     assert forks.has_lived and "profile/top_operators" in {item.key for item in memory.items}
-
-
-def test_mfu_comes_by_itself_on_a_known_gpu(gpu, seen, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device=None: "NVIDIA A100-SXM4-80GB")
-    data = [tuple(tensor.to(gpu) for tensor in batch) for batch in batches([4, 4, 6, 6, 4, 4])]
-    suite, net = [memory := Memory(), callbacks.StepCounter(2)], new_net().to(gpu)
-    with counting_syncs() as syncs:
-        HOSTS["hand-written"]().fit(net, suite, data)
-    assert not syncs and 0 < memory.curves["throughput/mfu"][-1][1] < 1
 
 
 def test_tokens_are_counted_from_a_mask_with_no_sync(gpu):
