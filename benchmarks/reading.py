@@ -158,7 +158,7 @@ def report_commands(options: Namespace) -> None:
         command_row(f"{count:,} of 100 steps", f"compare short{count} --best loss")
     write_tables("many", count := math.ceil(options.steps / 100), options.steps)
     command_row(f"{count} of {options.steps:,} steps", "report many --best loss")
-    print(f"\nThat report has {os.path.getsize('report.html') / 1e6:.1f} MB, against 10.")
+    print(f"\nThat report has {os.path.getsize('report.html') / 1e6:.1f} MB, against 6.")
 
     started = time.process_time()
     digest = Digest(callbacks.read_run("long"), KeyChoice(None), with_typed=True)

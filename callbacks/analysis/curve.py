@@ -101,6 +101,11 @@ class ThinnedCurve:
     def is_exact(self) -> bool:
         return self.count == len(self.stretches.steps)
 
+    @property
+    def width(self) -> int:
+        """The steps in a stretch. Each begins at a multiple of that."""
+        return 1 << self._shift
+
     def add(self, points: Stretches, values: NDArray[Any]) -> None:
         self.count += len(values)
         self.lowest = float(np.fmin.reduce(values, initial=self.lowest))

@@ -13,7 +13,7 @@ from .._utils.growing_files import Rewound
 from .._utils.problems import warn
 from .._utils.storage import names_in
 from ..runs.presence import is_being_written
-from ..runs.run import remark_on
+from ..runs.run import Run, remark_on
 from ..runs.tables.format import ARTIFACTS
 from ..values.value import Value, counted
 from . import columns
@@ -34,6 +34,9 @@ class About:
     Attributes:
         status: `finished`, `failed`, `preempted`, `pruned`, `unknown`, or one of `OPEN_STATUSES`.
         facts: Its versions and its commit.
+        record: What our own destinations note beside the values.
+        steps_logged_again: Those to which its training loss went back.
+        epoch_marks: Steps with the epochs that were done by then, where the log has fractions.
         fits: How many were appended to its table, each counting from the same first step.
     """
 
@@ -45,6 +48,9 @@ class About:
     points_replaced: int = 0
     fits: int = 1
     goodput: GoodputReport | None = None
+    record: Run | None = None
+    steps_logged_again: list[int] = field(default_factory=list)
+    epoch_marks: list[tuple[int, float]] = field(default_factory=list)
 
     @property
     def status_text(self) -> str:
@@ -150,6 +156,7 @@ class LogReader(Reader):
     def about(self) -> About:
         self.found.facts |= self.facts()
         self.found.points_replaced = self._restarts.replaced
+        self.found.steps_logged_again = sorted(self._restarts.steps)
         return self.found
 
     def rewind(self) -> None:

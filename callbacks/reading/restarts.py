@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import columns
-from .key_meanings import is_bookkeeping
+from .key_meanings import is_bookkeeping, is_training_loss
 
 _NO_STEP = np.iinfo(np.int64).max
 
@@ -28,12 +28,18 @@ class Restarts:
         self.is_stale, self.replaced = False, 0
         self._counts: Counter[str] = Counter()
         self._last_steps: dict[str, int] = {}
+        self.steps: set[int] = set()  # Those to which the training loss went back.
+        self._last_written: dict[str, int] = {}
 
     def shown(self, batch: Any) -> Any:
         all_steps, is_shown = batch["step"].to_numpy(), np.ones(len(batch), bool)
         for key, rows in columns.rows_by_key(batch):
             steps, before = all_steps[rows], self._counts[key]
             self._counts[key] += len(rows)
+            if is_training_loss(key):
+                goes_back = np.diff(steps, prepend=self._last_written.get(key, steps[0])) < 0
+                self.steps.update(steps[goes_back].tolist())
+                self._last_written[key] = int(steps[-1])
             is_kept = survivors(steps)
             for count, step in self._cuts.get(key, ()):
                 among = slice(max(count - before, 0))

@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from .._utils.config import Config
+from .._utils.problems import describe
 from .._utils.secrets import without_secrets
 from ..values.keys import LOSS
 from .preemption import Preempted
@@ -19,13 +20,13 @@ RECORD_VERSION = 1
 NON_FINITE_LOSS = "non-finite loss"
 
 _DEFAULT_NAME = re.compile(r"\d{8}-\d{6}-([0-9a-f]{8})")
-_STARTS_KEPT, _WEIGHTS_KEPT = 100, 1000
+_STARTS_KEPT, _WEIGHTS_KEPT, _LONGEST_ERROR = 100, 1000, 2000
 _NOT_IN_A_NAME, _LONGEST_SWEEP_NAME = re.compile(r"[^\w.=-]+|^\.", re.ASCII), 80
 # A record has these at its top, and the other fields among its notes.
 _AT_THE_TOP = ("id", "name", "step", "epoch", "trained", "finished", "failed", "config")
 _AMONG_THE_NOTES = (
     *("attempt", "starts", "preempted", "pruned", "next_epoch", "eval_batches"),
-    *("branch_of", "stands_for", "weights"),
+    *("branch_of", "stands_for", "weights", "error"),
 )
 
 
@@ -42,6 +43,7 @@ class Run:
 
     Attributes:
         finished: Whether its last fit reached `on_train_end`.
+        error: The class and the message of the exception that it failed with.
         pruned: Whether a sweep stopped its trial early, which is no failure.
         trial: The sweep and the trial that it belongs to, if any.
         backend_id: The backend's own id, where the user or a sweep chose it.
@@ -66,6 +68,7 @@ class Run:
     failed: bool = False
     preempted: bool = False
     pruned: bool = False
+    error: str | None = None
     trial: TrialId | None = None
     config: Config = field(default_factory=dict)
     backend_id: str | None = None
@@ -137,6 +140,7 @@ class Run:
             self.finished &= not training
             self.trained = training
             self.failed = self.preempted = self.pruned = False
+            self.error = None
 
     def note_curve_ends(self, ends: Mapping[str, CurveEnd]) -> None:
         self.curve_ends = dict(ends)
@@ -154,6 +158,8 @@ class Run:
         self.pruned |= is_pruning(error)
         self.failed |= not is_pruning(error)
         self.preempted |= isinstance(error, Preempted)
+        if not is_pruning(error):
+            self.error = self.error or describe(error)[:_LONGEST_ERROR]
 
     def end(self, step: int, epoch: int, training: bool, finished: bool) -> None:
         if training or step >= self.step:
@@ -182,6 +188,7 @@ class Run:
             **{name: record[name] for name in (*_AT_THE_TOP, "backend_id")},
             preempted=notes.pop("preempted", False),
             pruned=notes.pop("pruned", False),
+            error=notes.pop("error", None),
             trial=trial and TrialId(**trial),
             attempt=notes.pop("attempt", 0),
             starts=tuple(map(tuple, notes.pop("starts", ()))),

@@ -1,118 +1,158 @@
-"""What the page keeps of one run, cut to that run's share of the page's size."""
+"""What the page keeps of one run. It reads the run again, once the plan has given it its share."""
 
-import base64
-import io
 import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..._utils.problems import describe, warn
-from ...backends.shared import encodings
-from ...reading.key_choice import KeyChoice, usual_keys
+from ...reading import columns
 from ...reading.reader import Entry
-from ..curve import ThinnedCurve
-from ..digest import MOST_STRETCHES, Digest
+from ...reading.stored_run import reader_of
+from ...values.text import Text
+from .axes import Axis
+from .epochs import EpochSpans
+from .media import MediaPicker, Name, loaded
+from .outline import Outline, WholeCurve
+from .plan import Plan, Survey
 
-# In the whole page. A stretch takes about 20 bytes there.
-_STRETCHES, _FEWEST_STRETCHES = 300_000, 16
-_IMAGE_KEYS, _PICTURES, _LONGEST_SIDE = 12, 16, 384
-_LONGEST_TEXT = 8_000
+ALERTS = "alerts/"
+EPOCH_KEY = "train/epoch"
+_MOST_ALERTS = 50
+_FEW_POINTS = 10_000
 
 
-class Picture(NamedTuple):
+class Alert(NamedTuple):
     key: str
     step: int
-    address: str
+    text: str
 
 
 class PageContents(NamedTuple):
-    """`curves` has each one as JSON, by its key's usual name. `problems` are titles and texts."""
+    """`lines` has each key's as JSON. `axes` are by what the steps count, and then by name."""
 
-    curves: dict[str, str]
-    pictures: list[Picture]
-    pictures_left_out: int
-    problems: list[tuple[str, str]]
-
-
-def contents_of(digest: Digest, choice: KeyChoice, run_count: int) -> PageContents:
-    curves = {key: digest.curves[key] for key in choice.among(digest.curves)}
-    most = min(max(_STRETCHES // (run_count * len(curves) or 1), _FEWEST_STRETCHES), MOST_STRETCHES)
-    times = [curve.stretches.times[0] for curve in digest.curves.values()]
-    began = np.fmin.reduce(times, initial=np.nan)
-    names = usual_keys({key: curve.count for key, curve in digest.curves.items()})
-    lines = {
-        usual: _line(curves[key].outline(most), began)
-        for usual, key in names.items()
-        if key in curves
-    }
-
-    latest = [one.latest for (key, kind), one in digest.typed.items() if kind == "image"]
-    latest = [entry for entry in latest if choice.may_mean(entry.key)]
-    pictures = list(filter(None, (_picture(entry, digest) for entry in latest[:_IMAGE_KEYS])))
-
-    problems = [
-        (f"{entry.key} at step {entry.step}", _shortened(getattr(value, "text", "")))
-        for entry in digest.alerts
-        if (value := _loaded(entry, digest)) is not None
-    ]
-    for name, path in digest.files.items():
-        if name.startswith("failure"):
-            problems.append((name, _shortened(path.read_text("utf-8", errors="replace"))))
-    return PageContents(lines, pictures, len(latest) - len(pictures), problems)
+    lines: dict[str, list[str]]
+    axes: dict[str, dict[str, object]]
+    media: dict[Name, list[dict[str, Any]]]
+    media_size: int
+    alerts: list[Alert]
+    alerts_left_out: int
 
 
-def _line(curve: ThinnedCurve, began: float) -> str:
-    """Steps are differences, which compress well. A column that would say nothing is left out."""
-    found = curve.stretches
-    has_value = ~np.isnan(found.lows)
-    columns: dict[str, Any] = {
-        "axis": curve.axis,
-        "steps": np.diff(found.steps, prepend=0).tolist(),
-        "means": _rounded(found.means),
-        "bad": found.bad_steps[found.is_bad].tolist(),
-    }
-    if not np.array_equal(found.lows, found.highs, equal_nan=True):
-        columns |= {"lows": _rounded(found.lows), "highs": _rounded(found.highs)}
-        columns["counts"] = found.counts.tolist()
-        for name, steps in (("lowsBefore", found.low_steps), ("highsBefore", found.high_steps)):
-            columns[name] = np.where(has_value, found.steps - steps, 0).tolist()
-    if np.isfinite(found.times).all():
-        milliseconds = np.rint((found.times - began) * 1000).astype(np.int64)
-        columns["milliseconds"] = np.diff(milliseconds, prepend=0).tolist()
-    if (found.epochs >= 0).all():
-        columns["epochs"] = np.diff(found.epochs, prepend=0).tolist()
-    return json.dumps(columns, separators=(",", ":"))
+def contents_of(survey: Survey, plan: Plan, typed: dict[Name, int], room: int) -> PageContents:
+    """`typed` counts the typed values to choose from, and `room` is the bytes for those."""
+    names = {key for key, _ in survey.typed if key.startswith(ALERTS)} | {key for key, _ in typed}
+    reader = reader_of(survey.run, lambda key: True, names.__contains__ if names else None)
+    replaces = reader.steps_may_repeat
+    found = reader.fold(
+        lambda: _Gatherer(survey, plan, MediaPicker(typed, room, replaces)), _Gatherer.add
+    )
+    return found.contents()
 
 
-def _rounded(values: Any) -> list[float | None]:
-    """To five digits of what the curve spans, so that small changes of a large value still show."""
-    finite = values[~np.isnan(values)]
-    size, span = (np.abs(finite).max(), np.ptp(finite / 2)) if len(finite) else (0, 0)
-    digits = 5 + (int(np.log10(size / 2 / span).clip(0, 11)) if span else 1)
-    return [None if value != value else float(f"{value:.{digits}g}") for value in values.tolist()]
+class _Gatherer:
+    def __init__(self, survey: Survey, plan: Plan, media: MediaPicker) -> None:
+        self._survey, self._plan, self._media = survey, plan, media
+        self._sizes = {curve.key: curve for curve in survey.curves.values()}
+        self._curves: dict[str, WholeCurve | Outline] = {}
+        for usual in survey.charted.intersection(plan.charts):
+            size = survey.curves[usual]
+            is_short = plan.keeps_whole(usual, size)
+            for key in (size.key, *size.bounds):
+                self._curves[key] = WholeCurve() if is_short else Outline(plan.charts[usual])
+        own = {usual: survey.curves.get(usual) for usual in (*plan.axes, EPOCH_KEY)}
+        self._axis_names = {size.key: name for name, size in own.items() if size and size.may_grow}
+        self._axes = {key: Axis(plan.bends) for key in self._axis_names}
+        self._clocks = {size.axis: Axis(plan.bends) for size in self._sizes.values()}
+        # The longest curve has the time of nearly every step, and the short ones fill its gaps.
+        longest = {s.axis: s.key for s in sorted(self._sizes.values(), key=lambda s: s.points)}
+        self._timed = {*longest.values()} | {
+            key for key, size in self._sizes.items() if size.points <= _FEW_POINTS
+        }
+        self._epoch_key = survey.curves[EPOCH_KEY].key if EPOCH_KEY in survey.curves else None
+        self._epochs, self._logged_epochs = EpochSpans(), EpochSpans()
+        self._met: set[str] = set()
+        self._alerts: list[Alert] = []
+        self._alerts_left_out = 0
+        self._waiting: list[Any] = []
+        self._waiting_size = 0
 
+    def add(self, part: Any) -> None:
+        if not isinstance(part, Entry):
+            self._waiting.append(part)
+            self._waiting_size += len(part) + 100  # A slow fit's batches are small.
+            if self._waiting_size >= columns.VALUES_AT_ONCE:
+                self._take_waiting()
+        elif not (part.key.startswith(ALERTS) and part.kind == "text"):
+            self._media.add(part)
+        elif len(self._alerts) == _MOST_ALERTS:
+            self._alerts_left_out += 1
+        elif isinstance(value := loaded(part), Text):
+            self._alerts.append(Alert(part.key, part.step, value.text))
 
-def _loaded(entry: Entry, digest: Digest) -> Any:
-    try:
-        return entry.load and entry.load()
-    except (OSError, ValueError) as error:
-        warn(f"{entry.key!r} of {digest.run.path} is not in the report ({describe(error)}).")
-        return None
+    def contents(self) -> PageContents:
+        self._take_waiting()
+        lines = {
+            usual: [
+                self._line(key, size.key) for key in (size.key, *size.bounds) if key in self._met
+            ]
+            for usual, size in self._survey.curves.items()
+            if size.key in self._curves and size.key in self._met
+        }
+        return PageContents(
+            lines, self._all_axes(), *self._media.kept(), self._alerts, self._alerts_left_out
+        )
 
+    def _take_waiting(self) -> None:
+        waiting, self._waiting, self._waiting_size = list(filter(len, self._waiting)), [], 0
+        if not waiting:
+            return
+        batch = columns.joined(waiting)
+        all_steps, all_values = batch["step"].to_numpy(), batch["value"].to_numpy()
+        times, epochs = columns.times_of(batch), columns.epochs_of(batch)
+        for key, rows in columns.rows_by_key(batch):
+            steps, values = all_steps[rows], all_values[rows]
+            self._met.add(key)
+            for taker in (self._curves.get(key), self._axes.get(key)):
+                if taker is not None:
+                    taker.add(steps, values)
+            if key == self._epoch_key and np.isfinite(values).all():
+                self._logged_epochs.add(steps, values.astype(np.int32))
+            if key in self._timed:
+                axis, own = self._sizes[key].axis, times[rows]
+                if (has_time := np.isfinite(own)).any():
+                    self._clocks[axis].add(steps[has_time], own[has_time])
+                if axis == "step":
+                    self._epochs.add(steps, epochs[rows])
 
-def _picture(entry: Entry, digest: Digest) -> Picture | None:
-    if (image := _loaded(entry, digest)) is None:
-        return None
-    picture = encodings.pil_image(encodings.tiled(image.data[:_PICTURES]))
-    is_small = max(picture.size) <= _LONGEST_SIDE // 3
-    picture.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
-    picture.save(buffer := io.BytesIO(), "WEBP", lossless=is_small)
-    address = f"data:image/webp;base64,{base64.b64encode(buffer.getvalue()).decode()}"
-    return Picture(entry.key, entry.step, address)
+    def _line(self, key: str, charted_key: str) -> str:
+        bound = {} if key == charted_key else {"bound": key.partition("/")[0]}
+        return json.dumps(self._curves[key].columns() | bound, separators=(",", ":"))
 
+    def _all_axes(self) -> dict[str, dict[str, object]]:
+        axes: dict[str, dict[str, object]] = {
+            counted: {"time": clock.columns(unit=60)} for counted, clock in self._clocks.items()
+        }
+        logged = {
+            name: self._axes[key].columns()
+            for key, name in self._axis_names.items()
+            if key in self._met and self._axes[key].only_grows
+        }
+        own = axes.setdefault("step", {})
+        own |= {f"key:{name}": logged[name] for name in self._plan.axes if name in logged}
+        own["epoch"] = self._epoch_axis(logged.get(EPOCH_KEY))
+        return axes
 
-def _shortened(text: str) -> str:
-    half = _LONGEST_TEXT // 2
-    cut = f"\n[{len(text) - _LONGEST_TEXT:,} characters are left out here]\n"
-    return text if len(text) <= _LONGEST_TEXT else text[:half] + cut + text[-half:]
+    def _epoch_axis(self, logged: Any) -> object:
+        """transformers' key counts the epochs that are done, and Lightning's `epoch` names one."""
+        about = self._survey.about
+        known_end = about.record.next_epoch if about.record else None
+        marks = about.epoch_marks or self._epochs.marks(known_end)
+        if not marks and logged is not None:
+            if self._epoch_key == EPOCH_KEY or any(place % 1 for place in logged["places"]):
+                return logged
+            marks = self._logged_epochs.marks(known_end)
+        axis = Axis(self._plan.bends)
+        if marks:
+            steps, epochs = zip(*marks, strict=True)
+            axis.add(np.array(steps), np.array(epochs, float))
+        return axis.columns()

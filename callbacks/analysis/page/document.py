@@ -1,8 +1,6 @@
-"""Puts the page together. All but the charts can be read where scripts do not run."""
+"""Puts the page together, within its size. The tables can be read where scripts do not run."""
 
-import base64
-import gzip
-import json
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from html import escape
 from importlib import resources
@@ -11,164 +9,171 @@ from ..._utils.text import encodable
 from ...reading.key_choice import KeyChoice, usual_key
 from ...reading.stored_run import StoredRun
 from ...values.value import counted
-from ..cells import cell_texts, is_numeric
-from ..comparison import Comparison, Question, Track, compare_runs, grouped
-from ..digest import Digest, in_reading_order
-from ..results import Result, all_of, spelling_in
-from .contents import PageContents, contents_of
+from ..comparison import Question, Track, compare_runs
+from ..digest import Digest
+from ..results import Result, spelling_in
+from . import packing
+from .contents import ALERTS, contents_of
+from .media import USUAL_BYTES, Name
+from .packing import ShownRun
+from .plan import Plan, Survey, plan_for
+from .problems import problems_html, problems_of
+from .tables import runs_table, shared_settings
+from .words import listed
 
 PAGE_START = (
     '<!doctype html><html lang="en"><head><meta charset="utf-8">'
     '<meta name="generator" content="fit-callbacks">'
 )
-_PICTURE_BYTES = 1_200_000
+_BYTES = 5_900_000
+# Media have at most this much. The scripts, the problems and the marks are expected to take that.
+_BYTES_OF_MEDIA, _BYTES_OF_THE_REST = 1_500_000, 250_000
+# If that is too little for all runs, the best ones still get this much each.
+_FEWEST_BYTES_OF_A_RUNS_MEDIA = 50_000
 _POLICY = "default-src 'none'; script-src 'unsafe-inline'; style-src 'unsafe-inline'; img-src data:"
-_CONTROLS = """
-<form id="controls">
-<label>Keys <input id="filter" type="search" placeholder="loss"></label>
-<label>X axis <select id="axis"><option value="step">Step</option>
-<option value="epoch">Epoch</option><option value="time">Minutes</option></select></label>
-<label>Smoothing <input id="smoothing" type="range" min="0" max="0.99" step="0.01" value="0">
-<output for="smoothing">0</output></label>
-<label><input id="log" type="checkbox"> Log scale</label>{bands}
-</form>
-<p class="note">Drag in a chart to zoom, and double-click to go back. By keyboard, + and - zoom, the
-left and right arrows move, down and up lower and raise the top, and 0 goes back.
-A long curve shows the min and max of each stretch of steps. A cross
-marks NaN or inf.</p>
-<noscript><p>The charts need JavaScript. Open this file in a browser.</p></noscript>
-<div id="charts"></div>
-"""
+_STYLES = ("page", "tables", "controls", "charts", "media", "print")
+_SCRIPTS = (
+    *("elements", "scales", "lines", "bands", "series", "state"),
+    *(
+        "table",
+        "controls",
+        "drawing",
+        "cursor",
+        "zoom",
+        "gestures",
+        "chart",
+        "media",
+        "print",
+        "page",
+    ),
+)
 
 
 def page_of(runs: Sequence[StoredRun], question: Question, track: Track = iter) -> str:
-    contents: dict[str, PageContents] = {}
+    surveys: dict[str, Survey] = {}
     choice = KeyChoice(question.keys and [*question.keys, *filter(None, [question.best])])
 
-    def keep(digest: Digest) -> None:
-        contents[str(digest.run.path)] = contents_of(digest, choice, len(runs))
+    def survey(digest: Digest) -> None:
+        surveys[str(digest.run.path)] = Survey.of(digest, choice)
 
-    table = compare_runs(runs, question, track, keep)
-    shown = [(result, contents[result.path]) for group in table.groups for result in group]
-    bands = _bands(table, question)
-    option = '<label><input id="bands" type="checkbox"{}> Mean and deviation over {}</label>'
-    option = option.format(
-        " checked" * bool(question.over), escape(", ".join(question.over)) or "seeds"
-    )
-    title = f"Report on {counted(len(shown), 'run')}"
-    parts = [
+    table = compare_runs(runs, question, track, survey)
+    results = [result for group in table.groups for result in group]
+    ranked = [surveys[result.path] for result in results]
+    runs_part = runs_table(table, {path: one.about.goodput for path, one in surveys.items()})
+    settings = shared_settings(table)
+    typed = [_typed_values(one, choice) for one in ranked]
+    has_media = any(kind in USUAL_BYTES for counts in typed for _, kind in counts)
+    room = _BYTES - _BYTES_OF_THE_REST - _BYTES_OF_MEDIA * has_media
+    plan = plan_for(ranked, question.best, room - _size([runs_part.html, settings.html]))
+    shown = list(_read_again(results, ranked, typed, plan, track))
+
+    bands, title = packing.bands_of(table, question), f"Report on {counted(len(shown), 'run')}"
+    start = [
         PAGE_START,
         f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">',
         '<meta name="viewport" content="width=device-width, initial-scale=1">',
-        f"<title>{title}</title><style>{_asset('page.css')}</style></head><body><main>",
-        f'<h1>{title}</h1><p class="note">{escape(" ".join(table.notes))}</p>',
-        *_table(table),
-        *_problems(shown),
-        "<h2>Charts</h2>",
-        _CONTROLS.format(bands=option if bands else ""),
-        *_pictures(shown),
-        "</main>",
-        _packed(
-            "library",
-            resources.files("plotly").joinpath("package_data/plotly.min.js").read_text("utf-8"),
-        ),
-        _packed("data", _chart_data(table, shown, bands, question.best)),
-        f"<script>{_asset('lines.js')}{_asset('page.js')}</script></body></html>",
+        f"<title>{title}</title><style>{_assets('styles', _STYLES, 'css')}</style></head>",
+        f'<body><main><h1>{title}</h1><p class="note">{escape(" ".join(table.notes))}</p>',
+        runs_part.html,
+        settings.html,
+        *problems_html([(one.result.name, one.survey.about, one.problems) for one in shown]),
+        _charts_html(packing.axis_titles(shown, plan), bool(bands), question.over),
     ]
-    return encodable("\n".join(parts))
+    data = [packing.runs_tag(shown, table, bands), packing.media_tag(shown)]
+    script = f"<script>{_assets('scripts', _SCRIPTS, 'js')}</script></body></html>"
+    # The plan went by estimates. This makes sure.
+    size, charts_left_out = _size([*start, *data, script]), []
+    for key in plan.charts:
+        tags = list(packing.chart_tags(shown, key, key == usual_key(question.best or "")))
+        if size + _size(tags) <= _BYTES:
+            size, data = size + _size(tags), data + tags
+        else:
+            charts_left_out.append(key)
+    charts_left_out += plan.charts_left_out
+    left_out = {
+        "The charts of": [spelling_in(results, key) for key in charts_left_out],
+        "All but the extremes and the largest jumps of the long curves of": [
+            spelling_in(results, key)
+            for key in plan.charts
+            if any(key in s.charted and not plan.keeps_whole(key, s.curves[key]) for s in ranked)
+        ],
+        "The table's columns": runs_part.left_out,
+        "The shared settings": settings.left_out,
+        "The x axes": plan.axes_left_out,
+        **_media_left_out(shown),
+    }
+    return encodable("\n".join([*start, *_left_out_html(left_out), "</main>", *data, script]))
 
 
-def _asset(name: str) -> str:
-    return resources.files(__package__).joinpath(name).read_text("utf-8")
+def _typed_values(survey: Survey, choice: KeyChoice) -> dict[Name, int]:
+    return {
+        (key, kind): count
+        for (key, kind), count in survey.typed.items()
+        if choice.may_mean(key) and not (key.startswith(ALERTS) and kind == "text")
+    }
 
 
-def _packed(name: str, text: str) -> str:
-    """Base64 also keeps users' text from closing the tag."""
-    content = base64.b64encode(gzip.compress(text.encode(), 6, mtime=0)).decode()
-    return f'<script id="{name}" type="application/gzip">{content}</script>'
+def _read_again(
+    results: list[Result],
+    surveys: list[Survey],
+    typed: list[dict[Name, int]],
+    plan: Plan,
+    track: Track,
+) -> Iterator[ShownRun]:
+    room, waiting = _BYTES_OF_MEDIA, sum(map(bool, typed))
+    runs = track([survey.run for survey in surveys])
+    for _, result, survey, counts in zip(runs, results, surveys, typed, strict=True):
+        share = min(max(room // max(waiting, 1), _FEWEST_BYTES_OF_A_RUNS_MEDIA), room)
+        contents = contents_of(survey, plan, counts, share)
+        room, waiting = room - contents.media_size, waiting - bool(counts)
+        yield ShownRun(result, survey, contents, problems_of(survey, contents), counts)
 
 
-def _bands(table: Comparison, question: Question) -> list[list[Result]]:
-    results = [result for group in table.groups for result in group]
-    names = all_of(result.config for result in results)
-    seeds = [name for name in names if name.rpartition("/")[2] == "seed"]
-    groups = table.groups if question.over else grouped(results, seeds)
-    return groups if any(len(group) > 1 for group in groups) else []
+def _charts_html(axes: dict[str, str], has_bands: bool, over: Sequence[str]) -> str:
+    options = (f'<option value="{escape(n)}">{escape(title)}</option>' for n, title in axes.items())
+    bands = (
+        f'<label><input id="bands" type="checkbox"{" checked" * bool(over)}> '
+        f"Mean and deviation over {escape(', '.join(over)) or 'seeds'}</label>"
+    )
+    template = resources.files(__package__).joinpath("charts.html").read_text("utf-8")
+    return template.format(axes="".join(options), bands=bands * has_bands)
 
 
-def _chart_data(
-    table: Comparison,
-    shown: list[tuple[Result, PageContents]],
-    bands: list[list[Result]],
-    best: str | None,
-) -> str:
-    rows = {one.path: row for row, group in enumerate(table.groups) for one in group}
-    band_of = {one.path: band for band, group in enumerate(bands) for one in group}
-    runs = [{"name": r.name, "row": rows[r.path], "band": band_of.get(r.path)} for r, _ in shown]
-    charts = []
-    keys = in_reading_order(all_of(contents.curves for _, contents in shown))
-    for key in sorted(keys, key=lambda key: best is None or key != usual_key(best)):
-        having = [(n, r, c) for n, (r, c) in enumerate(shown) if key in c.curves]
-        lines = ",".join(f"[{number},{contents.curves[key]}]" for number, _, contents in having)
-        title = json.dumps(spelling_in((result for _, result, _ in having), key))
-        charts.append(f'{{"key":{title},"lines":[{lines}]}}')
-    return f'{{"runs":{json.dumps(runs)},"charts":[{",".join(charts)}]}}'
+def _media_left_out(shown: Sequence[ShownRun]) -> dict[str, list[str]]:
+    logged: Counter[Name] = Counter()
+    kept: Counter[Name] = Counter()
+    for one in shown:
+        logged.update(one.typed)
+        kept.update({name: len(items) for name, items in one.contents.media.items()})
+    return {
+        "Some values of": [
+            f"{name[0]} ({count - kept[name]:,} of {count:,})"
+            for name, count in logged.items()
+            if name[1] in USUAL_BYTES and kept[name] < count
+        ],
+        "Kinds of value that it cannot show:": [
+            f"{key} ({kind})" for key, kind in logged if kind not in USUAL_BYTES
+        ],
+    }
 
 
-def _table(table: Comparison) -> Iterator[str]:
-    yield '<div class="scroll" role="region" aria-label="Runs" tabindex="0"><table id="runs">'
-    yield '<thead><tr><th><input type="checkbox" checked aria-label="Draw all runs"></th>'
-    # The settings come right after the first metric, since a run may have very many of those.
-    others = [column.title for column in table.columns if column.role == "metric"][1:]
-    columns = sorted(table.columns, key=lambda column: column.title in others)
-    kinds = ["number" if is_numeric(column) else "text" for column in columns]
-    for column, kind in zip(columns, kinds, strict=True):
-        button = f'<button type="button">{escape(column.title)}</button>'
-        yield f'<th scope="col" class="{kind} {column.role}">{button}</th>'
-    yield "</tr></thead><tbody>"
-    texts = list(map(cell_texts, columns))
-    for row in range(len(table.groups)):
-        box = f'<input type="checkbox" checked aria-label="Draw {escape(texts[0][row])}">'
-        cells = [
-            f'<td class="number" data-value="{column.cells[row]}">{escape(own[row])}</td>'
-            if kind == "number"
-            else f"<td>{escape(own[row])}</td>"
-            for column, kind, own in zip(columns, kinds, texts, strict=True)
-        ]
-        yield f'<tr data-row="{row}"><td>{box}</td>{"".join(cells)}</tr>'
-    yield "</tbody></table></div>"
+def _left_out_html(left_out: dict[str, list[str]]) -> Iterator[str]:
+    if any(left_out.values()):
+        yield '<section id="left-out"><h2>What this page leaves out</h2><ul>'
+        for what, names in left_out.items():
+            if names:
+                yield f"<li>{what} {escape(listed(names))}.</li>"
+        yield (
+            '</ul><p class="note">It stays under 6 MB. A report on fewer runs or with '
+            "<code>--keys</code> has room for more, and <code>export</code> writes everything.</p>"
+            "</section>"
+        )
 
 
-def _problems(shown: list[tuple[Result, PageContents]]) -> Iterator[str]:
-    found = []
-    for result, contents in shown:
-        is_broken = result.status == "failed" or result.status_text != result.status
-        problems = contents.problems or [(result.status_text, "It left no report.")] * is_broken
-        found += [(result.name, *problem) for problem in problems]
-    if found:
-        yield "<h2>Alerts and failures</h2>"
-    for name, title, text in found:
-        headline = escape(text.partition("\n")[0][:200])
-        yield f"<details><summary><b>{escape(name)}</b>, {escape(title)}: {headline}</summary>"
-        yield f"<pre>{escape(text)}</pre></details>"
+def _assets(folder: str, names: Sequence[str], suffix: str) -> str:
+    root = resources.files(__package__).joinpath(folder)
+    return "\n".join(root.joinpath(f"{name}.{suffix}").read_text("utf-8") for name in names)
 
 
-def _pictures(shown: list[tuple[Result, PageContents]]) -> Iterator[str]:
-    figures: dict[str, list[str]] = {}
-    size, left_out = 0, sum(contents.pictures_left_out for _, contents in shown)
-    for result, contents in shown:  # The best runs come first.
-        for key, step, address in contents.pictures:
-            if (size := size + len(address)) > _PICTURE_BYTES:
-                left_out += 1
-                continue
-            caption = f"{escape(result.name)}, step {step}"
-            image = f'<img src="{address}" alt="{escape(key)} of {caption}">'
-            figures.setdefault(key, []).append(
-                f"<figure>{image}<figcaption>{caption}</figcaption></figure>"
-            )
-    if figures:
-        yield "<h2>Latest images</h2>"
-    for key, found in figures.items():
-        yield f'<h3>{escape(key)}</h3><div class="images">{"".join(found)}</div>'
-    if left_out:
-        yield f'<p class="note">To keep this file small, it lacks {counted(left_out, "image")}.</p>'
+def _size(parts: Sequence[str]) -> int:
+    return sum(len(encodable(part).encode()) + 1 for part in parts)

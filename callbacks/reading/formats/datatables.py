@@ -44,8 +44,9 @@ class DatatableReader(Reader):
             )
             return About(self.path.resolve().name, open_status(self.path))
         status = status_of(record, self.path, is_closed=bool(record.notes.get("closed")))
-        facts, loss = self.facts(), record.non_finite_loss
-        return About(record.name, status, record.config, facts, loss, goodput=goodput_in(record))
+        about = About(record.name, status, record.config, self.facts(), record.non_finite_loss)
+        about.goodput, about.record = goodput_in(record), record
+        return about
 
     def check(self) -> None:
         check_versions(self.path)

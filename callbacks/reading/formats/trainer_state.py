@@ -52,6 +52,8 @@ class TrainerStateReader(LogReader):
         rows = columns.RowsBuilder()
         for logs in history:
             step, epoch = logs.pop("step"), logs.pop("epoch", None)
+            if epoch is not None:
+                self.found.epoch_marks.append((int(step), epoch))
             # The Trainer's 1.0 is the last step of epoch 0.
             epoch = columns.NO_EPOCH if epoch is None else max(math.ceil(epoch) - 1, 0)
             numbers = {key: v for key, v in logs.items() if isinstance(v, int | float)}

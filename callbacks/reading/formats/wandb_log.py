@@ -2,6 +2,7 @@
 
 import fnmatch
 import functools
+import glob
 import json
 import math
 import re
@@ -15,6 +16,7 @@ import numpy as np
 from ..._utils.config import flatten_config
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
+from ...backends.shared.names import folder_name
 from ...backends.wandb import log_file
 from ...backends.wandb.private import WANDB, record_type
 from ...backends.wandb.run_folder import start_of
@@ -26,6 +28,7 @@ from ...values.text import Text
 from ...values.value import Value
 from ...writers.summary.as_values import histogram_of
 from .. import columns
+from ..goodput import goodput_in
 from ..reader import About, Entry, LogReader, is_step, open_status, text_files
 from . import media
 from .datatables import record_in
@@ -94,11 +97,14 @@ class WandbReader(LogReader):
         self.found.config = flatten_config(self._settings)
 
     def about(self) -> About:
-        if (about := super().about()).status == "open":
-            file = run_files(self.path)[-1]
-            for path in file.parent.parent.glob(f"fit-callbacks/*/*/{RUN_RECORD}"):
-                if (run := record_in(path)) and id_of(file.name) in (run.id, run.backend_id):
-                    return replace(about, status=open_status(path.parent))
+        about, file = super().about(), run_files(self.path)[-1]
+        is_open = about.status == "open"
+        # Only an open run is worth a look at every record, in case it was renamed.
+        name = "*" if is_open else glob.escape(folder_name(about.name))
+        for path in file.parent.parent.glob(f"fit-callbacks/*/{name}/{RUN_RECORD}"):
+            if (run := record_in(path)) and id_of(file.name) in (run.id, run.backend_id):
+                status = open_status(path.parent) if is_open else about.status
+                return replace(about, status=status, goodput=goodput_in(run), record=run)
         return about
 
     def files(self) -> dict[str, Path]:

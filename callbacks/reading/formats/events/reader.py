@@ -64,7 +64,7 @@ class EventReader(LogReader):
         about = super().about()
         if (record := record_in(self._folder / RUN_RECORD)) is not None:
             status = status_of(record, self._folder, is_closed=self._has_an_end)
-            about.goodput = goodput_in(record)
+            about.goodput, about.record = goodput_in(record), record
             return replace(about, name=record.name, status=status, config=record.config)
         about.name = folder_name(self._folder)
         if not about.config or (self._folder / LIGHTNINGS_NAME).exists():

@@ -45,6 +45,7 @@ class TableReader(LogReader):
         about.name = folder_name(path.parent) if is_the_folders else run or path.stem
         own_name = None if is_the_folders else path.stem
         about.config = {} if keys else settings_in(path.parent, own_name)
+        about.epoch_marks = [mark for file in self._files for mark in file.rows.epoch_marks]
         about.fits = max(file.rows.fits.count if file.rows.fits else 1 for file in self._files)
         return about
 

@@ -16,6 +16,7 @@ from .order import AppendedFits, Steps, were_reordered
 _PHASE = r"(?i)^(train(ing)?|val(id(ation)?)?|eval|test)$"
 # A number of seconds above this is a date, and one of milliseconds above a thousand times this.
 _EARLIEST_TIME = 1e8
+_EPOCH_MARKS = 1000  # Of each batch.
 
 
 class _Grid(NamedTuple):
@@ -42,6 +43,7 @@ class Rows:
         self._keys, self._phase = keys, phase
         self.cells, self.without_steps = Cells(), 0
         self.fits: AppendedFits | None = None
+        self.epoch_marks: list[tuple[int, float]] = []  # Only if its epochs have fractions.
         self._axis: str | None = None
         self._latest_step = np.nan
         self._first_keys: set[str] = set()
@@ -107,6 +109,10 @@ class Rows:
                 raise ValueError(f"it is not in the order of its column {axis}. Sort it by that")
             rows = rows[whole[rows].argsort(kind="stable")]
         whole[rows] = self._counted_on(grid, whole[rows], rows, counts_epochs)
+        if (epochs[rows] % 1 > 0).any():
+            marked = rows[np.isfinite(epochs[rows])]
+            marked = np.append(marked[:: len(marked) // _EPOCH_MARKS + 1], marked[-1])
+            self.epoch_marks += zip(whole[marked].tolist(), epochs[marked].tolist(), strict=True)
         epochs = whole if counts_epochs else np.where(epochs >= 0, epochs, columns.NO_EPOCH)
 
         places, column_ids = np.nonzero(grid.is_there[rows])
