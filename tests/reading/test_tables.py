@@ -219,6 +219,7 @@ def beside(*cells):
         {"rows": [ROWS[0], [0, "1,5", 9, ""], ROWS[2], [1, "", 1900, "1.0e-9"]], "delimiter": ";"},
         beside("note", "first", "2", "so, so"),
         beside("date", "2024-01-02 03:04", "02.01.2024", "1/2/24"),
+        beside("Date", 45352.5, 45353, 45354),
         beside("done", False, False, True),
     ],
 )
@@ -236,6 +237,7 @@ def test_a_csv_as_people_save_it_gives_the_same(saved, warned):
         ({"encoding": "cp1252", **beside("note", "é", "", "")}, "CSV UTF-8"),
         ({"rows": [["loss", "lr"], [1, 2]]}, "no column step"),
         ({"rows": [*ROWS, [2, "1,5", 2000, ""]], "delimiter": ";"}, "'1,5' for loss in row 5"),
+        ({"rows": [["step", "a", "b", "n"], [1, "0,5", 0.5, "1.234"]]}, "'1.234' for n in row 2"),
         ({"rows": [["step", "tokens"], [1, "1,234"]]}, "'1,234' for tokens in row 2"),
         ({"rows": [*ROWS, [2, 1, "2.029", ""]]}, "'2.029' for step in row 5"),
         ({"rows": [*ROWS, [2, "#NAME?", 2000, ""]]}, "'#NAME\\?' for loss"),

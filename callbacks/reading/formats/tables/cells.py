@@ -43,7 +43,7 @@ class Cells:
             texts |= {name: _rewritten(texts[name]) for name in odd}
             marks = {name: _decimal_marks(cells) for name, cells in texts.items()}
             self._marks.update(*marks.values())
-            for name in texts if self._marks == {","} else odd:
+            for name in texts if "," in self._marks else odd:
                 own = marks[name] or self._marks
                 found[name] = self._numbers(name, texts[name], own, name in counts)
         self._numeric.update(n for n, c in found.items() if c is not None and c.null_count < len(c))
@@ -55,6 +55,9 @@ class Cells:
             is_grouped = _match(cells, _grouped(group, rf"([^\d{group}].*)?"))
             cells = pc.if_else(is_grouped, pc.replace_substring(cells, group, ""), cells)
             cells = pc.replace_substring(cells, ",", ".") if group == "." else cells
+        elif len(marks) == 2 and _count(is_unclear := _match(cells, _grouped("."))):
+            wanted = "clear in a file that has both decimal points and decimal commas"
+            raise WrongCell(name, pc.index(is_unclear, True).as_py(), wanted)
         is_percent = pc.ends_with(cells, "%")
         bare = pc.utf8_rtrim(cells, "%")
         is_number = _match(bare, _NUMBER)

@@ -17,8 +17,8 @@ RUNS = ("run", "run_id", "run_name", "name", "model", "experiment", "trial", "tr
 RUNS_BY_NUMBER = ("seed", "fold")
 # pandas saves its index under one of these.
 INDEXES = ("", "unnamed:_0")
-# Ray Tune adds these to each result. An id or a setting may look like a number.
-_NO_METRIC = re.compile(r"|unnamed:_\d+|config/.*|pid|trial_id|experiment_(id|tag)")
+# Ray Tune adds these to each result. A date, an id or a setting may look like a number.
+_NO_METRIC = re.compile(r"|unnamed:_\d+|config/.*|date|pid|trial_id|experiment_(id|tag)")
 _OF_A_WANDB_CHART = re.compile(r"(.+) - (.+?)(__MIN|__MAX)?")
 
 
