@@ -119,6 +119,13 @@ def test_every_kind_arrives_and_a_taken_name_gets_a_suffix(store, capsys):
     assert "train/loss" in capsys.readouterr().out
 
 
+def test_a_table_of_metrics_is_found_in_a_bucket(store):
+    store.pipe("bucket/logs/a/metrics.csv", b"step,loss\n1,2\n")
+    store.pipe("bucket/logs/a/hparams.yaml", b"lr: 1")
+    (run,) = callbacks.read_runs(URL)
+    assert (run.name, run.config, run.scalars()["value"].to_pylist()) == ("a", {"lr": 1}, [2])
+
+
 def test_one_of_two_writers_creates_a_file_in_a_store_with_no_exclusive_write(store, monkeypatch):
     def write_together(place, content):
         if threading.get_ident() not in waited:  # Both are about to write for the first time.

@@ -6,9 +6,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from ....runs.store import RECORD_FILES
 from . import csv_file, json_file, names
 
-_HEAD, _LONGEST_LINE = 2**14, 2**20
+_HEAD, _LONGEST_HEAD = 2**14, 2**20
 _OF_CSV, _OF_JSON_LINES = (".csv", ".tsv"), (".jsonl", ".ndjson")
 _ENDINGS = (*_OF_CSV, *_OF_JSON_LINES, ".json", ".log")
 _A_LOG = r"(?:metric|result|log|scalar|stat)s?|progress|history|monitor"
@@ -44,7 +45,10 @@ class Source(NamedTuple):
 
 def head_of(path: Path) -> bytes:
     with path.open("rb") as file:
-        return file.read(_HEAD) + file.readline(_LONGEST_LINE)
+        head = file.read(_HEAD)
+        if head.count(b"\n") < 3:  # Thousands of keys make long lines.
+            head += file.read(_LONGEST_HEAD)
+    return head
 
 
 def logs_among(
@@ -152,4 +156,5 @@ def _may_be_a_log(name: str) -> bool:
     """A data set may have a text file for each example."""
     stem, ending = os.path.splitext(name.lower())
     is_text = ending == ".txt" and bool(_MENTIONS_A_LOG.search(stem))
-    return (ending in _ENDINGS or is_text) and not name.startswith((".", "~"))
+    is_hidden = name.startswith((".", "~")) or name in RECORD_FILES
+    return (ending in _ENDINGS or is_text) and not is_hidden
