@@ -114,6 +114,8 @@ class _Flattening:
             )
         else:
             pairs = ((str(field), fields.read(field)) for field in fields.names)
+            if isinstance(value, dict) and value.keys() == {"name", "value"}:  # As in Kubernetes.
+                hidden_if_secret(str(value["name"]), value["value"])
         parts: list[tuple[str, Any]] = []
         for own_name, part in pairs:
             if len(parts) == MAX_ITEMS or self._left <= self._left_at_its_end:

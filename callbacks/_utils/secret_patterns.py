@@ -14,10 +14,11 @@ _LOGIN = re.compile(
     rf"://([^{_URL_END}/:]{{0,256}}:(?!\d+[/,])[^\s\"']{{1,2048}}?|[^{_URL_END}/:@]{{1,256}})"
     rf"@(?![^{_URL_END}/@,;]*@)"
 )
+_CURL_LOGIN = re.compile(r"""curl [^\n]{0,256}?(?:-u|--user) ["']?([^\s:"']{1,256}:[^\s"']+)""")
 _QUERY = re.compile(rf"[?&]([\w.-]{{1,64}})=([^{_URL_END}&,;)]+)")
 _WEBHOOK = re.compile(
     r"(?:hooks\.slack\.com/|/api/(?:v\d+/)?webhooks/|webhook\.office\.com/"
-    r"|/services/(?=T[A-Z\d]+/B[A-Z\d]+/))([\w/@-]+)"
+    r"|/services/(?=T[A-Z\d]+/B[A-Z\d]+/)|/bot\d{6,12}:(?=[\w-]{30}))([\w/@-]+)"
 )
 # Each service's prefix, and what follows it.
 _FORMS = {
@@ -25,6 +26,7 @@ _FORMS = {
     "wandb_v1_": r"[\w-]{12,}",
     "sk-": r"[\w-]{12,}",  # OpenAI and Anthropic
     **dict.fromkeys(("ghp_", "gho_", "ghu_", "ghs_", "ghr_", "github_pat_"), r"\w{12,}"),
+    "gsk_": r"[A-Za-z\d]{20,}",  # Groq
     "glpat-": r"[\w-]{12,}",  # GitLab
     "xox": r"[a-z][.-][\w.-]{10,}",  # Slack
     "xapp-": r"\d-[\w-]{10,}",
@@ -41,6 +43,7 @@ _FORM = re.compile(
     + "|".join(re.escape(prefix) + rest for prefix, rest in _FORMS.items())
     + ")"
 )
+_PHRASE = re.compile(r"sk([-_][^-_]+){3,}|hf_([A-Z][a-z]+){3,}[A-Z]*")  # hf_BertForMaskedLM
 _PRIVATE_KEY = re.compile(
     r"PRIVATE KEY[A-Z ]*-----(?:\s|\\n)*((?:[\w+/=]{16,}(?:\s|\\[rn])*)+[\w+/=]*)"
 )
@@ -91,7 +94,7 @@ def _whole(match: re.Match[str], group: int = 1) -> Found:
 
 
 def _form(match: re.Match[str]) -> Found | None:
-    is_phrase = match[0].startswith("sk-") and match[0].count("-") > 2 and is_plain(match[0])
+    is_phrase = _PHRASE.fullmatch(match[0]) and is_plain(match[0])
     return None if is_phrase else _whole(match, 0)
 
 
@@ -160,13 +163,14 @@ def _looks_random(value: str) -> bool:
     return _RANDOM.search(value) is not None and not is_plain(value)
 
 
-_NAME_HINTS = ("key", "token", "secret", "pass", "pwd", "auth", "credential", "cookie", "hook")
+_NAME_HINTS = ("key", "token", "secret", "pass", "pw", "auth", "credential", "cookie", "hook")
 # A pattern is tried only where one of its hints is, since nearly all text has none.
 _RULES: tuple[tuple[tuple[str, ...], re.Pattern[str], Callable[[re.Match[str]], Found | None]], ...]
 _RULES = (
     (("://",), _LOGIN, _login),
-    (("?",), _QUERY, _query),
-    (("hook", "/services/"), _WEBHOOK, _whole),
+    (("curl ",), _CURL_LOGIN, _login),
+    (("?", "&sig"), _QUERY, _query),
+    (("hook", "/services/", "/bot"), _WEBHOOK, _whole),
     (tuple(map(str.lower, _FORMS)), _FORM, _form),
     (("private key",), _PRIVATE_KEY, _private_key),
     (("cookie",), _COOKIE, _cookie),

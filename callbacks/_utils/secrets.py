@@ -12,6 +12,7 @@ from .secret_names import (
     Kind,
     is_in_a_group_of_secrets,
     is_placeholder,
+    is_plain,
     is_secret,
     kind_of,
     names_a_commit,
@@ -27,6 +28,7 @@ _MOST_FOUND_IN_TEXT = 1_000  # Each costs a search of all later text.
 _URL_PATH = re.compile(r"https?://[^/]+/(\S{12,})")
 _HEX = re.compile(r"(?<![\w/@])[0-9a-f]{40}\b")  # The form of W&B's older keys, and of commits.
 _NAMES_THE_NEXT_ITEM = re.compile(r"(?i)--?[a-z][\w.-]*|cookie|authorization|x-[\w-]+")
+_SETTING = re.compile(r"[A-Za-z][\w.]{1,80}")
 _FOLDER_VARIABLES = ("PWD", "OLDPWD")
 
 _known: set[str] = set()
@@ -75,9 +77,14 @@ def arguments_without_secrets(arguments: Sequence[str]) -> list[str]:
 
 
 def name_of_item(previous: object, item: object) -> str | None:
-    """In a list, a flag or a header names the item after it."""
-    is_name = isinstance(previous, str) and _NAMES_THE_NEXT_ITEM.fullmatch(previous)
-    return str(previous) if is_name and not (isinstance(item, str) and item[:2] == "--") else None
+    """In a list, a flag or a header names the item after it. So may a setting, as in yacs."""
+    if not isinstance(previous, str) or (isinstance(item, str) and item[:2] == "--"):
+        return None
+    if _NAMES_THE_NEXT_ITEM.fullmatch(previous):
+        return previous
+    is_setting = _SETTING.fullmatch(previous) and kind_of(previous) >= Kind.SECRET
+    # A plain word is more likely the next of several names, as in ["password", "email"].
+    return previous if is_setting and isinstance(item, str) and not is_plain(item) else None
 
 
 def remember(secret: str) -> None:
