@@ -33,6 +33,14 @@ def may_be_refusal(error: BaseException | None) -> bool:
     return is_permanent(error)
 
 
+def is_outage(error: BaseException | None) -> bool:
+    """Whether the cause is known to be the service, the network or the disk."""
+    return http_status(error) is not None or any(
+        isinstance(one, OSError) and (type(one) is not OSError or one.errno is not None)
+        for one in _chain(error)
+    )
+
+
 def is_garbled_answer(error: BaseException | None) -> bool:
     return isinstance(error, json.JSONDecodeError | UnicodeDecodeError)
 
@@ -64,15 +72,20 @@ def _seconds(advice: str) -> float | None:
 
 def _answers(error: BaseException | None) -> Iterator[tuple[int, Any]]:
     """The failed statuses, with their headers, in an error and in those that led to it."""
-    seen = set()
-    while error is not None and id(error) not in seen:
-        seen.add(id(error))
+    for one in _chain(error):
         try:
-            status, headers = _answer_in(error)
+            status, headers = _answer_in(one)
         except Exception:  # A property of the user's own.
             status, headers = None, None
         if isinstance(status, int) and 400 <= status < 600:
             yield status, headers if hasattr(headers, "get") else {}
+
+
+def _chain(error: BaseException | None) -> Iterator[BaseException]:
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
         error = error.__cause__ or error.__context__
 
 

@@ -250,3 +250,23 @@ def test_they_go_elsewhere_only_if_that_disk_takes_nothing(fault, warned, monkey
     assert folder.is_relative_to(tempfile.gettempdir())
     assert table_curves(folder) == {"train/loss": RAMP}
     eventually(lambda: not list(Path().rglob(f"{rescue.FOLDER}/*")))
+
+
+@pytest.mark.parametrize("kind", [RuntimeError, OSError, Exception])
+def test_a_row_that_always_fails_holds_up_no_other_whatever_its_error(kind, hurried, warned):
+    def write(row):
+        if row.step in (3, 4):
+            raise kind("not this one")
+
+    fit_with_losses(range(1, 11), memory := Memory(write, close_timeout=20))
+    assert memory.curves["train/loss"] == [*RAMP[:2], *RAMP[4:]]
+    assert table_curves(saved_in(warned()[-1]))["train/loss"] == RAMP[2:4]
+
+
+def test_an_outage_that_raises_runtime_errors_costs_no_row(hurried, warned):
+    def fault():
+        raise RuntimeError("down")
+
+    fit_with_losses(range(1, 41), memory := Memory(failing(43, fault)))
+    assert sorted(memory.curves["train/loss"]) == [(step, step) for step in range(1, 41)]
+    assert len(warned()) == 1

@@ -10,13 +10,15 @@ from collections import deque
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from ..._utils.retrying import RefusedError, may_be_refusal
+from ..._utils.retrying import RefusedError, is_outage, may_be_refusal
 from .losses import Losses
 from .messages import ITEM, MAX_BACKLOG_BYTES, ROWS, Message
 from .retries import LONGEST_PAUSE, patience_with
 
 # Until then a failed write holds up the later ones, so that a short outage changes no order.
 _SECONDS_IN_ORDER = 1.0
+# An error such as a `RuntimeError` is more often the service's, so few rows step aside, and late.
+_TIMES_AS_LONG_IF_UNLIKELY, _MOST_IF_UNLIKELY = 10, 20
 _FIRST_PAUSE = 0.1
 _STRIKES = 5
 _MOST_KEPT = {ROWS: 200_000, ITEM: MAX_BACKLOG_BYTES // 16}  # Values, and bytes of one key.
@@ -58,11 +60,13 @@ class Doubts:
         try:
             write()
         except Exception as error:
-            if not may_be_refusal(error) or isinstance(error, RefusedError):
+            if not _may_be_its_own(error) or isinstance(error, RefusedError):
                 raise
             message = content()
+            is_ordered = message.kind == ROWS and not self._takes_late_rows
+            if not may_be_refusal(error) and (is_ordered or message.kind != ROWS):
+                raise  # A typed value holds up only its own key, and a late row would be lost.
             if known is None:
-                is_ordered = message.kind == ROWS and not self._takes_late_rows
                 known = self._topics[topic] = _Topic(self._losses, is_ordered)
                 self._losses.report_failure(message, error, is_final=False)
             if not known.waiting:
@@ -113,12 +117,16 @@ class _Topic:
         now = time.monotonic()
         self.error, self.is_served = error, False
         self._failing_since = self._failing_since or now
-        is_early = now - self._failing_since < _SECONDS_IN_ORDER
-        if is_early and not (self.waiting or self._has_bad_values):
+        seconds, most = _SECONDS_IN_ORDER, _MOST_KEPT[doubt.message.kind]
+        if not may_be_refusal(error):
+            seconds *= _TIMES_AS_LONG_IF_UNLIKELY
+            if len(self.waiting) >= _MOST_IF_UNLIKELY or self._size + doubt.message.size > most:
+                return False
+        if now - self._failing_since < seconds and not (self.waiting or self._has_bad_values):
             return False
         self.waiting.append(doubt)
         self._size += doubt.message.size
-        while self._size > _MOST_KEPT[doubt.message.kind] and len(self.waiting) > 1:
+        while self._size > most and len(self.waiting) > 1:
             self._give_up(self.waiting[0], error)
         return True
 
@@ -149,7 +157,7 @@ class _Topic:
         try:
             doubt.write()
         except Exception as error:
-            if not may_be_refusal(error):
+            if not _may_be_its_own(error):
                 raise
             self.error = error
             return False
@@ -164,3 +172,7 @@ class _Topic:
     def _remove(self, doubt: _Doubt) -> None:
         self.waiting.remove(doubt)
         self._size -= doubt.message.size
+
+
+def _may_be_its_own(error: Exception) -> bool:
+    return may_be_refusal(error) or not is_outage(error)
