@@ -9,8 +9,9 @@ from ..metrics.aggregation.observer import Observer
 from ..metrics.export.handle import BackendHandle
 from ..metrics.export.planning import named_run
 from ..metrics.progress import Progress
+from ..runs.preemption import Preempted
 from ..runs.run import Run
-from . import current_fit, optimizer_steps
+from . import current_fit, data_workers, optimizer_steps
 from .binding import binding_of
 from .callback import HOOKS
 from .fit import AbandonedFitError, Fit
@@ -173,8 +174,12 @@ class FitOwner:
             self.fit.close()
 
     def on_failure(self, error: BaseException) -> None:
-        if self.fit is not None and not self.is_nested:
-            return self.fit.fail(error)
+        if (fit := self.fit) is not None and not self.is_nested:
+            fit.fail(error)
+            is_the_loaders = isinstance(error, Exception) and data_workers.has_raised(error)
+            if is_the_loaders and isinstance(fit.outcome, Preempted):  # The signal killed a worker.
+                raise fit.outcome from error
+            return
         try:
             if self.fit is None and any(
                 binding_of(c).attached[:1] == (self,) for c in self.callbacks

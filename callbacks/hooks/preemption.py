@@ -94,9 +94,10 @@ class Preemption:
         self._removed = threading.Event()
         self._handlers = {int(signal.SIGTERM): StackedHandler(signal.SIGTERM, self._handle)}
         self._arrivals = Arrivals()
+        self._watcher: threading.Thread | None = None
         if progress.training:
             expect_kill()
-            start_thread("preemption", self._watch)
+            self._watcher = start_thread("preemption", self._watch)
 
     def save_first(self, saver: Saves, grace_seconds: float | None) -> None:
         """The fit then ends after a signal's save. None leaves the time to the launcher."""
@@ -157,6 +158,8 @@ class Preemption:
     def remove(self) -> None:
         """After the last step, a SIGTERM still means that the process is to end."""
         self._removed.set()
+        if self._watcher is not None:  # It holds the model, and must not nudge a later fit.
+            self._watcher.join(_FLUSH_SECONDS)
         self._arrivals.close()
         if self._savers:
             data_workers.keep_alive(False)

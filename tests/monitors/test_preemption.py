@@ -305,7 +305,7 @@ with callbacks.CallbackList([*suite, Signals()], model=net) as hooks:
 def test_a_signal_to_the_process_group_saves_the_last_whole_step(loop, loader, fate, step):
     """The rest of the step needs more batches than the workers have made ahead."""
     done = run_warm([*script(WITH_WORKERS)[1:], loop, loader, fate, 8])
-    assert done.returncode == (143 if step == 3 else 1), done.stderr  # Or the loader's error.
+    assert done.returncode == 143, done.stderr
     assert outcome() == ("preempted", step, step) and "LoggingWarning" not in done.stderr
 
 
