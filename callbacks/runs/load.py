@@ -91,6 +91,11 @@ def load_runs(start: Start, histories: Sequence[History], seconds: float) -> lis
     return [_latest(*pair, record) for pair, record in zip(pairs, records, strict=True)]
 
 
+def is_called(run: Run, name: str) -> bool:
+    """A name that was taken has got a suffix."""
+    return re.fullmatch(rf"{re.escape(name)}(-\d+)?", run.name) is not None
+
+
 def _asked_for(start: Start, history: History) -> Run | None:
     """The checkpoint's run, or else the last one, or else the one that `continue_run` names."""
     last, named = history.last, history.named
@@ -103,7 +108,7 @@ def _asked_for(start: Start, history: History) -> Run | None:
     if start.training and (not start.step or history.continue_run is False):
         known = []
     for run in filter(None, known):
-        if named is None or re.fullmatch(rf"{re.escape(named)}(-\d+)?", run.name):
+        if named is None or is_called(run, named):
             return run
     return None if named is None else Run.named(named)
 

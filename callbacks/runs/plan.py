@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from .load import History, Start
+from .load import History, Start, is_called
 from .run import Run
 
 Earlier = Sequence[tuple[History, Run | None]]
@@ -100,8 +100,14 @@ def _named_ids(earlier: Earlier) -> set[str]:
 def _for_a_fit(start: Start, earlier: Earlier) -> list[Run | None]:
     """A branch must not hide the end of a finished run, unless `continue_run` asks for that run."""
     named = _named_ids(earlier)
-    is_a_branch = any(run.id not in named for run in _finished_after(start.step, earlier))
+    # Folds from one finished run's checkpoint have names of their own, and the first is no other.
+    renamed = [run for h, run in earlier if run and run.finished and _has_another_name(h, run)]
+    is_a_branch = any(run.id not in named for run in _finished_after(start.step, earlier) + renamed)
     return [run if run and (run.id in named or not is_a_branch) else None for _, run in earlier]
+
+
+def _has_another_name(history: History, run: Run) -> bool:
+    return history.name is not None and not (history.is_open or is_called(run, history.name))
 
 
 def _for_an_evaluation(start: Start, earlier: Earlier) -> tuple[list[Run | None], Start]:

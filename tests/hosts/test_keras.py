@@ -200,11 +200,12 @@ def test_what_another_callback_adds_to_the_epochs_logs_is_written_in_each_epoch(
     assert len(memory.curves["eval/loss"]) == 3
 
 
-def test_fine_tuning_with_a_new_optimizer_and_batch_size_continues_the_run():
+@pytest.mark.parametrize("first", [2, 1])  # len(history.epoch), or history.epoch[-1].
+def test_fine_tuning_with_a_new_optimizer_and_batch_size_continues_the_run(first):
     model, memory = constant_model(), Memory()
-    fit_on(model, [1] * 4, memory)
+    fit_on(model, [1] * 2, memory, epochs=2)
     model.compile("adam", "mae")
-    fit_on(model, [1] * 4, memory, batch_size=4, epochs=2, initial_epoch=1)
+    fit_on(model, [1] * 4, memory, batch_size=4, epochs=first + 1, initial_epoch=first)
     assert [step for step, _ in memory.curves["train/loss"]] == [1, 2, 3, 4, 5]
 
 

@@ -247,3 +247,25 @@ def test_keras_goes_on_from_its_backup_in_the_named_run():
         with contextlib.suppress(MemoryError):
             restarted(Marks(number))
     assert fits_by_run() == {"r": each_step(0, 1, 2)}
+
+
+def test_folds_with_their_own_names_leave_the_run_of_their_checkpoint_alone():
+    def fit(number, name, state=None):
+        hooks = callbacks.CallbackList([Marks(number), *local(name=name)])
+        if state:
+            hooks.load_state_dict(state)
+        with hooks:
+            hooks.on_train_batch_end(0, {"loss": 1})
+            return hooks.state_dict()
+
+    state = fit(0, "base")
+    for number in (1, 2):
+        fit(number, f"fold{number}", state)
+    fit(3, "base", state)
+    assert {
+        folder.name: table_curves(folder)["train/fit"] for folder in Path("runs").iterdir()
+    } == {
+        "base": [(1, 0), (2, 3)],
+        "fold1": [(2, 1)],
+        "fold2": [(2, 2)],
+    }

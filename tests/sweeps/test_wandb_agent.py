@@ -8,7 +8,7 @@ import wandb
 from wandb.agents.pyagent import Agent
 
 import callbacks
-from tests.support.loops import evaluate, fit_with_losses
+from tests.support.loops import evaluate, fit_with_losses, run_script
 from tests.support.sweeps import statuses, stored
 from tests.support.versions import needs
 from tests.support.wandb_files import wandb_runs
@@ -53,6 +53,22 @@ def test_three_folds_are_three_runs_in_the_sweeps_group(opens_its_run, wandb_ser
     ]
     assert ["ignores name='fold0'" in said for said in warned()] == [True] * opens_its_run
     assert "Ignoring" not in (printed := capfd.readouterr().err) and "locked" not in printed
+
+
+def test_folds_in_processes_of_their_own_are_runs_of_their_own(wandb_server):
+    fold = """
+import sys, callbacks
+with callbacks.CallbackList(callbacks.WandbCallback()) as hooks:
+    hooks.on_train_batch_end(0, {"loss": int(sys.argv[1])})
+"""
+    wandb_server.add_trial("trial", lr=0.5)
+    wandb.agent("team/p/sweep", lambda: [run_script(fold, str(n)) for n in (1, 2)], count=1)
+    runs = wandb_server.runs
+    assert {name == "trial": run.curve("train/loss") for name, run in runs.items()} == {
+        True: [(1, 1)],
+        False: [(1, 2)],
+    }
+    assert [run.fields["groupName"] for run in runs.values()] == ["sweep"] * 2
 
 
 @pytest.mark.parametrize("by_variable", [False, True])

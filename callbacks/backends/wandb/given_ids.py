@@ -3,6 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import wandb
@@ -34,11 +35,25 @@ def take_given_id(context: RunContext, arguments: dict[str, Any]) -> bool:
         key = (given_id(arguments), arguments.get("dir", ""))
         begins_anew = context.first_step == 0 and not arguments.keys() & {"resume", "resume_from"}
     holder = _holders.get(key)
-    if key[0] and (holder is None or holder.id == run.id or not holder.trained):
+    is_free = holder is None or holder.id == run.id or not holder.trained
+    if is_free and environment.sweep_id and context.first_step is not None:
+        is_free = _is_first_in_the_trial(key[1], run)
+    if key[0] and is_free:
         _holders[key] = run
     elif key[0] and begins_anew:
         run.notes[HAS_OWN_ID] = True
         return False
+    return True
+
+
+def _is_first_in_the_trial(parameters: str, run: Run) -> bool:
+    """Among all of its processes. The agent writes that file anew whenever it starts the trial."""
+    with contextlib.suppress(OSError):  # With no file to share, only this process is known.
+        if os.path.isfile(parameters):
+            mark = Path(f"{parameters}.{os.stat(parameters).st_mtime_ns}.run")
+            with contextlib.suppress(FileExistsError), mark.open("x") as file:
+                file.write(run.id)
+            return mark.read_text() == run.id
     return True
 
 

@@ -332,7 +332,9 @@ class KerasHost(ListHost):
         if not (epoch or (any(counts) and self.hooks.may_go_on)):
             return 0, 0
         last_counts, step, next_epoch = _ends.get(self.model, (None, 0, None))
-        if next_epoch is not None and (epoch == next_epoch if epoch else counts == last_counts):
+        # After a new `compile`, many scripts fine-tune with `initial_epoch=history.epoch[-1]`.
+        is_next = next_epoch in (epoch, epoch + (not any(counts)))
+        if next_epoch is not None and (is_next if epoch else counts == last_counts):
             return step, next_epoch
         length = self._params.get("steps") or 0
         # A new optimizer beside loaded weights knows nothing of the earlier epochs.
