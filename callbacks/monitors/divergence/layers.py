@@ -117,7 +117,8 @@ class LayerProbes:
         place = len(self.probes)
         self.has_seen_a_leaf |= layer.is_leaf
         is_loss = tensor.ndim == 0 and not layer.is_leaf
-        self._note(Probe(layer.name, "output", place, is_loss), tensor)
+        self.extremes += _extremes(tensor)
+        self.probes.append(Probe(layer.name, "output", place, is_loss))
         # One for each batch tells in which batch, and on which rank, a gradient went bad.
         if tensor.grad_fn is not None and (layer.is_users or not self._gradient_handles):
             self._watch_gradient(Probe(layer.name, "output gradient", place), tensor)
@@ -134,7 +135,7 @@ class LayerProbes:
 
     def _note(self, probe: Probe, tensor: Tensor) -> None:
         if _is_plain(tensor):
-            self.extremes += torch.aminmax(tensor.detach())
+            self.extremes += _extremes(tensor)
             self.probes.append(probe)
 
     def _add_statistics(
@@ -173,6 +174,13 @@ def _children(module: Module) -> list[tuple[str, Module]]:
     if hasattr(module, "trainable_weights"):  # Keras does not show its layers to torch.
         return [(layer.name, layer) for layer in getattr(module, "layers", ())]
     return [pair for pair in module.named_children() if not isinstance(pair[1], _OF_WEIGHTS)]
+
+
+def _extremes(tensor: Tensor) -> tuple[Tensor, Tensor]:
+    tensor = tensor.detach()
+    if not tensor.is_contiguous():  # As attention's output is. `aminmax` would copy it first.
+        tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    return torch.aminmax(tensor)
 
 
 def _is_plain(tensor: Tensor) -> bool:
