@@ -1,4 +1,5 @@
 import lightning
+import pytest
 import torch
 
 import callbacks
@@ -36,3 +37,18 @@ def test_an_optimizer_that_is_set_up_apart_from_its_model_gives_the_rate():
     fabric.call("on_train_batch_end", 0, {"loss": 1})
     fabric.call("on_train_end")
     assert read_scalars() == {"train/loss": [(1, 1)], "train/lr": [(1, 0.5)]}
+
+
+@pytest.mark.parametrize("has_teacher", [False, True])
+def test_setup_module_gives_the_model_and_the_rate(has_teacher):
+    suite = [callbacks.TensorBoardCallback(), callbacks.GradientMonitor(1)]
+    fabric = lightning.Fabric(accelerator="cpu", callbacks=suite)
+    teacher = fabric.setup(torch.nn.Linear(1, 1)) if has_teacher else None  # noqa: F841
+    state = {"model": fabric.setup_module(torch.nn.Linear(1, 1, bias=False))}
+    optimizer = fabric.setup_optimizers(torch.optim.SGD(state["model"].parameters(), 0.5))
+    fabric.backward(state["model"](torch.tensor([3.0])).sum())
+    fabric.call("on_gradients")
+    optimizer.step()
+    fabric.call("on_train_batch_end", 0)
+    fabric.call("on_train_end")
+    assert {"train/lr": [(1, 0.5)], "grad/norm": [(1, 3)]}.items() <= read_scalars().items()

@@ -2,24 +2,19 @@
 
 from __future__ import annotations
 
-import functools
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from torch.optim import Optimizer
-
-from ..._utils.wrapping import wrap_method
 from ...hooks.callback import HOOKS, Callback
 from ...hooks.saved_state import CHECKPOINT_KEY
 from ...writers.script_run import ScriptRun
 from ..call import Call
-from ..frames import callers, receiver_of, variables_of
 from ..lightning.private import LIGHTNING
 from ..list_host import ListHost
 from ..meshes import mesh_of_strategy
 from .private import CALLBACKS
 from .relay import connect_loggers, relays_of
+from .set_up import model_and_optimizers, note_module
 
 if TYPE_CHECKING:
     from lightning.fabric import Fabric
@@ -28,8 +23,6 @@ _ENDS = ("on_train_end", "on_failure")
 _OF_TRAINING = tuple(name for name in HOOKS if name not in _ENDS and "eval" not in name)
 _CHECKPOINT_HOOKS = ("on_save_checkpoint", "on_load_checkpoint")
 _FOR_A_SCRIPT = (*_ENDS, "on_save_checkpoint")  # These also serve one that calls no other hook.
-# The module that each Fabric has set up last, and then its optimizers.
-_set_up: weakref.WeakKeyDictionary[Any, list[weakref.ref[Any]]] = weakref.WeakKeyDictionary()
 
 
 class FabricHost(ListHost):
@@ -42,9 +35,7 @@ class FabricHost(ListHost):
         super().__init__(dispatcher, callbacks)
         LIGHTNING.check_version()
         self.mesh = mesh_of_strategy(dispatcher.strategy)
-        module, *optimizers = [found() for found in _set_up.get(dispatcher, [lambda: None])]
-        self.model = getattr(module, "module", None)
-        self.optimizers = tuple(filter(None, optimizers))
+        self.model, self.optimizers = model_and_optimizers(dispatcher)
 
     @classmethod
     def callbacks_of(cls, dispatcher: Fabric) -> Sequence[Any]:
@@ -56,7 +47,7 @@ class FabricHost(ListHost):
         if name in ("on_after_setup", "on_logger_used"):
             connect_loggers(fabric, cls.ours_in(fabric) or [callback])
             if name == "on_after_setup":
-                _note_module(fabric, kwargs["module"])
+                note_module(fabric, kwargs["module"])
         elif name in _FOR_A_SCRIPT and (script := _running_script(fabric)) is not None:
             if callback is script.hooks.callbacks[0]:
                 _tell(script, name, *args, *kwargs.values())
@@ -111,27 +102,3 @@ def _tell(script: ScriptRun, hook: str, argument: Any = None) -> None:
         argument[CHECKPOINT_KEY] = script.hooks.state_dict()
     else:
         script.finish(argument if hook == "on_failure" else None)
-
-
-def _note_module(fabric: Fabric, module: object) -> None:
-    if fabric not in _set_up:
-        wrap_method(fabric, "setup_optimizers", functools.partial(_note_optimizers, fabric))
-    parts = (module, *_optimizers_at_hand(fabric))
-    if len(parts) > 1 or len(_set_up.get(fabric, ())) < 2:  # Not a frozen teacher, say.
-        _set_up[fabric] = list(map(weakref.ref, parts))
-
-
-def _note_optimizers(fabric: Fabric, original: Callable[..., Any], *optimizers: Optimizer) -> Any:
-    """No hook tells of them."""
-    wrapped = original(*optimizers)
-    _set_up[fabric] += map(weakref.ref, wrapped if isinstance(wrapped, tuple) else [wrapped])
-    return wrapped
-
-
-def _optimizers_at_hand(fabric: Fabric) -> list[Optimizer]:
-    """Those that its `setup` is about to return. The hook is given only the module."""
-    calls = (frame for frame in callers() if receiver_of(frame) is fabric)
-    for value in (value for frame in calls for value in variables_of(frame).values()):
-        if isinstance(value, list | tuple) and value and isinstance(value[0], Optimizer):
-            return list(value)
-    return []
