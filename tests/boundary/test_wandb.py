@@ -4,6 +4,7 @@ import contextlib
 import os
 import sys
 import warnings
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
@@ -16,11 +17,13 @@ from callbacks.backends.wandb import client, own_uploads, private
 from callbacks.backends.wandb.objects import from_wandb
 from callbacks.hosts.sweeps.private import AGENT_STOP, AGENT_STOP_MARK
 from callbacks.values.native import WandbObject
-from callbacks.writers.wandb.private import ALL_LOGS
+from callbacks.writers.wandb import uploads
+from callbacks.writers.wandb.private import ALL_LOGS, UPLOADED
 from tests.support.declarations import check_fallback, each_declared_name
 from tests.support.loops import fit_with_losses
 from tests.support.renaming import renamed
 from tests.support.wandb_files import wandb_run
+from tests.support.wandb_versions import has_finish_timeout
 
 CURVES = {"train/loss": [(1, 3), (2, 1), (3, 2)]}
 
@@ -54,6 +57,20 @@ def online_fit(server):
     def program(folder):
         server.runs.clear()
         fit(folder)
+        return {"train/loss": server.run.curve("train/loss")}
+
+    return program
+
+
+def script_that_saves(server):
+    def program(folder):
+        server.runs.clear()
+        Path("model.pt").write_bytes(b"weights")
+        with callbacks.wandb.init():
+            callbacks.wandb.save("model.pt")
+            for step, loss in CURVES["train/loss"]:
+                callbacks.wandb.log({"step": step, "train/loss": loss})
+        wandb.teardown()
         return {"train/loss": server.run.curve("train/loss")}
 
     return program
@@ -117,6 +134,12 @@ def test_without_a_name_the_curves_are_the_same(declared, warned, wandb_server, 
         taken_away = without_the_arguments()
     elif declared.private is ALL_LOGS:
         program = script
+    elif declared.private is UPLOADED:
+        if not has_finish_timeout:
+            pytest.skip("this wandb waits for all uploads")
+        monkeypatch.setattr(uploads, "_LARGE", 0)
+        monkeypatch.setattr(uploads, "_SECONDS_TO_START", -100)
+        program = script_that_saves(wandb_server)
     elif declared.private is private.RECORD:
         taken_away = without_the_record_class()
     assert check_fallback(declared, program, warned, taken_away) == (CURVES, CURVES)

@@ -38,6 +38,7 @@ class WandbServer(ThreadingHTTPServer):
         self.status = 200
         self.retry_after = None  # Then the next request for rows gets a 429 with this wait.
         self.times_of_rows = []
+        self.read = lambda path, stream, size: stream.read(size)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
@@ -138,7 +139,7 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         server = self.server
         server.requests += 1
-        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        body = server.read(self.path, self.rfile, int(self.headers.get("Content-Length", 0)))
         if self.headers.get("Content-Encoding") == "gzip":
             body = gzip.decompress(body)
         server.bodies.append(body)

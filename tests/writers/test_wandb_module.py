@@ -6,6 +6,7 @@ import math
 import os
 import sys
 import threading
+import time
 import weakref
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from wandb.agents.pyagent import Agent
 import callbacks
 from callbacks import wandb
 from callbacks.backends.wandb import login
-from callbacks.writers.wandb import module
+from callbacks.writers.wandb import front, module, sending
 from tests.support.datatables import table_curves
 from tests.support.loops import eventually, run_script
 from tests.support.reads import counting_reads
@@ -188,6 +189,40 @@ def test_an_outage_in_the_run_ends_with_the_command_that_uploads_it(wandb_server
     (warning,) = warned()
     assert "timed out" in warning and "wandb sync" in warning
     assert curve(finished_wandb_run().history, "loss") == table_curves()["loss"] == [(0, 1)]
+
+
+@needs_finish_timeout
+def test_a_large_saved_file_may_take_longer_than_the_limit_on_an_outage(wandb_server, warned):
+    def slowly(path, stream, size):
+        if path.endswith("/model.pt"):
+            time.sleep(2)
+        return stream.read(size)
+
+    wandb_server.read = slowly
+    Path("model.pt").write_bytes(weights := os.urandom(5 * 2**20))
+    with wandb.init(settings={"finish_timeout": 1}):
+        wandb.save("model.pt", policy="end")
+    assert wandb_server.bodies.count(weights) == 1
+    warned()  # On a busy machine, the small files may need more than that second.
+
+
+def test_no_table_is_waited_for_and_a_hung_wandb_costs_one_wait_for_media(monkeypatch, warned):
+    answers, waits, make = threading.Event(), [], sending._CallsWriter._make
+    monkeypatch.setattr(sending._CallsWriter, "_make", lambda *a: answers.wait(60) and make(*a))
+    monkeypatch.setattr(front, "_SECONDS_FOR_MEDIA", 0.1)
+    with wandb.init(mode="offline", settings={"allow_offline_artifacts": False}):
+        with monkeypatch.context() as patch:
+            catch_up = front.Front.catch_up
+            patch.setattr(front.Front, "catch_up", lambda *a: waits.append(1) or catch_up(*a))
+            wandb.log({"table": (table := wandb.Table(columns=["text"], data=[["a"]]))})
+            table.add_data("b")
+            assert (waits, warned()) == ([], [])
+            for _ in range(3):
+                wandb.log({"image": wandb.Image(np.zeros((4, 4, 3), np.uint8))})
+        answers.set()
+    assert waits == [1] and ["no longer waits" in message for message in warned()] == [True]
+    first, *images = finished_wandb_run().history
+    assert first["table"]["nrows"] == 1 and ["image" in row for row in images] == [True] * 3
 
 
 def test_the_run_outlives_wandbs_service_process(warned):

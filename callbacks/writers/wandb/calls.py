@@ -113,11 +113,12 @@ class CallQueue:
 
 
 def refuse(key: str, error: Exception, reporter: Reporter) -> None:
-    why = (
-        str(error)
-        if isinstance(error, BadValueError)
-        else f"W&B cannot take it ({describe(error)}). Log a number, text or one of W&B's types."
-    )
+    if isinstance(error, BadValueError):
+        why = str(error)
+    elif isinstance(error, wandb.errors.CommError):
+        why = f"it needs W&B's server, which has failed ({describe(error)}). Check the network."
+    else:
+        why = f"W&B cannot take it ({describe(error)}). Log a number, text or one of W&B's types."
     reporter.report(("value", key), f"{key!r} was not logged: {why}")
 
 
@@ -144,10 +145,22 @@ def _copied(value: Any, media: list[object]) -> Any:
         return {key: _copied(part, media) for key, part in value.items()}
     if isinstance(value, list | tuple):
         return [_copied(part, media) for part in value]
+    if _is_a_plain_table(value):  # W&B asks its server about each, which nobody may wait for.
+        table = copy.copy(value)
+        table.columns, table.data = list(value.columns), list(map(list, value.data))
+        return table
     if _is_media(type(value)):  # type: ignore[arg-type]
         media.append(value)
         return value
     return copy.copy(value)
+
+
+def _is_a_plain_table(value: Any) -> bool:
+    """An incremental one remembers how much of it was logged."""
+    if type(value) is not wandb.Table or getattr(value, "log_mode", None) == "INCREMENTAL":
+        return False
+    kinds = {type(cell) for row in value.data for cell in row}
+    return all(kind in IMMUTABLE or issubclass(kind, np.generic) for kind in kinds)
 
 
 def _fetched(value: Any) -> Any:

@@ -21,6 +21,7 @@ from ...hooks.callback import Callback
 from ...hooks.fit import Fit
 from ...hooks.hooks import Hooks
 from ...metrics.aggregation.aggregator import INTERVAL
+from ...metrics.export.messages import Message
 from ...metrics.export.worker import ExportWorker
 from ...metrics.recording.captures import Capture, QueuedItem
 from ...metrics.recording.recorder import Recorder
@@ -33,6 +34,8 @@ from .sending import Calls, Placed, RealRunBackend
 
 if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
+
+_SECONDS_FOR_MEDIA = 10.0
 
 
 class _Aside(Hooks):
@@ -56,6 +59,7 @@ class Front:
         self._local = _LocalRun([self._sender, *_local_copies(run.real), *monitors], "wandb.log")
         self._fit: Fit | None = None
         self._has_unsent = False
+        self._flush: Message | None = None  # The last that was waited for.
         self._lock = threading.RLock()
         run.on_start = self._stand_before
         self._stand_before(run.real)
@@ -113,16 +117,18 @@ class Front:
                     self.catch_up()
         return None
 
-    def catch_up(self) -> None:
-        """Waits until W&B has had each call so far, or is failing."""
+    def catch_up(self, seconds: float = TIMEOUT) -> bool:
+        """Waits until W&B has had each call so far, or is failing. False if the time is up."""
         if self.is_passing:
-            return
+            return True
         with self._lock:
-            worker, deadline = handle_of(self._sender).worker, time.monotonic() + TIMEOUT
-            if self._has_unsent and self._fit is not None and worker is not None:
-                self._has_unsent = False
-                self._fit.settle()
-                worker.wait_for_first_tries(worker.flush(), deadline)
+            worker = handle_of(self._sender).worker
+            if not self._has_unsent or self._fit is None or worker is None:
+                return True
+            self._has_unsent = False
+            self._fit.settle()
+            self._flush = worker.flush()
+            return worker.wait_for_first_tries(self._flush, time.monotonic() + seconds)
 
     def finish(self, finish: Callable[[], object], error: BaseException | None) -> None:
         """`finish` ends the real run, after all that was logged."""
@@ -145,8 +151,20 @@ class Front:
             self._begin(step)
         has_media = self._calls.add(data, step, commit, when)
         self._has_unsent = True
-        if has_media:  # The script may change it, or its file, as soon as this returns.
-            self.catch_up()
+        if has_media:
+            self._await_media()
+
+    def _await_media(self) -> None:
+        """The script may change it, or its file, at once. An outage costs only one wait."""
+        is_stuck = self._flush is not None and not self._flush.done.is_set()
+        if is_stuck or not self.catch_up(_SECONDS_FOR_MEDIA):
+            self._has_unsent = True
+            self._reporter.report(
+                "media",
+                "W&B is not taking calls, so wandb.log no longer waits for it to read images and "
+                "other media. Until it has caught up, change none that you have logged, nor their "
+                "files.",
+            )
 
     def _begin(self, step: int | None) -> None:
         with self._lock:
@@ -209,7 +227,7 @@ class Front:
     def _close_at_exit(self, error: BaseException | None) -> None:
         """W&B's own exit handler comes next, and knows the exit code."""
         self.close(error)
-        self.run.await_uploads()
+        self.run.uploads.wait(self.run.real)
 
 
 def _local_copies(real: Run) -> list[Callback]:

@@ -16,12 +16,12 @@ from ...backends.wandb import opening, run_folder
 from ...backends.wandb.arguments import settings_of
 from ...backends.wandb.bulk import Bulk
 from ...backends.wandb.sync import sync_command
+from .uploads import Uploads
 
 if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
 
 TIMEOUT = 60.0
-_SLOWEST_UPLOAD = 2**20  # Bytes a second.
 # They say how a run begins, or what the reopened one has from its config.
 _ONLY_AT_FIRST = (
     "fork_from",
@@ -45,11 +45,11 @@ class RealRun:
         self.reporter = Reporter()
         self.metrics: list[tuple[tuple[Any, ...], dict[str, Any]]] = []
         self.on_start: Callable[[Run], None] = lambda real: None
+        self.uploads = Uploads()
         self.is_broken = False
         self.is_the_modules = wandb.run is real
         self._arguments = arguments
         self._folders: list[str] = []
-        self._uploads: list[wandb.Artifact] = []
         self._process = os.getpid()
         self._sender: int | None = None
         self._take(real, why_offline)
@@ -80,10 +80,6 @@ class RealRun:
         self.is_broken |= (is_fault := opening.is_service_fault(error))
         return is_fault
 
-    def note_upload(self, result: object) -> None:
-        if isinstance(result, wandb.Artifact) and not self.real.offline:
-            self._uploads.append(result)
-
     def reopen(self) -> int:
         """Returns the first step that it lacks."""
         broken = self.real
@@ -103,16 +99,8 @@ class RealRun:
         self.reporter.report("reopened", f"W&B's service failed, so its run was reopened.{advice}")
         return self.next_step()
 
-    def await_uploads(self) -> None:
-        """The limit on the wait at the end is meant for an outage, and not for a large model."""
-        while self._uploads:
-            with contextlib.suppress(Exception):
-                artifact = self._uploads.pop()
-                if seconds := artifact.size // _SLOWEST_UPLOAD:
-                    artifact.wait(seconds)
-
     def finish(self, finish: Callable[[], object]) -> None:
-        self.await_uploads()
+        self.uploads.wait(self.real)
         try:
             finish()
         except Exception as error:

@@ -41,8 +41,17 @@ class Run:
 
     def log_artifact(self, *args: Any, **kwargs: Any) -> Any:
         artifact = self._call("log_artifact", *args, **kwargs)
-        self._front.run.note_upload(artifact)
+        self._front.run.uploads.note_artifact(artifact)
         return artifact
+
+    def log_model(self, path: Any, name: str | None = None, aliases: Any = None) -> None:
+        """As W&B's, which does not return its artifact."""
+        self.log_artifact(path, name, "model", aliases)
+
+    def save(self, *args: Any, **kwargs: Any) -> Any:
+        paths = self._call("save", *args, **kwargs)
+        self._front.run.uploads.note_files(paths if isinstance(paths, list) else ())
+        return paths
 
     def finish(self, *args: Any, **kwargs: Any) -> None:
         self._front.run.real.finish(*args, **kwargs)  # The front stands before it.
