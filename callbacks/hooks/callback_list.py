@@ -19,7 +19,8 @@ class CallbackList:
 
     Args:
         callbacks: One callback or a list. Monitors run before destinations, whatever the order.
-        model: What callbacks see as `self.loop.model`.
+        model: What callbacks see as `self.loop.model`. Several torch modules in a list, such as a
+            rank's pipeline stages, become a `ModuleList`.
         optimizer: One optimizer or a list. Its learning rate is logged as `train/lr`.
         step: The number of updates already made, for a fit that continues. Without it or
             `total_steps`, an optimizer that has served an earlier fit goes on from there.

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from .._utils.arguments import checked_count
+from .._utils.modules import loaded
 from .._utils.ranks import current_rank
 from .._utils.tensors.tokens import tokens_in
 from .meshes import checked_mesh
@@ -55,7 +56,7 @@ class TrainingLoop:
     ) -> None:
         """Takes `CallbackList`'s keywords. None leaves each as it is."""
         if model is not None:
-            self.model = model
+            self.model = _as_one_module(model)
         if optimizer is not None:
             several = isinstance(optimizer, list | tuple)
             self.optimizers = tuple(optimizer) if several else (optimizer,)
@@ -117,3 +118,12 @@ class TrainingLoop:
 class HandWritten(TrainingLoop):
     always_ends = False
     keeps_names = True
+
+
+def _as_one_module(model: Any) -> Any:
+    """A rank of a pipeline has a list of its stages."""
+    nn = loaded("torch.nn")
+    parts = model if type(model) in (list, tuple) else ()
+    if nn is None or not parts or not all(isinstance(part, nn.Module) for part in parts):
+        return model
+    return model[0] if len(model) == 1 else nn.ModuleList(model)

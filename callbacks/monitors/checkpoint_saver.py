@@ -24,7 +24,13 @@ from ..values.notices import Upload
 from ..values.scalars.rows import Rows
 from .checkpoint_files import CheckpointFiles
 from .checkpoint_index import newest_in
-from .checkpoint_writing import can_save_alone, checked_saver, save_through_a_draft, save_with
+from .checkpoint_writing import (
+    can_save_alone,
+    check_that_it_saves_all,
+    checked_saver,
+    save_through_a_draft,
+    save_with,
+)
 from .monitor import NO_MODEL, Monitor
 from .time_limit import TimeLimit
 
@@ -159,8 +165,10 @@ class CheckpointSaver(Monitor):
         step, host = fit.progress.step, fit.host
         if self._scaffold is not None:  # It may be filled in after the hook is made.
             self._saver = checked_saver("scaffold.saver", self._scaffold.saver)
-        if self.loop.model is None and self._saver is None:
-            raise ValueError(f"CheckpointSaver {NO_MODEL}")
+        if self._saver is None:
+            if self.loop.model is None:
+                raise ValueError(f"CheckpointSaver {NO_MODEL}")
+            check_that_it_saves_all(fit)
         if self._extra and host.always_ends:
             self.warn_once(
                 f"does not save the objects in extra=, because {host.label} writes checkpoints in "

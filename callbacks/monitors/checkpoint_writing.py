@@ -24,6 +24,14 @@ def checked_saver(argument: str, saver: Any) -> Any:
     return saver
 
 
+def check_that_it_saves_all(fit: Fit) -> None:
+    if fit.layout.split.pipeline > 1 and not _has_a_format(fit):
+        raise ValueError(
+            "CheckpointSaver would save only rank 0's stages of this pipeline. Pass a saver= whose "
+            "save(path, step) writes every rank's, as torch.distributed.checkpoint does."
+        )
+
+
 def save_with(
     fit: Fit, saver: Any, folder: Path, name: str, files: CheckpointFiles | None
 ) -> list[Path]:

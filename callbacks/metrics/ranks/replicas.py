@@ -30,6 +30,8 @@ from .layout import Axes, Layout
 
 _TRAINING_TOKENS = f"train/{TOKENS}"
 _NORMS = ("grad/norm", "grad/update_ratio", "grad_norm/", "weight_norm/", SQUARES, OVER)
+_OF_LAYERS = (f"{SQUARES}grad_norm/", f"{SQUARES}weight_norm/")
+_OF_ALL_WEIGHTS = f"{SQUARES}weight_norm/all"
 _ANY, _SUM, _SAMPLES, _TOKENS = range(4)
 
 
@@ -45,7 +47,16 @@ def _kind(key: int) -> int:
     return _ANY if name.startswith(PRIVATE) or name == NON_FINITE else _SUM
 
 
-_KIND = PerKey(_kind, np.int8)
+def _is_of_a_layer(key: int) -> bool:
+    return KEYS.names[key].startswith(_OF_LAYERS) and KEYS.names[key] != _OF_ALL_WEIGHTS
+
+
+def _of_its_stage(key: int, stage: int) -> int:
+    kind, _, layer = KEYS.names[key].removeprefix(SQUARES).partition("/")
+    return KEYS.id_of(f"{SQUARES}{kind}/stage{stage}/{layer}", "sum")
+
+
+_KIND, _IS_OF_A_LAYER = PerKey(_kind, np.int8), PerKey(_is_of_a_layer, bool)
 _IS_LOSS = PerKey(lambda key: KEYS.names[key].endswith(("/loss", "/loss_epoch")), bool)
 _NEEDS_LAYOUT = PerKey(lambda k: _kind(k) >= _SAMPLES or KEYS.names[k].startswith(_NORMS), bool)
 
@@ -58,7 +69,7 @@ class Replicas:
     | Samples | One | One | One |
     | Tokens | One | One | One, or all if each counts its part |
     | Any other sum | One | All | All |
-    | The loss | All | The last | All |
+    | The loss | All | The last whose loss is no placeholder | All |
 
     Args:
         on_doubt: Is told why the layout is unknown, whenever a count or a norm is held back.
@@ -69,6 +80,7 @@ class Replicas:
         self._doubt: str | None = None
         self._weights: dict[str, tuple[int, str]] = {}
         self._are_parts: dict[str, bool] = {}  # By key of tokens.
+        self._stages: dict[int, set[int]] = {}  # Those that have a layer's key.
 
     def doubt(self, why: str) -> None:
         self._doubt = self._doubt or why
@@ -85,10 +97,24 @@ class Replicas:
         if len(by_place) > 1 and len(points):
             self._learn_how_tokens_are_counted(by_place)
             places = np.repeat(list(by_place), list(map(len, by_place.values())), axis=0)
+            if self.layout.split.pipeline > 1:
+                points = self._with_layers_apart(points, places[:, 0])
             points = merge_groups(select(points, self._counts(points, places)))
         if self._doubt is not None and (is_unknown := _NEEDS_LAYOUT[points["key"]]).any():
             self._on_doubt(self._doubt)
             return select(points, ~is_unknown)
+        return points
+
+    def _with_layers_apart(self, points: Points, stages: Integers) -> Points:
+        """Stages that each number their layers from 0 have different layers of one name."""
+        chosen = np.flatnonzero(_IS_OF_A_LAYER[points["key"]])
+        layers = list(zip(points["key"][chosen].tolist(), stages[chosen].tolist(), strict=True))
+        for key, stage in set(layers):
+            self._stages.setdefault(key, set()).add(stage)
+        apart = {one: _of_its_stage(*one) for one in set(layers) if len(self._stages[one[0]]) > 1}
+        if apart:
+            points = points.copy()
+            points["key"][chosen] = [apart.get(layer, layer[0]) for layer in layers]
         return points
 
     def _counts(self, points: Points, places: Integers) -> NDArray[np.bool_]:
@@ -96,7 +122,10 @@ class Replicas:
         (stage, part, tensor), width = places.T, self.layout.devices
         kind, is_loss = _KIND[points["key"]], _IS_LOSS[points["key"]]
         cell = np.where(is_loss, part, stage * width + part)
-        order = tensor * (kind == _SUM) - stage * width * is_loss
+        # A loop gives -1 or 0 where it has no loss. A V-shaped schedule ends on the first rank.
+        placeholder = 2 * (points["value"] == -1) + (points["value"] == 0)
+        lateness = (placeholder * width - stage) * width * (self.layout.split.pipeline > 1)
+        order = tensor * (kind == _SUM) + lateness * is_loss
         is_count = kind >= _SAMPLES
         order[is_count] = ((stage * width + part) * width + tensor)[is_count]
         cell[is_count] = 0

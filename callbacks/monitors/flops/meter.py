@@ -67,7 +67,9 @@ class FlopMeter:
             values = {PEAK: self._peak, METERED_RANKS: 1}
             if self._counts and not (flops := self._flops_of(calls)):
                 return
-            self._fit.log(values | ({FLOPS: flops} if self._counts else {}), "sum")
+            # A pipeline's first step also runs each stage to learn its shapes.
+            if self._has_measured or self._fit.layout.split.pipeline == 1:
+                self._fit.log(values | ({FLOPS: flops} if self._counts else {}), "sum")
             self._has_measured = True
         except Exception as error:  # The model's own code has run, on tensors with no values.
             self._is_on = False

@@ -28,14 +28,21 @@ class QuietHook:
 
 def entry_points(model: nn.Module) -> list[nn.Module]:
     """The modules that a step may call. A `training_step` need not call its own module."""
+    if _is_a_container(model):  # Of a rank's pipeline stages, say.
+        return list(_callable_children(model))
     if not hasattr(model, "training_step") or is_compiled(model):
         return [model]
     return [model, *_callable_children(model)]
 
 
+def _is_a_container(module: nn.Module) -> bool:
+    is_list = isinstance(module, nn.ModuleList | nn.ModuleDict)
+    return is_list and type(module).forward is nn.Module.forward
+
+
 def _callable_children(module: nn.Module) -> Iterator[nn.Module]:
     for child in module.children():
-        if isinstance(child, nn.ModuleList | nn.ModuleDict):
+        if _is_a_container(child):
             yield from _callable_children(child)
         elif any(is_lazy(one) or one.ndim > 1 for one in child.parameters()):
             yield child
