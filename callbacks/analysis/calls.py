@@ -76,7 +76,7 @@ def report(
     over: Names = (),
     keys: Names | None = None,
 ) -> Report:
-    """A page with the table of `compare`, a chart for each key, images, alerts and failures.
+    """A page with the table of `compare`, a chart for each key, media, alerts and failures.
 
     It takes the arguments of `compare`.
 

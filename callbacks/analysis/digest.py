@@ -16,7 +16,6 @@ from ..values.keys import HIGHEST, LOWEST, is_extreme
 from .curve import Stretches, ThinnedCurve
 
 MOST_STRETCHES = 2048
-_ALERTS_KEPT = 20
 
 
 @dataclass
@@ -31,7 +30,6 @@ class Typed:
 class _Values:
     curves: dict[str, ThinnedCurve] = field(default_factory=dict)
     typed: dict[tuple[str, str], Typed] = field(default_factory=dict)
-    alerts: list[Entry] = field(default_factory=list)
     waiting: list[Any] = field(default_factory=list)
     waiting_size: int = 0
 
@@ -51,7 +49,7 @@ class Digest:
             self._values = _Values()
         self._take_waiting()
         self.about, self.files = self._reader.about(), self._reader.files()
-        found, self.alerts = self._values.curves, self._values.alerts
+        found = self._values.curves
         keys = self._choice.among([key for key in found if not is_extreme(key, found)])
         self.curves = {key: found[key] for key in in_reading_order(keys)}
         for key, curve in self.curves.items():
@@ -76,8 +74,6 @@ class Digest:
         values = self._values
         earlier = values.typed.get((entry.key, entry.kind))
         values.typed[entry.key, entry.kind] = Typed(earlier.count + 1 if earlier else 1, entry)
-        if entry.key.startswith("alerts/") and len(values.alerts) < _ALERTS_KEPT:
-            values.alerts.append(entry)
 
     def _take_waiting(self) -> None:
         values = self._values

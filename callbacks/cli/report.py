@@ -1,4 +1,4 @@
-"""Writes one HTML file with the table of `compare`, the charts, images, alerts and failures."""
+"""Writes one HTML file with the table of `compare`, the charts, media, alerts and failures."""
 
 import argparse
 import functools

@@ -219,3 +219,26 @@ def test_a_windows_max_is_a_dot_of_its_own_and_no_part_of_the_line(page):
     page.mouse(page.spot(LOSS, 50, 501))
     assert page.tooltip() == ["step 50", "a", "501"]
     assert page.texts("#tooltip .note")[-1] == "max of the window that ends here"
+
+
+def test_odd_curves_are_drawn_or_explained(page):
+    curves = {
+        "huge": [-1.7e308, 1.7e308, 0],
+        "tiny": [1e-300, 2e-300, 3e-300],
+        "close": [1e9 + 0.001, 1e9 + 0.002, 1e9 + 0.003],
+        "constant": [0, 0, 0],
+        "once": {7: 3},
+        "never": [math.nan, math.inf],
+    }
+    store("a", curves, seed=0), store("b", curves, seed=1)
+    page.report()
+    assert page.chart("tiny").points("a")[:, 1] / 1e-300 == pytest.approx([1, 2, 3], rel=1e-3)
+    assert page.chart("constant").points("a").round(2).tolist() == [[1, 0], [2, 0], [3, 0]]
+    for key, value in (("close", "1,000,000,000.001"), ("huge", "-1.7e+308"), ("once", "3")):
+        page.plot(key).send_keys(Keys.HOME)
+        assert page.tooltip()[1:] == ["a", value]
+    page.plot("never").send_keys(Keys.END)
+    assert page.tooltip() == ["step 2", "a", "NaN or inf"]
+    for control, key in (("#bands", Keys.SPACE), ("#log", Keys.SPACE)):
+        page.type(control, key)
+        assert not page.until("return [document.querySelector('#charts [d*=NaN]')]")[0]

@@ -83,9 +83,7 @@ def test_an_axis_keeps_both_sides_of_a_pause():
     for some in np.array_split(steps, 7):
         axis.add(some, seconds[some])
     found = axis.columns()
-    assert np.interp(steps, np.cumsum(found["steps"]), found["places"]) == pytest.approx(
-        seconds, abs=1
-    )
+    assert np.abs(np.interp(steps, np.cumsum(found["steps"]), found["places"]) - seconds).max() < 1
     assert axis.only_grows and not found["isExact"]
 
 
