@@ -52,3 +52,15 @@ def test_setup_module_gives_the_model_and_the_rate(has_teacher):
     fabric.call("on_train_batch_end", 0)
     fabric.call("on_train_end")
     assert {"train/lr": [(1, 0.5)], "grad/norm": [(1, 3)]}.items() <= read_scalars().items()
+
+
+def test_a_trainer_class_may_keep_them_as_attributes():
+    class Trainer:
+        def fit(self, fabric):
+            self.model = fabric.setup_module(torch.nn.Linear(1, 1))
+            self.optimizer = fabric.setup_optimizers(torch.optim.SGD(self.model.parameters(), 0.5))
+            fabric.call("on_train_batch_end", 0)
+            fabric.call("on_train_end")
+
+    Trainer().fit(lightning.Fabric(accelerator="cpu", callbacks=callbacks.TensorBoardCallback()))
+    assert read_scalars() == {"train/lr": [(1, 0.5)]}

@@ -64,11 +64,12 @@ def _is_trained_by(module: Module, optimizers: Iterable[Optimizer]) -> bool:
 
 
 def _wrapped_in_the_script() -> list[Module | Optimizer]:
-    """From the nearest call that has an optimizer: its variables, and the dicts among them."""
+    """From the nearest call that has an optimizer: its variables, their dicts, and `self`'s."""
     tests = [package.is_wrapped for package in filter(None, map(loaded, _PACKAGES))]
     found: dict[int, Module | Optimizer] = {}
     for frame in callers():
-        for variable in variables_of(frame).values():
+        attributes = getattr(receiver_of(frame), "__dict__", {})
+        for variable in (*variables_of(frame).values(), attributes):
             for one in list(variable.values()) if type(variable) is dict else [variable]:
                 if issubclass(type(one), Module | Optimizer) and any(test(one) for test in tests):
                     found[id(one)] = one

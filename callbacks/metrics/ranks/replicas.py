@@ -58,6 +58,7 @@ def _of_its_stage(key: int, stage: int) -> int:
 
 _KIND, _IS_OF_A_LAYER = PerKey(_kind, np.int8), PerKey(_is_of_a_layer, bool)
 _IS_LOSS = PerKey(lambda key: KEYS.names[key].endswith(("/loss", "/loss_epoch")), bool)
+_IS_ANY_LOSS = PerKey(lambda k: "loss" in KEYS.names[k].lower() and _kind(k) == _ANY, bool)
 _NEEDS_LAYOUT = PerKey(lambda k: _kind(k) >= _SAMPLES or KEYS.names[k].startswith(_NORMS), bool)
 
 
@@ -70,6 +71,7 @@ class Replicas:
     | Tokens | One | One | One, or all if each counts its part |
     | Any other sum | One | All | All |
     | The loss | All | The last whose loss is no placeholder | All |
+    | Another loss, such as `lm_loss` | All | All whose loss is no placeholder | All |
 
     Args:
         on_doubt: Is told why the layout is unknown, whenever a count or a norm is held back.
@@ -121,11 +123,13 @@ class Replicas:
         """Of the points of one key, group and cell, those that come first in the order count."""
         (stage, part, tensor), width = places.T, self.layout.devices
         kind, is_loss = _KIND[points["key"]], _IS_LOSS[points["key"]]
-        cell = np.where(is_loss, part, stage * width + part)
-        # A loop gives -1 or 0 where it has no loss. A V-shaped schedule ends on the first rank.
-        placeholder = 2 * (points["value"] == -1) + (points["value"] == 0)
-        lateness = (placeholder * width - stage) * width * (self.layout.split.pipeline > 1)
-        order = tensor * (kind == _SUM) + lateness * is_loss
+        is_any_loss = is_loss | _IS_ANY_LOSS[points["key"]]
+        cell = np.where(is_any_loss, part, stage * width + part)
+        order = tensor * (kind == _SUM) - stage * width * is_loss
+        if self.layout.split.pipeline > 1:
+            # A stage with no loss gives -1 or 0, and a V-shaped schedule ends on the first rank.
+            placeholder = 2 * (points["value"] == -1) + (points["value"] == 0)
+            order += placeholder * is_any_loss * width**2
         is_count = kind >= _SAMPLES
         order[is_count] = ((stage * width + part) * width + tensor)[is_count]
         cell[is_count] = 0

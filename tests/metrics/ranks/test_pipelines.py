@@ -41,7 +41,8 @@ def train(name, schedule, own):
             hooks.loop.model.zero_grad()
             clock.advance(1)
             loss = torch.stack(losses).mean() if losses else torch.tensor([-1.0])
-            hooks.on_train_batch_end(step, {"loss": loss, "tokens": ids.numel()})
+            logs = {"loss": loss, "lm_loss": loss, "aux_loss": RANK + 1, "tokens": ids.numel()}
+            hooks.on_train_batch_end(step, logs)
     return parts
 
 train("straight", pipelining.Schedule1F1B, [RANK])
@@ -68,6 +69,8 @@ def test_a_straight_and_a_v_shaped_schedule():
     straight, v = table_curves("straight"), table_curves("v")
     for curves, frozen_flops in ((straight, 0), (v, 4 * 64**3)):
         assert curves["train/loss"] == [(n, pytest.approx(loss.item())) for n in (1, 2)]
+        assert curves["train/lm_loss"] == curves["train/loss"]
+        assert curves["train/aux_loss"] == [(1, 1.5), (2, 1.5)]
         assert curves["throughput/total_tokens"] == [(1, 64), (2, 128)]
         assert curves["grad/norm"][-1] == (2, norm(net))
         mfu = (usual_flops(4, 16) + frozen_flops) / 2 / PEAKS["float32"]
