@@ -68,7 +68,7 @@ def _wrapped_in_the_script() -> list[Module | Optimizer]:
     tests = [package.is_wrapped for package in filter(None, map(loaded, _PACKAGES))]
     found: dict[int, Module | Optimizer] = {}
     for frame in callers():
-        attributes = getattr(receiver_of(frame), "__dict__", {})
+        attributes: Any = getattr(receiver_of(frame), "__dict__", {})
         for variable in (*variables_of(frame).values(), attributes):
             for one in list(variable.values()) if type(variable) is dict else [variable]:
                 if issubclass(type(one), Module | Optimizer) and any(test(one) for test in tests):
