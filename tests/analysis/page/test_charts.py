@@ -9,7 +9,7 @@ import pytest
 from selenium.webdriver import Keys
 
 import callbacks
-from tests.support.loops import evaluate, fit_with_losses
+from tests.support.loops import evaluate, fit_with_losses, running_fit
 from tests.support.stored_runs import store
 
 LOSS = "train/loss"
@@ -242,3 +242,18 @@ def test_odd_curves_are_drawn_or_explained(page):
     for control, key in (("#bands", Keys.SPACE), ("#log", Keys.SPACE)):
         page.type(control, key)
         assert not page.until("return [document.querySelector('#charts [d*=NaN]')]")[0]
+
+
+def test_a_curve_over_episodes_keeps_its_own_axis_and_its_own_zoom(page):
+    with callbacks.CallbackList(callbacks.DatatableCallback(name="a")) as hooks:
+        for index in range(40):
+            hooks.on_train_batch_end(index, {"loss": index})
+            if index % 10 == 9:
+                running_fit(hooks).log_episode(index // 10 + 1, {"return": index})
+    page.report()
+    page.plot(LOSS).send_keys(Keys.END, "++")
+    assert page.chart(LOSS).x.labels[0] == "32"
+    chart = page.chart("episode/return")
+    assert (chart.title, chart.x.labels) == ("episode", ["1", "2", "3", "4"])
+    page.choose_axis("train/loss")
+    assert page.chart("episode/return").note == "No record of train/loss, so this is by episode."
