@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 
 import callbacks
-from callbacks.backends.stdout.writer import ReadableTrigger
+from callbacks.backends.stdout.pace import ReadableTrigger
+from callbacks.testing import FakeClock
 from tests.support.loops import evaluate, fit_with_logs, fit_with_losses, script
 from tests.support.tensorboard_files import read_scalars
 
@@ -45,6 +46,32 @@ def test_the_default_pace_is_readable_but_every_evaluation_prints(capsys):
     assert re.findall(r"eval/loss=(\d+)", out) == [str(n) for n in range(200, 10_001, 200)]
     assert out.count("train/loss=") < 30
     assert "[1, 900]" in out
+
+
+def test_with_standard_a_boosting_fit_and_its_hundreds_of_settings_stay_readable(capsys):
+    from tests.support.trees_and_rl import XGBoost
+
+    config = {f"settings/group_{n // 10}/option_{n}": n / 7 for n in range(300)}
+    _, record = XGBoost().train(callbacks.standard(mode="offline", config=config), 400)
+    lines = capsys.readouterr().out.splitlines()
+    settings = [line for line in lines if line.startswith("config | ")]
+    assert 1 < len(settings) <= 25 and max(map(len, settings)) <= 100
+    assert re.search(r"and \d{3} more$", settings[-1])
+    assert 10 < sum("eval/valid/rmse=" in line for line in lines) < 50
+    (summary,) = (line.split() for line in lines if line.startswith("  eval/valid/rmse "))
+    assert float(summary[1]) == pytest.approx(record["valid"]["rmse"][-1], rel=1e-3)
+
+
+@pytest.mark.parametrize("every", [None, 1])
+def test_results_of_step_after_step_are_paced_by_default_and_hide_no_other(every, capsys):
+    with FakeClock(), callbacks.CallbackList(callbacks.StdoutCallback(every=every)) as hooks:
+        for step in range(1, 51):
+            hooks.on_train_batch_end(step)
+            evaluate(hooks, result={"loss": step})
+        evaluate(hooks, result={"accuracy": 1}, phase="test")
+    out = capsys.readouterr().out
+    assert re.findall(r"eval/loss=(\d+)", out) == [str(n) for n in range(1, 51 if every else 12)]
+    assert "test/accuracy=1" in out
 
 
 def test_lines_grow_rarer_down_to_two_a_minute():

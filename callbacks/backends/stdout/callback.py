@@ -11,7 +11,8 @@ from .backend import StdoutBackend
 class StdoutCallback(Destination):
     """Shows a live view in a terminal or a notebook, and plain lines in a file or a pipe.
 
-    Evaluation results always print. At the end it prints a summary, and where the logs are.
+    Evaluation results print, unless they come at every step. At the end it prints a summary, and
+    where the logs are.
 
     Args:
         stream: A text stream. By default it is whatever `sys.stdout` is at the time.

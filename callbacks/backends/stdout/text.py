@@ -13,6 +13,7 @@ from ...values.scalars.totals import Total
 
 _SUMMARY_KEYS = 40
 _LONGEST_SETTING = 60
+_CONFIG_WIDTH = 100
 
 
 def printable(text: str) -> str:
@@ -89,10 +90,24 @@ def row_line(row: Row, progress: Progress, pace: str = "") -> str:
 
 
 def config_line(config: Config) -> str:
-    cells = [f"{key}={_shortened(str(value))}" for key, value in config.items()]
+    return f"config | {'  '.join(_settings(config))}"
+
+
+def config_lines(config: Config) -> list[str]:
+    lines: list[str] = []
+    for cell in _settings(config):
+        if lines and len(longer := f"{lines[-1]}  {cell}") <= _CONFIG_WIDTH:
+            lines[-1] = longer
+        else:
+            lines.append(f"config | {cell}")
+    return lines
+
+
+def _settings(config: Config) -> list[str]:
+    cells = [printable(f"{key}={_shortened(str(value))}") for key, value in config.items()]
     if len(cells) > _SUMMARY_KEYS:
         cells[_SUMMARY_KEYS:] = [f"and {len(cells) - _SUMMARY_KEYS} more"]
-    return printable(f"config | {'  '.join(cells)}")
+    return cells
 
 
 def _shortened(text: str) -> str:

@@ -4,45 +4,25 @@ import math
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import TextIO
 
 from ..._utils.config import Config
 from ..._utils.problems import describe
 from ...metrics.export.backend import Writer
 from ...metrics.export.context import RunContext
-from ...metrics.triggers import TimeTrigger, Trigger
+from ...metrics.triggers import Trigger
 from ...runs.trial import PRUNED
 from ...values.item import Item
 from ...values.keys import ON_EPISODE_CLOCK, ON_EVAL_BATCH_CLOCK, is_evaluation_key, keeps_own_step
 from ...values.kinds import KINDS
-from ...values.scalars.rows import Rows
+from ...values.scalars.rows import Row, Rows
 from . import text
+from .pace import FRAME_SECONDS, LONGEST_GAP, ReadableTrigger, ResultPace
 from .screens import NotebookScreen, Screen, in_notebook
 from .terminal import TerminalScreen, is_terminal
 from .view import View
 
-_FRAME_SECONDS = 0.5
-_SHORTEST_GAP, _LONGEST_GAP = 2.0, 30.0
 _RATE_SECONDS = 30.0
-
-
-class ReadableTrigger(Trigger):
-    """The first step at once. Then twice a second in the live view, or lines that grow rarer."""
-
-    def __init__(self, is_live: Callable[[], bool]) -> None:
-        self._is_live = is_live
-        self._clock = TimeTrigger(0.0)
-        self._began: float | None = None
-
-    def fires(self, step: int, now: float) -> bool:
-        if not self._clock.fires(step, now):
-            return False
-        if self._began is None:
-            self._began = now
-        gap = min(max((now - self._began) / 4, _SHORTEST_GAP), _LONGEST_GAP)
-        self._clock.seconds = _FRAME_SECONDS if self._is_live() else gap
-        return True
 
 
 class StdoutWriter(Writer):
@@ -61,6 +41,7 @@ class StdoutWriter(Writer):
         self._item_times: dict[str, float] = {}
         self._items_passed_over = 0
         self._episode_pace: Trigger | None = None
+        self._result_pace: ResultPace | None = None
         self._config = {key: str(value) for key, value in context.run.config.items()}
 
     def prepare(self) -> None:
@@ -70,17 +51,18 @@ class StdoutWriter(Writer):
         elif is_terminal(self._screen.stream):
             self._screen = TerminalScreen(self._stream)
         if self._screen.is_live:
-            self.flush_interval = _FRAME_SECONDS
+            self.flush_interval = FRAME_SECONDS
 
     def default_trigger(self) -> Trigger:
         # No window holds episodes, and an agent may end thousands in a minute.
         self._episode_pace = ReadableTrigger(lambda: False)
+        self._result_pace = ResultPace()
         return ReadableTrigger(lambda: self._screen.is_live)
 
     def write_config(self, config: Config) -> None:
         changed = {key: str(v) for key, v in config.items() if self._config.get(key) != str(v)}
         if changed:
-            self._screen.print([text.config_line(changed)])
+            self._screen.print(text.config_lines(changed))
             self._config |= changed
         self._screen.flush()
 
@@ -96,7 +78,7 @@ class StdoutWriter(Writer):
     def write_item(self, item: Item) -> None:
         """One line in its place. A key that is logged at every step must not flood the screen."""
         since = item.time - self._item_times.get(item.key, -math.inf)
-        if is_evaluation_key(item.key) or item.value.is_notice or since >= _LONGEST_GAP:
+        if is_evaluation_key(item.key) or item.value.is_notice or since >= LONGEST_GAP:
             where = text.position(item.step, item.epoch, self.context.progress)
             self._screen.print([f"{where} | {text.item_cell(item)}"])
             self._item_times[item.key] = item.time
@@ -108,7 +90,7 @@ class StdoutWriter(Writer):
         progress, now = self.context.progress, time.monotonic()
         if not (progress.training or progress.evaluating):
             self._screen.hide()
-        elif self._screen.is_live and now - self._last_frame > _FRAME_SECONDS * 0.8:
+        elif self._screen.is_live and now - self._last_frame > FRAME_SECONDS * 0.8:
             self._last_frame = now
             pace = self._pace(time.time(), progress.step)
             self._screen.show(lambda *room: self._view.lines(progress, pace, *room))
@@ -150,16 +132,22 @@ class StdoutWriter(Writer):
         progress, lines = self.context.progress, []
         # A line for each evaluation batch would bury the results.
         for row in (row for row in rows if row.epoch != ON_EVAL_BATCH_CLOCK):
+            results = {key: v for key, v in row.values.items() if is_evaluation_key(key)}
+            is_due = bool(results) and self._shows_result(next(iter(results)), row)
             if self._screen.is_live:
                 self._view.add(row)
-                results = {key: v for key, v in row.values.items() if is_evaluation_key(key)}
-                if results:
+                if is_due:
                     lines.append(text.row_line(row._replace(values=results), progress))
+            elif len(results) == len(row.values) and not is_due:
+                continue
             elif row.epoch != ON_EPISODE_CLOCK or self._shows_episode(row.step, row.time):
                 is_result = row.epoch < 0 or all(map(keeps_own_step, row.values))
                 pace = "" if is_result else self._pace(row.time, row.step)
                 lines.append(text.row_line(row, progress, pace))
         return lines
+
+    def _shows_result(self, key: str, row: Row) -> bool:
+        return self._result_pace is None or self._result_pace.shows(key, row.step, row.time)
 
     def _shows_episode(self, number: int, when: float) -> bool:
         return self._episode_pace is None or self._episode_pace.fires(number, when)
