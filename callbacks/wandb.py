@@ -34,7 +34,7 @@ def init(*args: Any, **kwargs: Any) -> Any:
 
 
 def log(data: Mapping[str, Any], step: int | None = None, commit: bool | None = None) -> None:
-    """As `wandb.log`. It takes tensors with no `.item()`, and reads none on this thread."""
+    """As `wandb.log`. It takes tensors with no `.item()`, and waits for no device."""
     (_module.active_run() or _real).log(data, step, commit)
 
 

@@ -41,7 +41,7 @@ def log(values: Mapping[str, Any], *, reduce: str = "mean", weight: Any = None) 
     """Logs values to the running loop. With no loop running it does nothing.
 
     Args:
-        values: Names, with numbers or tensors of one value. No tensor is read here.
+        values: Names, with numbers or tensors of one value. It waits for no device.
         reduce: How several values of one key become one point, across micro-batches and windows:
             `"mean"`, `"sum"`, `"min"`, `"max"` or `"last"`.
         weight: The values' weight in a mean, as a number or a tensor. By default it is the

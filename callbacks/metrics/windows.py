@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from .._utils.gil import sharing_the_gil
 from ..values.scalars.points import (
     KEEPS_OWN_STEP,
     NO_POINTS,
@@ -56,7 +57,8 @@ class Windows:
         ends = [self._last_end]
         fires = self._trigger.fires
         steps_done = ticks.steps.tolist()
-        ends += itertools.compress(steps_done, map(fires, steps_done, ticks.times.tolist()))
+        are_due = sharing_the_gil(map(fires, steps_done, ticks.times.tolist()))
+        ends += itertools.compress(steps_done, are_due)
         if steps_done:
             self._last_step = steps_done[-1]
         if self._last_step > ends[-1] and (

@@ -1,5 +1,6 @@
 """Counts and times the steps, for the job's throughput."""
 
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -156,11 +157,14 @@ class StepCounter(WritingMonitor):
         if not self._leads:
             return
         fit, logs = self.running_fit, logs or {}
-        tokens, self._tokens = logs.get(TOKENS, self._tokens), None
+        tokens = logs.get(TOKENS, self._tokens)
+        if self._tokens is not None:  # An assignment goes through the door.
+            self._tokens = None
         if tokens is None:
             tokens = fit.host.batch_tokens()
         counts = {SAMPLES: logs.get(BATCH_SIZE), COUNTED_TOKENS: tokens}
-        fit.log({k: v for k, v in counts.items() if v is not None}, "sum")
+        if counts := {key: count for key, count in counts.items() if count is not None}:
+            fit.log(counts, "sum")
 
     def on_update(self) -> None:
         fit = self.running_fit
@@ -171,11 +175,14 @@ class StepCounter(WritingMonitor):
             return
         if self._stopwatch.has_paused and fit.world_size > 1 and not fit.rank:
             fit.log({throughput.PAUSED: 1}, "max")
-        lap = self._stopwatch.lap()
+        lap = self._stopwatch.lap(_times_of_rank(fit.rank))
         if not fit.timeline.step_time_includes_save():
             # Rank 0 times the job. The others cannot tell that they wait for its evaluation.
             names = _OWN_TIME if fit.rank else _BOTH_TIMES
-            fit.log_later(names, "max", _with_rank(lap, fit.rank))
+            if self._stopwatch.has_to_wait:
+                fit.log_later(names, "max", lap)
+            else:
+                fit.log(dict(zip(names, lap(), strict=True)), "max", 1.0)
         if self._meter is not None:
             self._meter.end_step(self._stopwatch)
 
@@ -208,10 +215,10 @@ class StepCounter(WritingMonitor):
             self.running_fit.log({INPUT_TOKENS: count}, "sum")
 
 
-def _with_rank(lap: Callable[[], tuple[float, float]], rank: int) -> Callable[[], list[float]]:
-    def compute() -> list[float]:
-        whole, own = lap()
+@functools.cache
+def _times_of_rank(rank: int) -> Callable[[float, float], list[float]]:
+    def as_values(whole: float, own: float) -> list[float]:
         tagged = throughput.tagged(own, rank)
         return [tagged] if rank else [whole, tagged]
 
-    return compute
+    return as_values

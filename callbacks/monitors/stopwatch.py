@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from .._utils import clock
@@ -11,15 +12,32 @@ from .._utils.tensors import cuda
 if TYPE_CHECKING:
     import torch
 
+Spans = tuple[tuple[Any, Any], ...]
+
+
+@dataclass(slots=True)
+class Lap:
+    """One object, since the garbage collector counts each one that waits in the queue."""
+
+    before_pauses: Spans
+    start: Any
+    end: Any
+    split: Spans | None
+    as_values: Callable[[float, float], list[float]]
+
+    def __call__(self) -> list[float]:
+        whole = _seconds((*self.before_pauses, (self.start, self.end)))
+        return self.as_values(whole, whole if self.split is None else _seconds(self.split))
+
 
 class Stopwatch:
     """On a CUDA device its marks are events, so it measures finished work and not launches."""
 
     def __init__(self, device: torch.device | None) -> None:
         self._device = device
-        self._spans: list[tuple[Any, Any]] = []
+        self._spans: Spans = ()
         self._start = self._mark()
-        self._split: list[tuple[Any, Any]] | None = None
+        self._split: Spans | None = None
 
     @property
     def has_paused(self) -> bool:
@@ -28,21 +46,28 @@ class Stopwatch:
 
     def set_paused(self, is_paused: bool) -> None:
         if is_paused:
-            self._spans.append((self._start, self._mark()))
+            self._spans += ((self._start, self._mark()),)
         self._start = None if is_paused else self._mark()
 
     def split(self) -> None:
         """Notes that this rank's own work on the step is done."""
         if self._start is not None:
-            self._split = [*self._spans, (self._start, self._mark())]
+            self._split = (*self._spans, (self._start, self._mark()))
 
-    def lap(self) -> Callable[[], tuple[float, float]]:
-        """Returns what gives the lap's seconds, and those up to its split. Only that waits."""
-        spans, split, self._spans, self._split = self._spans, self._split, [], None
+    @property
+    def has_to_wait(self) -> bool:
+        """Whether a lap does, when it is called."""
+        return self._device is not None
+
+    def lap(self, as_values: Callable[[float, float], list[float]]) -> Lap:
+        """`as_values` is given the lap's seconds, and those up to its split."""
+        start = end = False
         if self._start is not None:
-            spans.append((self._start, end := self._mark()))
+            start, end = self._start, self._mark()
             self._start = end
-        return lambda: (whole := _seconds(spans), whole if split is None else _seconds(split))
+        lap = Lap(self._spans, start, end, self._split, as_values)
+        self._spans, self._split = (), None
+        return lap
 
     def _mark(self) -> Any:
         if self._device is None:
@@ -50,7 +75,7 @@ class Stopwatch:
         return False if cuda.capturing() else cuda.timed_event(self._device)
 
 
-def _seconds(spans: list[tuple[Any, Any]]) -> float:
+def _seconds(spans: Spans) -> float:
     return sum(
         max(end - start, 0.0) if isinstance(end, float | int) else cuda.seconds_between(start, end)
         for start, end in spans

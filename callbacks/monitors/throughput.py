@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from .._utils.gil import sharing_the_gil
 from ..metrics.progress import Progress
 from ..metrics.triggers import TimeTrigger, Trigger
 from ..values.keys import COUNTED_TOKENS, PRIVATE, SAMPLES
@@ -80,7 +81,8 @@ class Rates:
         counted = sorted({*by_step["samples"], *by_step["tokens"], *by_step["own"]})
         before = dict(zip(counted, [self._last_step, *counted], strict=False))
         self._last_step = counted[-1] if counted else self._last_step
-        for step, seconds in zip(timed.steps.tolist(), timed.values.tolist(), strict=True):
+        times = zip(timed.steps.tolist(), timed.values.tolist(), strict=True)
+        for step, seconds in sharing_the_gil(times):
             self._busy += seconds
             since = self._since
             since["seconds"] += seconds

@@ -30,6 +30,15 @@ def test_overwritten_tensors_of_any_dtype_are_logged_with_no_sync():
     assert memory.curves["eval/loss"] == [(STEPS, STEPS)]
 
 
+def test_a_value_that_moves_from_the_cpu_to_the_gpu_is_no_longer_read():
+    memory, places = Memory(), ["cpu", "cpu", "cuda", "cpu", "cuda"]
+    losses = [torch.full((), step + 1.0, device=place) for step, place in enumerate(places)]
+    with callbacks.CallbackList(memory) as hooks, no_sync():
+        for index, loss in enumerate(losses):
+            hooks.on_train_batch_end(index, {"loss": loss})
+    assert memory.curves["train/loss"] == RAMP[: len(places)]
+
+
 @pytest.mark.parametrize("device", [0, 1])
 def test_values_made_on_a_side_stream(device):
     if device >= torch.cuda.device_count():

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import callbacks
-from callbacks._utils.tensors import cuda
+from callbacks._utils.tensors import cuda, devices
 from callbacks.metrics.recording import blocks, recorder
 from callbacks.monitors import step_counter
 from callbacks.monitors.stopwatch import Stopwatch
@@ -38,6 +38,7 @@ class LateDevice:
 @pytest.fixture
 def device(monkeypatch):
     late = LateDevice()
+    monkeypatch.setattr(devices, "READ_AT_ONCE", ())
     monkeypatch.setattr(blocks, "joined", late.gather)
     yield late
     late.go.set()

@@ -139,7 +139,13 @@ def test_no_autograd_graph_is_kept_alive():
             assert alive() is None
 
 
-def test_one_calls_scalars_take_one_operation_for_each_dtype():
+@pytest.mark.parametrize(
+    ("read_at_once", "expected"), [((), ["stack"] * 2), (("cpu",), ["item"] * 20)]
+)
+def test_a_devices_scalars_take_one_operation_for_each_dtype_and_the_cpus_are_read(
+    read_at_once, expected, monkeypatch
+):
+    monkeypatch.setattr("callbacks._utils.tensors.devices.READ_AT_ONCE", read_at_once)
     operations = []
 
     class Operations(TorchFunctionMode):
@@ -153,7 +159,7 @@ def test_one_calls_scalars_take_one_operation_for_each_dtype():
         hooks.on_train_batch_end(0, logs)
         with Operations():
             hooks.on_train_batch_end(1, logs)
-    assert operations == ["stack", "stack"]
+    assert operations == expected
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 
 # Their calls are not safe from a second thread, so the training thread reads them, and waits.
 ONE_THREAD_ONLY = ("mps",)
+# Their scalars have no queue of work to wait for, and reading them is cheaper than a copy.
+READ_AT_ONCE = ("cpu",)
 _WITH_FLOAT64 = ("cpu", "cuda")
 
 

@@ -1,6 +1,7 @@
 """Events as the bytes of an event file."""
 
 import functools
+import itertools
 import struct
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from tensorboard.compat.proto.event_pb2 import Event
 
+from ..._utils.gil import sharing_the_gil
 from ...values.scalars.points import KEYS
 from ...values.scalars.rows import Rows
 
@@ -28,35 +30,35 @@ def scalar_records(rows: Rows) -> bytes:
     """One Event for each row. Rows with the same keys are filled in together, as one array."""
     with np.errstate(over="ignore"):  # `simple_value` is a float32.
         values = rows.values.astype("<f4")
-    alike = _alike(rows)
-    records = [b""] * len(rows)
-    for (keys, step_size), members in alike.items():
-        tags, at = tuple(KEYS.names[k] for k in np.frombuffer(keys, np.int32)), np.asarray(members)
-        own = values[rows.starts[at, None] + np.arange(len(tags))]
-        filled = filled_records(template_of(tags, step_size), rows.times[at], rows.steps[at], own)
-        if len(alike) == 1:
-            return filled.tobytes()
-        for row, data in zip(members, filled, strict=True):
-            records[row] = data.tobytes()
-    return b"".join(records)
+    parts: dict[int, NDArray[np.uint8]] = {}  # Each run of alike rows, by its first.
+    for (keys, step_size), runs in sharing_the_gil(_alike(rows).items()):
+        at = np.concatenate([np.arange(run.start, run.stop) for run in runs])
+        own = values[rows.starts[at, None] + np.arange(len(keys) // 4)]
+        filled = filled_records(
+            _template_of_ids(keys, step_size), rows.times[at], rows.steps[at], own
+        )
+        for run in runs:
+            parts[run.start], filled = filled[: len(run)], filled[len(run) :]
+    return b"".join(parts[first].data for first in sorted(parts))
 
 
 def step_sizes(steps: NDArray[np.int64]) -> NDArray[np.intp]:
     return np.searchsorted(_VARINT_LIMITS, steps, side="right") + 1
 
 
-def _alike(rows: Rows) -> dict[tuple[bytes, int], Any]:
-    """The rows for each list of keys and size of the step."""
-    keys, starts = rows.key_ids.astype(np.int32).tobytes(), rows.starts * 4
+def _alike(rows: Rows) -> dict[tuple[bytes, int], list[range]]:
+    """The runs of rows for each list of keys and size of the step."""
+    keys, counts = np.ascontiguousarray(rows.key_ids, np.int32), np.diff(rows.starts)
     sizes = step_sizes(rows.steps)
-    first = keys[: starts[1]]
-    is_even = (np.diff(starts) == starts[1]).all() and (sizes == sizes[0]).all()
-    if is_even and keys == first * len(rows):
-        return {(first, int(sizes[0])): np.arange(len(rows))}
-    alike: dict[tuple[bytes, int], list[int]] = {}
-    bounds = starts.tolist()
-    for row, step_size in enumerate(sizes.tolist()):
-        alike.setdefault((keys[bounds[row] : bounds[row + 1]], step_size), []).append(row)
+    a_row_before = keys.take(np.arange(len(keys)) - counts.repeat(counts), mode="clip")
+    is_new = np.logical_or.reduceat(keys != a_row_before, rows.starts[:-1])
+    is_new[1:] |= (counts[1:] != counts[:-1]) | (sizes[1:] != sizes[:-1])
+    is_new[0] = True
+    alike: dict[tuple[bytes, int], list[range]] = {}
+    firsts = np.flatnonzero(is_new).tolist()
+    for first, end in sharing_the_gil(itertools.pairwise([*firsts, len(rows)])):
+        own = keys[rows.starts[first] : rows.starts[first + 1]].tobytes()
+        alike.setdefault((own, int(sizes[first])), []).append(range(first, end))
     return alike
 
 
@@ -84,6 +86,12 @@ def template_of(tags: tuple[str, ...], step_size: int) -> _Template:
     numbers = np.flatnonzero(one[:-FOOTER_SIZE] != other[:-FOOTER_SIZE])
     time_at, step_at = slice(numbers[0], numbers[0] + 8), slice(numbers[8], numbers[8] + step_size)
     return _Template(one, time_at, step_at, numbers[8 + step_size :])
+
+
+@functools.lru_cache(maxsize=1024)
+def _template_of_ids(key_ids: bytes, step_size: int) -> _Template:
+    ids = np.frombuffer(key_ids, np.int32).tolist()
+    return template_of(tuple(map(KEYS.names.__getitem__, ids)), step_size)
 
 
 def filled_records(

@@ -36,6 +36,11 @@ def tables_need_a_server() -> bool:
     return WANDB.is_older_than("0.19.5")
 
 
+def prepare_for_media() -> None:
+    """W&B imports pandas at its first table or image, which would stop a step for a while."""
+    wandb.Table(data=[])
+
+
 def check_tables(run: "Run", row: dict[str, Any]) -> None:
     """Only a run that the user has opened can have that setting."""
     would_wait = tables_need_a_server() and run.offline and run.settings.allow_offline_artifacts

@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
+from ..._utils.gil import sharing_the_gil
 from ...values.keys import OWN_AXES
 from .bulk import Bulk
 
@@ -31,7 +32,7 @@ class RunHistory:
 
     def send_unsent(self) -> None:
         if rows := list(self.unsent):
-            for row in rows:
+            for row in sharing_the_gil(rows):
                 self._declare(row)
             self._bulk.log(rows, self._note_sent)
 

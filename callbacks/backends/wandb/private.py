@@ -3,10 +3,10 @@
 import copy
 import inspect
 import math
-import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
+from ..._utils.gil import sharing_the_gil
 from ..._utils.libraries import Library, Private
 
 if TYPE_CHECKING:
@@ -148,7 +148,7 @@ class Requests:
         self._run, self._encode = run, encode
         clients = _clients_requests(run)
         self._request_type = type(clients[0])
-        rows = [self._row_request(_ROW), self._row_request(_ROW, 0, False)]
+        rows = self._row_requests([(_ROW, None, None), (_ROW, 0, False)])
         if clients != [*rows, self._summary_request(_SUMMARY)]:
             raise ValueError("its requests have another form")
 
@@ -181,7 +181,7 @@ class Requests:
             self._run._local_step = max(self._run._local_step, step or 0) + ends_its_row
             on_sent()
 
-        self._publish([self._row_request(*call) for call in calls], count_row)
+        self._publish(self._row_requests(calls), count_row)
 
     def update_summary(self, values: Numbers) -> None:
         self._publish([self._summary_request(values)], lambda: None)
@@ -190,27 +190,36 @@ class Requests:
         interface = self._run._interface
 
         async def publish() -> None:
-            for request in requests:
+            for request in sharing_the_gil(requests):
                 await interface._client.publish(request)
                 on_sent()
 
         interface._asyncer.run(publish)
 
-    def _row_request(self, row: Numbers, step: int | None = None, commit: Any = None) -> Any:
-        request = self._new_request()
-        record = request.record_publish
-        record.control.local = True
-        history = record.request.partial_history
-        self._fill(history.item, row)
-        if step is not None:
-            history.step.num = step
-        if commit is not None:
-            history.action.flush = bool(commit)
-        return request
+    def _row_requests(self, calls: list[LogCall]) -> list[Any]:
+        """Filling a row with the keys of the last is several times quicker than making one."""
+        requests, keys = [], None
+        for row, step, commit in sharing_the_gil(calls):
+            if tuple(row) != keys:
+                keys, model = tuple(row), self._new_request()
+                model.record_publish.control.local = True
+                history = model.record_publish.request.partial_history
+                items = [history.item.add(key=key) for key in keys]
+            for item, text in zip(items, self._texts(row), strict=True):
+                item.value_json = text
+            requests.append(request := self._request_type())
+            request.CopyFrom(model)
+            if step is not None:
+                request.record_publish.request.partial_history.step.num = step
+            if commit is not None:
+                request.record_publish.request.partial_history.action.flush = bool(commit)
+        return requests
 
     def _summary_request(self, values: Numbers) -> Any:
         request = self._new_request()
-        self._fill(request.record_publish.summary.update, values)
+        items = request.record_publish.summary.update
+        for key, text in sharing_the_gil(zip(values, self._texts(values), strict=True)):
+            items.add(key=key, value_json=text)
         return request
 
     def _new_request(self) -> Any:
@@ -218,11 +227,8 @@ class Requests:
         self._run._interface._assign(request.record_publish)
         return request
 
-    def _fill(self, items: Any, values: Numbers) -> None:
-        texts = self._encode(list(values.values()))[1:-1].replace(" ", "").split(",")
-        for key, text in zip(values, texts, strict=True):
-            items.add(key=key, value_json=text)
-        time.sleep(0)  # Hands over the GIL, which a run of rows would hold for a millisecond.
+    def _texts(self, values: Numbers) -> list[str]:
+        return self._encode(list(values.values()))[1:-1].replace(" ", "").split(",")
 
 
 class _RequestList(list[Any]):

@@ -9,8 +9,7 @@ from ...values.scalars.rows import Row, Rows
 
 
 def named_rows(context: RunContext, rows: Rows) -> Iterator[Row]:
-    keys = (rows.names[key] for key in set(rows.key_ids.tolist()))
-    if not any(_is_reserved(context, key) for key in keys):
+    if not any(_is_reserved(context, key) for key in rows.keys):
         return iter(rows)
     return (
         row._replace(values={name_of(context, key): value for key, value in row.values.items()})

@@ -47,13 +47,14 @@ class RunSummary:
 
     def note_steps(self, rows: Rows) -> None:
         """Each key's first and last. A row on another axis counts as one of step 0."""
-        keys = rows.key_ids.tolist()
-        steps = np.where(rows.epochs < 0, 0, rows.steps).repeat(np.diff(rows.starts)).tolist()
-        firsts = dict(zip(reversed(keys), reversed(steps), strict=True))
+        steps = np.where(rows.epochs < 0, 0, rows.steps).repeat(np.diff(rows.starts))
+        keys, firsts = np.unique(rows.key_ids, return_index=True)
+        lasts = len(steps) - 1 - np.unique(rows.key_ids[::-1], return_index=True)[1]
         known = dict(self._steps)  # A new one, since another thread may be saving the notes.
-        for key, last in dict(zip(keys, steps, strict=True)).items():
+        columns = (column.tolist() for column in (keys, steps[firsts], steps[lasts]))
+        for key, first, last in zip(*columns, strict=True):
             name = rows.names[key]
-            known[name] = [known[name][0] if name in known else firsts[key], last]
+            known[name] = [known[name][0] if name in known else first, last]
         self._steps = self._context.run.notes["summary_steps"] = known
 
     def totals(self) -> dict[str, Total]:

@@ -20,7 +20,7 @@ from ...values.scalars.rows import Rows
 from ...values.scalars.totals import Total
 from ...values.spelling import nearest
 from ..shared.paths import short_path
-from . import location, login, opening, outcome, run_folder
+from . import client, location, login, opening, outcome, run_folder
 from .bulk import Bulk
 from .earlier_rows import SENT_UNTIL, EarlierRows
 from .history import AXES, RunHistory
@@ -92,6 +92,7 @@ class WandbWriter(Writer):
         if self.context.first_step is not None and not self._is_broken:
             for name in self._summary.drop_abandoned(self.context.first_step):
                 del run.summary[name]
+        client.prepare_for_media()
         self._bulk = Bulk(run)
         self._history.begin(run, self._bulk)
         for rows in self._recent.begin(run.offline):

@@ -114,7 +114,7 @@ class GlobalStats:
 
     @_also_as_k_and_v("key", "value")
     def update(self, key: str, value: Any, frequent: bool = False, *, reduce: str = "mean") -> None:
-        """Takes a snapshot of a scalar or a typed value. No tensor is read here.
+        """Takes a snapshot of a scalar or a typed value. It waits for no device.
 
         Args:
             frequent: Whether it goes out with `log_stats`, and not with `log_long_stats`.

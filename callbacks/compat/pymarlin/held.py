@@ -1,6 +1,5 @@
 """What `global_stats` holds between two writes."""
 
-import itertools
 import sys
 from typing import Any
 
@@ -8,7 +7,7 @@ import numpy as np
 
 from ..._utils.problems import Reporter
 from ..._utils.tensors import cuda, foreign
-from ...metrics.recording.blocks import Deferred, fetch, joined, pack
+from ...metrics.recording.blocks import fetch, joined, pack
 from ...metrics.recording.snapshot import TYPED, Part
 from ...values.scalars.points import NO_POINTS
 from ...values.scalars.reduction import merge_groups
@@ -66,16 +65,14 @@ def _compacted(parts: list[Part]) -> list[Part]:
     lanes: dict[str, list[Part]] = {}
     kept = []
     for lane, data in parts:
-        is_small = len(lane.slots) < 64 and not isinstance(data, foreign.Copy | Deferred)
+        is_small = len(lane.slots) < 64 and not isinstance(data, foreign.Copy)
         if is_small and not (isinstance(data, cuda.Marked) and not cuda.is_current(data)):
             lanes.setdefault(lane.name, []).append((lane, data))
         else:
             kept.append((lane, data))
     for alike in lanes.values():
         values: Any = [data for _, data in alike]
-        if type(values[0]) is tuple:
-            values = tuple(itertools.chain.from_iterable(values))
-        elif isinstance(values[0], cuda.Marked):
+        if isinstance(values[0], cuda.Marked):
             values = cuda.mark(sys.modules["torch"].cat([marked.tensor for marked in values]))
         else:
             values = joined(values, in_background=False)

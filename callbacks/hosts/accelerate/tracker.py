@@ -74,7 +74,7 @@ class AccelerateTracker(GeneralTracker):  # type: ignore[misc]
     def log(
         self, values: Mapping[str, Any], step: int | None = None, commit: bool | None = None
     ) -> None:
-        """No tensor is read here. With no step, it counts as `wandb.log` does."""
+        """It waits for no device. With no step, it counts as `wandb.log` does."""
         self._started().log(values, step, commit)
 
     def log_images(self, values: Mapping[str, Any], step: int | None = None, **more: Any) -> None:

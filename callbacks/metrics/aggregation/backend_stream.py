@@ -79,7 +79,7 @@ class BackendStream:
         """Once every key has had its turn. A pattern like no key may be meant for a later test."""
         if self._ends is None or not self._keys.included:
             return
-        keys = {*self._ends.ends.copy(), *self._typed_keys.copy()}
+        keys = {*self._ends.ends, *self._typed_keys.copy()}
         for problem in misspelt_patterns("include", self._keys.included, keys, only_close=True):
             self.worker.context.warn_once(problem, f"{self.worker.label}'s {problem}")
 

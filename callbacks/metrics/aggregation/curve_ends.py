@@ -6,10 +6,11 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from ..._utils.gil import sharing_the_gil
 from ..._utils.problems import Reporter
 from ...runs.run import CurveEnd
 from ...values.keys import is_evaluation_key
-from ...values.scalars.points import FIRST_EVALUATION, KEYS, Points, select
+from ...values.scalars.points import FIRST_EVALUATION, KEYS, NO_POINTS, Points, join, select
 from ..recording.sources import is_fallback_value, is_unasked
 
 # The same weights on the same data may differ by this much, through the order of a sum.
@@ -18,30 +19,37 @@ _NO_END = CurveEnd(-1, math.nan)
 
 
 class CurveEnds:
-    """An evaluation's result that its curve cannot take gets a key of its own, so it is not lost.
-
-    Attributes:
-        ends: Each key's last point.
-    """
+    """An evaluation's result that its curve cannot take is kept, under a key of its own."""
 
     def __init__(self, ends: Mapping[str, CurveEnd], reporter: Reporter) -> None:
-        self.ends = dict(ends)
+        self._ends = dict(ends)
+        # Later ends, one for each key. An object for each would keep the garbage collector busy.
+        self._newer = NO_POINTS
         self._reporter = reporter
         self._last_step = max((end.step for end in ends.values()), default=-1)
         self._is_known = np.zeros(0, bool)  # By key id.
+
+    @property
+    def ends(self) -> dict[str, CurveEnd]:
+        """Each key's last point. Any thread may ask."""
+        newer, ends = self._newer, self._ends.copy()
+        for key, step, value in newer[["key", "step", "value"]].tolist():
+            if step >= ends.get(KEYS.names[key], _NO_END).step:
+                ends[KEYS.names[key]] = CurveEnd(step, value)
+        return ends
 
     def at(self, step: int) -> dict[str, float]:
         """What a fit that resumes there meets again if it begins with the step's evaluation."""
         return {
             key: end.value
-            for key, end in self.ends.copy().items()
+            for key, end in self.ends.items()
             if end.step == step and not key.endswith("_epoch")
             if key.startswith("train/") or is_evaluation_key(key)
         }
 
     def go_on_from(self, step: int, values: Mapping[str, float]) -> None:
         """After a kill, the run's record has no ends as late as its checkpoint."""
-        self.ends |= {key: CurveEnd(step, value) for key, value in values.items()}
+        self._ends |= {key: CurveEnd(step, value) for key, value in values.items()}
         self._last_step = max(self._last_step, step)
 
     def without_second_points(self, points: Points) -> Points:
@@ -67,18 +75,16 @@ class CurveEnds:
         return np.asarray(new[np.unique(keys[new], return_index=True)[1]])
 
     def _move_ends(self, points: Points) -> None:
-        last = np.full(len(KEYS.names), -1)
-        np.maximum.at(last, points["key"], np.arange(len(points)))
-        for key, step, value in points[last[last >= 0]][["key", "step", "value"]].tolist():
-            if step >= self.ends.get(KEYS.names[key], _NO_END).step:
-                self.ends[KEYS.names[key]] = CurveEnd(step, value)
+        self._newer = _last_of_each_key(join(self._newer, _last_of_each_key(points)))
 
     def _with_free_keys(self, points: Points, at: np.ndarray) -> Points:
+        self._ends, self._newer = self.ends, NO_POINTS
         chosen, keys = points[at], points["key"].copy()
         order = np.lexsort((-chosen["priority"], chosen["group"], chosen["step"]))
         fields = chosen[order][["key", "step", "group", "value", "priority"]].tolist()
         taken: set[tuple[str, int]] = set()
-        for index, (key, step, group, value, priority) in zip(at[order], fields, strict=True):
+        places = zip(at[order].tolist(), fields, strict=True)
+        for index, (key, step, group, value, priority) in sharing_the_gil(places):
             name = KEYS.names[key]
             is_silent = is_fallback_value(priority) or (
                 is_unasked(priority) and (name, group) in taken
@@ -94,14 +100,14 @@ class CurveEnds:
 
     def _free_key(self, name: str, step: int, value: float, is_silent: bool) -> str | None:
         """None if the value is not to be written."""
-        is_earlier, is_result = step < self.ends.get(name, _NO_END).step, is_evaluation_key(name)
+        is_earlier, is_result = step < self._ends.get(name, _NO_END).step, is_evaluation_key(name)
         if is_earlier and not is_result:
             return name
         # TensorBoard would hide a curve's later points behind an earlier one.
         stem = f"{name}_restored" if is_earlier else name
         second_to = None
         for key in (stem if n == 1 else f"{stem}_{n}" for n in itertools.count(1)):
-            end = self.ends.get(key, _NO_END)
+            end = self._ends.get(key, _NO_END)
             if end.step < step:
                 break
             if end.step == step:
@@ -111,7 +117,7 @@ class CurveEnds:
                     self._report_second(name, step, value)
                     return None
                 second_to = second_to or key
-        self.ends[key] = CurveEnd(step, value)
+        self._ends[key] = CurveEnd(step, value)
         if second_to is not None:
             self._reporter.report(
                 ("twice", second_to),
@@ -127,6 +133,12 @@ class CurveEnds:
             f"{name!r} was logged more than once at step {step}, and only the first is written, "
             f"not {value:.6g}. Log it once a step, or give each one its own key.",
         )
+
+
+def _last_of_each_key(points: Points) -> Points:
+    last = np.full(len(KEYS.names), -1)
+    np.maximum.at(last, points["key"], np.arange(len(points)))
+    return points.take(last[last >= 0])
 
 
 def _are_same(one: float, other: float) -> bool:

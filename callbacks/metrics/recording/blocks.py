@@ -1,73 +1,96 @@
 """Blocks of snapshots: packed without a wait, then fetched as points in the background."""
 
-import itertools
-from collections.abc import Callable, Sequence
+import struct
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._utils.gil import sharing_the_gil
 from ..._utils.problems import Reporter, describe
 from ..._utils.tensors import cuda, foreign
 from ...values.scalars.points import KEYS, NO_POINTS, POINT, Integers, Points
 from .captures import QueuedItem
-from .snapshot import TYPED, Part
+from .snapshot import DEFERRED, NUMBER_FORMATS, TYPED, Part
 from .sources import PRIORITY_BITS, WEIGHT_SLOT
 
 # Where one call's values belong: group, step, epoch, time and weight.
 Stamp = tuple[int, int, int, float, float]
 Entry = tuple[Stamp, list[Part]]
 GROUP, STEP, EPOCH, TIME, WEIGHT = range(5)
-
-
-class Deferred:
-    def __init__(self, compute: Callable[[], Sequence[float]]) -> None:
-        self._compute = compute
-
-    def wait(self) -> NDArray[np.float64]:
-        return np.array(self._compute(), np.float64)
+_STAMP = struct.Struct("5d")
+_pack_stamp = _STAMP.pack
 
 
 class _Load(NamedTuple):
     """One lane's share of a block."""
 
     name: str
-    entries: list[int]
+    entries: Sequence[int]
     slots: list[Integers]
     values: Any
 
 
 class Block(NamedTuple):
-    stamps: list[Stamp]
+    stamps: bytes
     loads: list[_Load]
     items: list[QueuedItem]
 
 
-def pack(entries: Sequence[Entry], *, in_background: bool) -> Block:
-    """Joins each lane's snapshots into one tensor, and starts its copy if it is on a GPU."""
-    loads: dict[str, _Load] = {}
-    items = []
-    for index, (stamp, parts) in enumerate(entries):
+class OpenBlock:
+    """Takes one call after another, into flat lists.
+
+    An object for each call would be counted by the garbage collector, and outlive its young
+    collections. A few thousand steps of those set off a full one, which stops every thread.
+
+    Attributes:
+        values: How many scalars it holds.
+        snapshots: How many of its parts are objects that wait for a device.
+    """
+
+    def __init__(self) -> None:
+        self.stamps: list[bytes] = []
+        self.values = self.snapshots = 0
+        # Each snapshot's entry, slots and values. They go in at once, so Ctrl-C cannot part them.
+        self._lanes: defaultdict[str, list[Any]] = defaultdict(list)
+        self._items: list[QueuedItem] = []
+
+    def add(self, stamp: Stamp, parts: list[Part]) -> None:
+        index = len(self.stamps)
+        self.stamps.append(_pack_stamp(*stamp))
         for lane, data in parts:
             if lane is TYPED:
-                items.append(QueuedItem(*stamp[:4], data))
+                self._items.append(QueuedItem(*stamp[:4], data))
                 continue
-            load = loads.get(lane.name)
-            if load is None:
-                load = loads[lane.name] = _Load(lane.name, [], [], [])
-            load.entries.append(index)
-            load.slots.append(lane.slots)
-            load.values.append(data)
-    return Block(
-        [stamp for stamp, _ in entries],
-        [load._replace(values=joined(load.values, in_background)) for load in loads.values()],
-        items,
-    )
+            self._lanes[lane.name] += (index, lane.slots, data)
+            self.values += len(lane.slots)
+            if type(data) is not bytes:
+                self.snapshots += 1
+
+    def packed(self, *, in_background: bool) -> Block:
+        """Joins each lane's snapshots into one, and starts its copy if it is on a GPU."""
+        loads = [
+            _Load(name, flat[::3], flat[1::3], joined(flat[2::3], in_background))
+            for name, flat in self._lanes.items()
+            if flat
+        ]
+        return Block(b"".join(self.stamps), loads, self._items)
+
+
+def pack(entries: Iterable[Entry], *, in_background: bool) -> Block:
+    block = OpenBlock()
+    for stamp, parts in entries:
+        block.add(stamp, parts)
+    return block.packed(in_background=in_background)
 
 
 def joined(snapshots: list[Any], in_background: bool) -> Any:
     """One lane's snapshots as one, with no wait."""
-    if type(snapshots[0]) in (tuple, foreign.Copy, Deferred):
+    if type(snapshots[0]) is bytes:
+        return b"".join(snapshots)
+    if type(snapshots[0]) is foreign.Copy or callable(snapshots[0]):
         return snapshots
 
     import torch
@@ -83,8 +106,7 @@ def joined(snapshots: list[Any], in_background: bool) -> Any:
 
 def fetch(blocks: Sequence[Block], reporter: Reporter) -> tuple[Points, NDArray[np.float64]]:
     """Waits for the blocks. Returns a point per value, in the order logged, and the stamps."""
-    flat = itertools.chain.from_iterable(itertools.chain(*(block.stamps for block in blocks)))
-    stamps = np.fromiter(flat, np.float64).reshape(-1, 5)
+    stamps = np.frombuffer(bytearray().join(block.stamps for block in blocks)).reshape(-1, 5)
     entries: list[int] = []
     slots: list[Integers] = []
     arrays: list[NDArray[Any]] = []
@@ -98,7 +120,7 @@ def fetch(blocks: Sequence[Block], reporter: Reporter) -> tuple[Points, NDArray[
                 continue
             entries += [first_entry + index for index in load.entries]
             slots += load.slots
-        first_entry += len(block.stamps)
+        first_entry += len(block.stamps) // _STAMP.size
     if not arrays:
         return NO_POINTS, stamps
     entry = np.repeat(entries, list(map(len, slots)))
@@ -109,11 +131,14 @@ def _array(load: _Load) -> NDArray[Any]:
     values = load.values
     if isinstance(values, Exception):
         raise values
-    if isinstance(values, list) and type(values[0]) is not tuple:
-        return np.concatenate([copy.wait() for copy in values])
+    if isinstance(values, bytes):
+        return np.frombuffer(values, NUMBER_FORMATS[load.name])
+    if load.name == DEFERRED:
+        return np.array(
+            [value for compute in sharing_the_gil(values) for value in compute()], float
+        )
     if isinstance(values, list):
-        dtype = np.int64 if load.name == "int" else np.float64
-        return np.fromiter(itertools.chain.from_iterable(values), dtype)
+        return np.concatenate([copy.wait() for copy in values])
     tensor = values.wait() if isinstance(values, cuda.PinnedCopy) else values.cpu()
     if tensor.is_floating_point() and tensor.element_size() < 4:
         tensor = tensor.float()  # NumPy has no bfloat16.

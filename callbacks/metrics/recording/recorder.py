@@ -14,7 +14,7 @@ from ..._utils.tensors.scalars import as_scalar, flattened, is_on_device
 from ...values.keys import Scope, curve_key
 from ...values.scalars.points import new_group
 from ..progress import Progress
-from .blocks import Block, Deferred, Entry, pack
+from .blocks import Block, OpenBlock
 from .snapshot import TYPED, Part, Snapshotter, weight_part
 from .sources import (
     BATCH_LOGS,
@@ -29,7 +29,10 @@ from .sources import (
 
 BLOCK_ENTRIES = 256
 MAX_BLOCKS = 4096
-_BLOCKS_THAT_WAKE = 16
+# Each is up to four objects, and 700 new ones set off a garbage collection.
+_BLOCK_SNAPSHOTS = 96
+# The background side holds the GIL, and memory, in proportion to what it takes at once.
+_BLOCKS_THAT_WAKE, _VALUES_THAT_WAKE = 4, 2**16
 _BYTES_THAT_WAKE = 2**20
 _MAX_UNPLACED = 4096
 
@@ -96,7 +99,8 @@ class Recorder:
         self._lock = threading.RLock()  # Never held across a wait.
         self._evaluations: list[_Phase] = []
         self._cut_short: list[int] = []
-        self._entries: list[Entry] = []
+        self._open = OpenBlock()
+        self._values_in_blocks = 0
         self._blocks: deque[Block] = deque()
         self._finished = (progress.step, 0.0)
         self._marks: list[Mark] = []
@@ -140,7 +144,7 @@ class Recorder:
     ) -> None:
         """For values that only the background side may wait for, such as a CUDA event's time."""
         lane = self._snapshotter(self._phase.scope, MONITOR, reduce).lane_for(tuple(names))
-        self._phase.unplaced.append(([(lane, Deferred(compute))], 1.0))
+        self._phase.unplaced.append(([(lane, compute)], 1.0))
 
     def log_after_batch(
         self, values: Mapping[Any, Any], source: Source, reduce: str, weight: Any
@@ -254,13 +258,12 @@ class Recorder:
         """Queues one finished row, at a step that the caller chose."""
         progress = self._progress
         with self._lock:
-            self._entries.append(((new_group(), step, epoch, when, 1.0), parts))
+            self._open.add((new_group(), step, epoch, when, 1.0), parts)
             if step > progress.step:  # Windows go by the highest step so far.
-                self._entries.append(((step, step, epoch, when, 1.0), []))
+                self._open.add((step, step, epoch, when, 1.0), [])
                 progress.move_to(step, epoch)
                 self._finished = (step, 0.0)
-            if len(self._entries) >= BLOCK_ENTRIES:
-                self._seal()
+            self._seal_if_full()
         self._wake_for_large_values(parts)
 
     def post(self, values: Mapping[Any, Any], step: int, epoch: int, reduce: str = "mean") -> None:
@@ -268,7 +271,7 @@ class Recorder:
         with self._post_lock:
             parts = self.snapshot(values, reduce)
         with self._lock:
-            self._entries.append(((new_group(), step, epoch, clock.now(), 1.0), parts))
+            self._open.add((new_group(), step, epoch, clock.now(), 1.0), parts)
         if any(lane is TYPED for lane, _ in parts):
             self.wake.set()
 
@@ -276,7 +279,7 @@ class Recorder:
         """Hands all that is queued to the background side, the unfinished block included."""
         with self._lock:
             blocks, self._blocks = list(self._blocks), deque()
-            entries, self._entries = self._entries, []
+            newest, self._open, self._values_in_blocks = self._open, OpenBlock(), 0
             marks, self._marks = self._marks, []
             self._taken_step = self._finished[0]
             groups = [*self._cut_short, *(phase.group or 0 for phase in self._evaluations)]
@@ -284,8 +287,8 @@ class Recorder:
             batch = Recorded(
                 blocks, *self._finished, bool(self._evaluations), groups, marks, typed_keys
             )
-        if entries:
-            blocks.append(pack(entries, in_background=True))
+        if newest.stamps:
+            blocks.append(newest.packed(in_background=True))
         return batch
 
     def _repeats_evaluation(self, name: str) -> bool:
@@ -367,11 +370,10 @@ class Recorder:
             parts, weight = [weight, *parts], 1.0
         stamp = (group or step, step, self._progress.epoch, clock.now(), weight)
         with self._lock:
-            self._entries.append((stamp, parts))
+            self._open.add(stamp, parts)
             if finishes:
                 self._finished = (step, time.monotonic())
-            if len(self._entries) >= BLOCK_ENTRIES:
-                self._seal()
+            self._seal_if_full()
         if parts and parts[-1][0] is TYPED:
             self._wake_for_large_values(parts)
 
@@ -380,20 +382,26 @@ class Recorder:
         if bytes_of_typed(parts) > _BYTES_THAT_WAKE:
             self.wake.set()
 
-    def _seal(self) -> None:
-        if cuda.capturing():
+    def _seal_if_full(self) -> None:
+        block = self._open
+        if (
+            len(block.stamps) < BLOCK_ENTRIES
+            and block.snapshots < _BLOCK_SNAPSHOTS
+            and block.values < _VALUES_THAT_WAKE
+        ) or cuda.capturing():
             return
         if len(self._blocks) >= MAX_BLOCKS:
             self._blocks.popleft()
             self._reporter.report(
                 "overflow",
-                f"{MAX_BLOCKS * BLOCK_ENTRIES:,} logging calls are waiting to be read from the "
+                f"{MAX_BLOCKS:,} blocks of logged values are waiting to be read from the "
                 f"device, so the oldest are being dropped, from step {self._progress.step} on. "
                 "Check for a hung GPU kernel or collective.",
             )
-        self._blocks.append(pack(self._entries, in_background=False))
-        self._entries = []
-        if len(self._blocks) >= _BLOCKS_THAT_WAKE:
+        self._blocks.append(block.packed(in_background=False))
+        self._open = OpenBlock()
+        self._values_in_blocks += block.values
+        if len(self._blocks) >= _BLOCKS_THAT_WAKE or self._values_in_blocks >= _VALUES_THAT_WAKE:
             self.wake.set()
 
 

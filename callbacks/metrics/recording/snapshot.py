@@ -1,7 +1,12 @@
-"""Takes a copy of a logs dict on the training thread, with one operation per device and dtype."""
+"""Takes a copy of a logs dict on the training thread, with one operation per device and dtype.
+
+What is on the CPU has nothing to wait for, so it is read at once.
+"""
 
 import operator
+import struct
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,24 +22,24 @@ from .captures import Capture, why_not
 from .sources import WEIGHT_SLOT, Claims, Source
 
 _MAX_LAYOUTS = 1024
-_dtype_of = operator.attrgetter("dtype")
+_dtype_of, _is_on_cpu = operator.attrgetter("dtype"), operator.attrgetter("is_cpu")
 
 
 class Lane(NamedTuple):
-    """Values that travel together: Python floats, Python ints, or one device's and dtype's."""
+    """Values that travel together: floats, ints, or one device's and dtype's."""
 
     name: str
     slots: Integers
-    pick: Callable[[Sequence[Any]], Sequence[Any]]
-    # For tensors only:
-    stack: Callable[[Sequence[Any]], Any] | None = None
-    device: Any = None
-    dtypes: tuple[Any, ...] = ()
+    pick: Callable[[Sequence[Any]], Sequence[Any]] = tuple
+    # It raises if they are no longer of the lane's kind.
+    copy: Callable[[Sequence[Any]], Any] = tuple
 
 
-TYPED = Lane("typed", np.empty(0, np.int32), tuple)
+TYPED = Lane("typed", np.empty(0, np.int32))
+DEFERRED = "deferred"  # The lane of functions that give their values later.
+NUMBER_FORMATS = {"float": "d", "int": "q"}
 
-# A lane, and its values: a tuple of numbers, a 1-d tensor, a `cuda.Marked` or a `Capture`.
+# A lane, and its values: the bytes of numbers, a 1-d tensor, a `cuda.Marked` or a `Capture`.
 Part = tuple[Lane, Any]
 # The parts, and the `batch_size` that came with them.
 Snapshot = tuple[list[Part], Any]
@@ -100,7 +105,7 @@ class Snapshotter:
         """For floats that come later, in the order of `names`."""
         if (layout := self._layouts.get(names)) is None:
             slots = np.array([self._claims.slot(name, *self._claim) for name in names], np.int32)
-            layout = self._layouts[names] = Layout([Lane("deferred", slots, tuple)], None)
+            layout = self._layouts[names] = Layout([Lane(DEFERRED, slots)], None)
         return layout.lanes[0]
 
     def _take_with_care(
@@ -203,21 +208,71 @@ def _lane(kind: Any, slots: tuple[int, ...], places: tuple[int, ...]) -> Lane:
     first = places[0]
     in_a_row = places == tuple(range(first, first + len(places)))
     pick = operator.itemgetter(*([slice(first, first + len(places))] if in_a_row else places))
-    if isinstance(kind, type):
-        return Lane(kind.__name__, np.array(slots, np.int32), pick)
+    name, copy = _way_to_copy(kind, len(places))
+    return Lane(name, np.array(slots, np.int32), pick, copy)
 
+
+def _way_to_copy(kind: Any, count: int) -> tuple[str, Callable[[Sequence[Any]], Any]]:
+    """With the name of its lane."""
+    if isinstance(kind, type):
+        return kind.__name__, partial(_packed, _packer(kind, count))
     device, dtype = kind
-    dtypes = (dtype,) * len(places)
     if isinstance(device, str):
-        name = f"{device} {dtype}"
-        return Lane(name, np.array(slots, np.int32), pick, foreign.stack, None, dtypes)
+        return f"{device} {dtype}", partial(_stacked_foreign, (dtype,) * count)
 
     import torch
 
-    stack: Any = (
-        _stack_outside_autocast if dtype in (torch.float16, torch.bfloat16) else torch.stack
-    )
-    return Lane(f"{device} {dtype}", np.array(slots, np.int32), pick, stack, device, dtypes)
+    if device.type in devices.READ_AT_ONCE and dtype != torch.uint64:  # That may exceed an int64.
+        number = float if dtype.is_floating_point else int
+        kinds = (bool if dtype == torch.bool else number,) * count
+        return number.__name__, partial(_read, torch.Tensor.item, kinds, _packer(number, count))
+    stack = _stack_outside_autocast if dtype in (torch.float16, torch.bfloat16) else torch.stack
+    return f"{device} {dtype}", partial(_stacked, stack, device, (dtype,) * count)
+
+
+def _packer(kind: type, count: int) -> Callable[..., bytes]:
+    """Bytes, since the garbage collector would count a tuple."""
+    return struct.Struct(f"{count}{NUMBER_FORMATS[kind.__name__]}").pack
+
+
+def _packed(pack: Callable[..., bytes], numbers: Sequence[Any]) -> bytes:
+    return pack(*numbers)
+
+
+def _read(
+    item: Callable[[Any], Any],
+    kinds: tuple[type, ...],
+    pack: Callable[..., bytes],
+    tensors: Sequence[Any],
+) -> bytes:
+    if not all(map(_is_on_cpu, tensors)):
+        raise _LayoutChangedError
+    numbers = tuple(map(item, tensors))
+    if tuple(map(type, numbers)) != kinds:
+        raise _LayoutChangedError
+    return pack(*numbers)
+
+
+def _stacked(stack: Any, device: Any, dtypes: tuple[Any, ...], tensors: Sequence[Any]) -> Any:
+    # stack() would promote a changed dtype in silence, and round an integer.
+    if tuple(map(_dtype_of, tensors)) != dtypes:
+        raise _LayoutChangedError
+    data = stack(tensors)
+    if data.ndim != 1 or data.device != device:
+        raise _LayoutChangedError
+    if data.requires_grad:
+        data = data.detach()
+    if data.is_cuda:
+        if cuda.capturing():
+            raise _LayoutChangedError
+        return cuda.mark(data)
+    return data.cpu() if device.type in devices.ONE_THREAD_ONLY else data
+
+
+def _stacked_foreign(dtypes: tuple[Any, ...], arrays: Sequence[Any]) -> foreign.Copy:
+    if tuple(map(_dtype_of, arrays)) != dtypes or (data := foreign.stack(arrays)).array.ndim != 1:
+        raise _LayoutChangedError
+    return data
 
 
 def _stack_outside_autocast(tensors: Sequence[Any]) -> Any:
@@ -231,31 +286,8 @@ def _stack_outside_autocast(tensors: Sequence[Any]) -> Any:
 
 
 def _apply(layout: Layout, values: Sequence[Any]) -> Snapshot:
-    parts: list[Part] = []
-    for lane in layout.lanes:
-        name, _, pick, stack, device, dtypes = lane
-        data: Any = pick(values)
-        if stack is not None:
-            # stack() would promote a changed dtype in silence, and round an integer.
-            if tuple(map(_dtype_of, data)) != dtypes:
-                raise _LayoutChangedError
-            data = stack(data)
-            if device is None:
-                if data.array.ndim != 1:
-                    raise _LayoutChangedError
-            elif data.ndim != 1 or data.device != device:
-                raise _LayoutChangedError
-            else:
-                if data.requires_grad:
-                    data = data.detach()
-                if data.is_cuda:
-                    if cuda.capturing():
-                        raise _LayoutChangedError
-                    data = cuda.mark(data)
-                elif device.type in devices.ONE_THREAD_ONLY:
-                    data = data.cpu()
-        elif name == "int" and not -(2**63) <= min(data) <= max(data) < 2**63:
-            raise _LayoutChangedError
-        parts.append((lane, data))
-    at = layout.batch_size_at
+    lanes, at = layout
+    parts = []
+    for lane in lanes:
+        parts.append((lane, lane.copy(lane.pick(values))))
     return parts, None if at is None else values[at]

@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 from ..store import TABLES_RECORD, DamagedRecordError, read_record
 
 NOTE = "contents"
@@ -15,7 +18,7 @@ class Contents(NamedTuple):
 
     @classmethod
     def of(cls, batch: Any) -> "Contents":
-        steps = batch["step"].to_numpy()[batch["epoch"].to_numpy() >= 0]  # Or it is no step.
+        steps = _numbers(batch["step"])[_numbers(batch["epoch"]) >= 0]  # Or it is no step.
         if not len(steps):
             return cls(len(batch), None, None)
         return cls(len(batch), int(steps.min()), int(steps.max()))
@@ -26,6 +29,12 @@ class Contents(NamedTuple):
 
 
 NOTHING = Contents(0, None, None)
+
+
+def _numbers(column: Any) -> NDArray[np.signedinteger[Any]]:
+    """`to_numpy` would import pandas in the middle of a fit."""
+    size = column.type.bit_width // 8
+    return np.frombuffer(column.buffers()[1] or b"", f"i{size}", len(column), column.offset * size)
 
 
 def recorded_contents(folder: Path) -> dict[str, Contents]:

@@ -1,14 +1,18 @@
 """Points as a writer sees them: rows of keys and values, with each window's min and max."""
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ..._utils.gil import sharing_the_gil
 from ..keys import HIGHEST, LOWEST, KeyFilter
 from .points import KEYS, NO_POINTS, REDUCTION, Points, in_step_order, join, run_starts, select
 from .reduction import MEAN
+
+_VALUES_AT_ONCE = 4096
 
 
 class Row(NamedTuple):
@@ -92,13 +96,20 @@ class Rows:
         return self.where(~(is_same & np.array([value is not None for value in found])))
 
     def __iter__(self) -> Iterator[Row]:
-        names = list(map(self.names.__getitem__, self.key_ids.tolist()))
-        values = self.values.astype(object)
-        values[self.is_integer] = self.integers[self.is_integer].astype(object)
-        numbers, starts = values.tolist(), self.starts.tolist()
-        stamps = zip(self.steps.tolist(), self.epochs.tolist(), self.times.tolist(), strict=True)
-        for stamp, start, stop in zip(stamps, starts, starts[1:], strict=False):
-            yield Row(*stamp, dict(zip(names[start:stop], numbers[start:stop], strict=True)))
+        cuts = run_starts(self.starts[:-1] // _VALUES_AT_ONCE).tolist()
+        parts = map(self._rows_between, cuts, [*cuts[1:], len(self)])
+        return sharing_the_gil(itertools.chain.from_iterable(parts))
+
+    def _rows_between(self, first: int, end: int) -> Iterator[Row]:
+        starts, own = self.starts[first : end + 1], slice(self.starts[first], self.starts[end])
+        names = list(map(self.names.__getitem__, self.key_ids[own].tolist()))
+        values, is_integer = self.values[own].astype(object), self.is_integer[own]
+        values[is_integer] = self.integers[own][is_integer].astype(object)
+        numbers, bounds = values.tolist(), (starts - starts[0]).tolist()
+        stamps = (column[first:end].tolist() for column in (self.steps, self.epochs, self.times))
+        for step, epoch, time, start, stop in zip(*stamps, bounds, bounds[1:], strict=False):
+            named = zip(names[start:stop], numbers[start:stop], strict=True)
+            yield Row(step, epoch, time, dict(named))
 
 
 def rows_of(points: Points, keys: KeyFilter) -> Rows:

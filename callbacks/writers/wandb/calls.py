@@ -57,7 +57,7 @@ class CallQueue:
     def add(
         self, data: Mapping[str, Any], step: int | None, commit: bool | None, when: float | None
     ) -> bool:
-        """It reads no tensor. Returns whether the call holds media, which cannot be copied."""
+        """It waits for no device. Returns whether the call holds media, which cannot be copied."""
         media: list[object] = []
         if (numbers := self._snapshotter.take_if_known(data)) is None:
             numbers, others = self._sorted_out(data, media)

@@ -31,7 +31,7 @@ class Run:
 
     @uncompiled
     def log(self, data: Mapping[str, Any], step: Any = None, commit: bool | None = None) -> None:
-        """As W&B's. No tensor is read here."""
+        """As W&B's. It waits for no device."""
         self._front.log(data, step, commit)
 
     def define_metric(self, *args: Any, **kwargs: Any) -> Any:
