@@ -12,26 +12,21 @@ import callbacks
 
 from .measure import KEYS, scratch_folder
 
-# Each second's values are one record batch, whose header weighs more in a slow fit.
-PACES, PACED_SECONDS = (10, 1), 60
 
-
-def write(steps: int, seconds_a_step: float = 0) -> None:
+def write(steps: int) -> None:
     """Random float32 values, which compress worse than a real fit's."""
     suite = [callbacks.DatatableCallback(name="run"), callbacks.TensorBoardCallback(name="run")]
     with callbacks.CallbackList(suite) as hooks:
         for step in range(steps):
             hooks.on_train_batch_end(step, dict(zip(KEYS, torch.rand(len(KEYS)), strict=True)))
-            if seconds_a_step:
-                time.sleep(seconds_a_step)
 
 
-def size_row(title: str, steps: int) -> str:
+def size_row(steps: int) -> str:
     theirs, ours = (
         sum(path.stat().st_size for path in Path("runs/run").glob(pattern)) / steps / len(KEYS)
         for pattern in ("events.*", "*.arrows")
     )
-    return f"| Bytes a scalar, {title} | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} | 16 B |"
+    return f"| Bytes a scalar | {theirs:.1f} | {ours:.1f} | {theirs / ours:.1f} | 16 B |"
 
 
 def load_ours() -> int:
@@ -52,19 +47,15 @@ def seconds(load, steps: int) -> float:
 
 
 def report(options: Namespace) -> None:
-    steps, rounds = options.long_steps, options.rounds
+    steps, rounds = options.steps, 3 * options.rounds
     print(f"\nA run of {steps:,} steps and {len(KEYS)} keys\n")
     print("| Measure | Event files | Datatables | Ratio | Target |\n|---|--:|--:|--:|--:|")
     with scratch_folder():
         write(steps)
-        rows = [size_row("at full speed", steps)]
+        rows = [size_row(steps)]
         ours = statistics.median(seconds(load_ours, steps) for _ in range(rounds))
-        theirs = seconds(load_theirs, steps)  # Once: it takes minutes.
+        theirs = seconds(load_theirs, steps)
         rows.append(
             f"| CPU seconds to load | {theirs:,.1f} | {ours:.2f} | {theirs / ours:.0f} | 50 times |"
         )
-    for pace in PACES:
-        with scratch_folder():
-            write(pace * PACED_SECONDS, 1 / pace)
-            rows.append(size_row(f"{pace} steps/s for {PACED_SECONDS} s", pace * PACED_SECONDS))
     print(*rows, sep="\n")

@@ -25,9 +25,9 @@ def no_logging(steps: int, device: str) -> None:
         pass
 
 
-def stack_alone(steps: int, device: str) -> None:
+def reading_alone(steps: int, device: str) -> None:
     for _, logs in _logs(steps, device):
-        torch.stack(tuple(logs.values()))
+        tuple(map(torch.Tensor.item, logs.values()))
 
 
 def ours(make: Callable[[], object], steps: int, device: str) -> None:
@@ -55,7 +55,7 @@ def trackio_log(steps: int, device: str) -> None:
     """It takes no tensors, so it gets them in the fastest way that we know."""
     run = trackio.init(uuid.uuid4().hex, auto_log_gpu=False, auto_log_cpu=False, embed=False)
     for _, logs in _logs(steps, device):
-        run.log(dict(zip(logs, torch.stack(tuple(logs.values())).tolist(), strict=True)))
+        run.log(dict(zip(logs, map(torch.Tensor.item, logs.values()), strict=True)))
     trackio.finish()
 
 
@@ -71,19 +71,17 @@ TENSORBOARD = Suite(
     "A hand-written loop to TensorBoard, every step",
     {
         "`SummaryWriter`": functools.partial(scalar_writer, SummaryWriter),
-        "Trackio": trackio_log,
         OURS: functools.partial(ours, callbacks.TensorBoardCallback),
         NONE: no_logging,
-        "`torch.stack` alone": stack_alone,
+        "Reading the tensors alone": reading_alone,
         FLOATS: functools.partial(float_writer, callbacks.SummaryWriter),
         PEERS_FLOATS: functools.partial(float_writer, SummaryWriter),
     },
     [
         Comparison("`add_scalar` of 20 floats, beside torch's", NONE, PEERS_FLOATS, FLOATS, 25),
         Comparison("Beside `SummaryWriter`", NONE, "`SummaryWriter`", OURS, 100),
-        Comparison("Beside Trackio, which writes to SQLite", NONE, "Trackio", OURS, ""),
     ],
-    slow=("`SummaryWriter`", "Trackio", PEERS_FLOATS),
+    slow=("`SummaryWriter`", PEERS_FLOATS),
 )
 WANDB = Suite(
     "The same to W&B, offline",
@@ -92,7 +90,8 @@ WANDB = Suite(
         "`every=1`": functools.partial(ours, lambda: callbacks.WandbCallback(every=1)),
         "`run.log`": run_log,
     },
-    [Comparison("Beside `run.log`", NONE, "`run.log`", "`every=1`", 0.91)],
+    [Comparison("Beside `run.log`", NONE, "`run.log`", "`every=1`", 5)],
+    slow=("`run.log`",),
 )
 TRACKIO = Suite(
     "The same to Trackio, every step",
@@ -116,8 +115,6 @@ DISABLED = Suite(
 
 
 def report(options: Namespace) -> None:
-    run_and_print(TENSORBOARD, options.steps, options, options.rounds * 5)
-    if options.all or options.only:
-        run_and_print(TRACKIO, options.steps, options, options.rounds * 3)
-        run_and_print(WANDB, options.steps, options)
-        run_and_print(DISABLED, options.steps * 10, options)
+    for suite in (TENSORBOARD, WANDB, TRACKIO):
+        run_and_print(suite, options.steps // 2, options)
+    run_and_print(DISABLED, options.steps * 10, options, rounds=3)

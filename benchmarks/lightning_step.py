@@ -7,7 +7,6 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from typing import Any
-from unittest import mock
 
 import lightning
 import torch
@@ -60,7 +59,7 @@ def no_logger() -> dict[str, Any]:
 
 
 def destinations() -> dict[str, Any]:
-    suite = [callbacks.WandbCallback(), callbacks.TensorBoardCallback(), callbacks.StdoutCallback()]
+    suite = [callbacks.WandbCallback(every=1), callbacks.TensorBoardCallback()]
     return {"logger": False, "callbacks": suite}
 
 
@@ -91,17 +90,11 @@ def fit(style: str, logging: Callable[[], dict[str, Any]], steps: int, device: s
     finish_wandb()
 
 
-def fit_with_no_fast_path(steps: int, device: str) -> None:
-    with mock.patch.dict(os.environ, CALLBACKS_FAST_LOG="0"):
-        fit(LOGS_ALL, destinations, steps, device)
-
-
-SLOW = "`self.log` of 20, ours, `CALLBACKS_FAST_LOG=0`"
 NONE, RETURNED = "No logging", "20 returned, ours"
 KEPT, PEER = "`self.log` of 20, ours", "`self.log` of 20, two loggers"
 FEW, FEW_PEER = "`self.log` of 3, ours", "`self.log` of 3, `TensorBoardLogger` every 50th"
 SUITE = Suite(
-    "A Lightning step. After step 1,000 our W&B gets its default windows, and the peer's each step",
+    "A Lightning step. W&B and TensorBoard get every step, on both sides",
     {
         PEER: functools.partial(fit, LOGS_ALL, loggers),
         KEPT: functools.partial(fit, LOGS_ALL, destinations),
@@ -119,16 +112,5 @@ SUITE = Suite(
 )
 
 
-WITH_THE_SWITCH = SUITE._replace(
-    ways={SLOW: fit_with_no_fast_path, **SUITE.ways},
-    comparisons=[
-        *SUITE.comparisons,
-        Comparison("The first row, beside ours with no fast path", NONE, SLOW, KEPT, ""),
-    ],
-    slow=(SLOW, *SUITE.slow),
-)
-
-
 def report(options: Namespace) -> None:
-    suite = WITH_THE_SWITCH if options.all or options.only else SUITE
-    run_and_print(suite, options.steps // 5, options, options.rounds * 5)
+    run_and_print(SUITE, options.steps * 3 // 20, options)

@@ -10,7 +10,6 @@ import os
 import random
 import shutil
 import statistics
-import sys
 import tempfile
 import time
 import warnings
@@ -29,7 +28,7 @@ KEYS = ["loss", *(f"metric_{index}" for index in range(19))]
 Way = Callable[[int, str], None]
 # Each way's microseconds a step, by the number of the round.
 Timings = dict[str, dict[int, float]]
-_ROUNDS_A_SLOW_ONE = 7  # Odd, so that these turn round too.
+_ROUNDS_A_SLOW_ONE = 3  # Odd, so that these turn round too.
 
 
 class Comparison(NamedTuple):
@@ -72,16 +71,16 @@ def run(suite: Suite, steps: int, rounds: int, device: str) -> Timings:
     for way in suite.ways.values():  # Imports, and W&B's service, are paid once a process.
         time_a_fit(way, min(steps, 20), device)
     for number in range(rounds):
-        print(f"round {number + 1} of {rounds}", file=sys.stderr)
         for name in list(timings)[:: -1 if number % 2 else 1]:
             if name not in suite.slow or number % _ROUNDS_A_SLOW_ONE == 0:
                 timings[name][number] = time_a_fit(suite.ways[name], steps, device)
     return timings
 
 
-def run_and_print(suite: Suite, steps: int, options: Namespace, rounds: int | None = None) -> None:
+def run_and_print(suite: Suite, steps: int, options: Namespace, rounds: int = 7) -> None:
+    """`rounds` are those for each of `--rounds`."""
     steps = max(steps, 1)
-    timings = run(suite, steps, rounds or options.rounds, options.device)
+    timings = run(suite, steps, rounds * options.rounds, options.device)
     print(f"\n{suite.title}, in fits of {steps:,} steps\n")
     print("| Way | Fits | µs a step |\n|---|--:|--:|")
     for way, times in timings.items():

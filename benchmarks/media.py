@@ -13,7 +13,7 @@ import callbacks
 
 from .measure import scratch_folder
 
-CALLS = 10
+CALLS = 3
 # The rest of a step, during which the background side works.
 GAP_SECONDS = 0.3
 
@@ -47,7 +47,7 @@ def milliseconds(way: Callable, kind: str, data: torch.Tensor, gap: float) -> tu
 
 
 def report(options: Namespace) -> None:
-    rounds, device = options.rounds, options.device
+    rounds, device = 3 * options.rounds, options.device
     cases = {
         "16 images of 224x224": ("images", torch.rand(16, 3, 224, 224, device=device)),
         "A histogram of 10 million values": ("histogram", torch.randn(10**7, device=device)),

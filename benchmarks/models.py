@@ -21,6 +21,7 @@ from .measure import (
     Comparison,
     Suite,
     is_installed,
+    nothing_lost,
     run_and_print,
     scratch_folder,
     spread,
@@ -124,7 +125,7 @@ def report_on_a_gpu(options: Namespace) -> None:
         suite = gpu_suite(title, sizes)
         # The first fit warms the device up, and the second tells how many steps there is time for.
         _, step = (time_a_fit(suite.ways[NONE], n, options.device) for n in (5, 100))
-        run_and_print(suite, min(options.steps, int(_SECONDS_A_FIT * 1e6 / step) + 1), options)
+        run_and_print(suite, min(options.steps, int(_SECONDS_A_FIT * 1e6 / step) + 1), options, 3)
 
 
 def processor_seconds() -> float:
@@ -158,7 +159,7 @@ def shares_beside_the_model(steps: int, keys: list[str]) -> tuple[float, float, 
 def report(options: Namespace) -> None:
     if options.device == "cuda":
         return report_on_a_gpu(options)
-    steps = max(options.steps // 4, 20)
+    steps = max(options.steps // 5, 20)
     print(f"\nA small GPT, over {steps:,} steps (target: 0.5% over no callbacks)\n")
     print("| Way | Step, ms | Wall time beside it, % | CPU time beside it on all cores, % |")
     print("|---|--:|--:|--:|")
@@ -166,8 +167,8 @@ def report(options: Namespace) -> None:
         shares_beside_the_model(3, KEYS)  # Imports are paid once a process.
     for keys in ([], KEYS):
         rounds = []
-        for _ in range(max(options.rounds // 3, 1)):  # It is not subject to the drift.
-            with scratch_folder():
+        for _ in range(options.rounds):  # It is not subject to the drift.
+            with scratch_folder(), nothing_lost():
                 rounds.append(shares_beside_the_model(steps if keys else steps // 20, keys))
         step, wall, processor = zip(*rounds, strict=True)
         way = f"`standard()`, {len(keys)} scalars" if keys else "No callbacks"

@@ -83,5 +83,5 @@ WEIGHTS = Suite(
 
 
 def report(options: Namespace) -> None:
-    run_and_print(GRADIENTS, max(options.steps // 100, 1), options)
-    run_and_print(WEIGHTS, max(options.steps // 400, 1), options)
+    run_and_print(GRADIENTS, max(options.steps // 200, 1), options, rounds=3)
+    run_and_print(WEIGHTS, max(options.steps // 1000, 1), options, rounds=3)

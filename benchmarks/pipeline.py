@@ -18,7 +18,7 @@ BATCH_SIZE = 64
 BILLION = 10**9
 # Starting workers is left out of every rate: Grain's take seconds, which would flatter ours.
 WARM_UP_BATCHES = 20
-SECONDS = 1.5
+SECONDS = 0.4
 
 
 class Arrays:
@@ -126,7 +126,7 @@ def peak_megabytes(work: Callable[..., object], *arguments: Any) -> float:
 
 
 def report(options: Namespace) -> None:
-    rounds = options.rounds
+    rounds = 3 * options.rounds
     flags.FLAGS.mark_as_parsed()  # Grain's workers read absl's flags.
     print(f"\nThe input pipeline, in examples a second, with batches of {BATCH_SIZE}\n")
     print(

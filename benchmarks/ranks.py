@@ -26,12 +26,12 @@ from callbacks.values.scalars.points import POINT
 from .lightning_step import LOGS_ALL, QUIET, RETURNS, Module
 from .measure import KEYS, scratch_folder, spread
 
-RANKS, STEPS_A_SECOND, SECONDS = 1024, 10, 20
-WAYS = ("No logging", "Our three destinations", "`self.log(sync_dist=True)`")
+RANKS, STEPS_A_SECOND, SECONDS = 1024, 10, 10
+WAYS = ("No logging", "Ours", "`self.log(sync_dist=True)`")
 
 
 def fit(way: str, steps: int) -> float:
-    suite = [callbacks.WandbCallback(), callbacks.TensorBoardCallback(), callbacks.StdoutCallback()]
+    suite = [callbacks.WandbCallback(every=1), callbacks.TensorBoardCallback()]
     trainer = lightning.Trainer(
         **QUIET | {"devices": 2},
         accelerator="cpu",
@@ -105,8 +105,8 @@ def share_of_a_core() -> float:
 
 
 def report(options: Namespace) -> None:
-    two_ranks(options.steps, options.rounds)
-    shares = spread([share_of_a_core() for _ in range(options.rounds)], 1)
+    two_ranks(max(options.steps // 5, 1), 3 * options.rounds)
+    shares = spread([share_of_a_core() for _ in range(3 * options.rounds)], 1)
     print(
         f"\nMerging {RANKS:,} ranks at {STEPS_A_SECOND} steps/s: {shares}% of a core (target: 5%)."
     )

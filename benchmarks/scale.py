@@ -1,63 +1,89 @@
-"""Memory and time, as a run grows longer and its keys more."""
+"""The longest pause in a million steps, and the memory of a long fit and of a wide one."""
 
+import gc
+import math
 import multiprocessing
-import threading
 import time
-import warnings
 from argparse import Namespace
+from collections.abc import Callable
+from typing import Any
 
 import psutil
 import torch
 
 import callbacks
 
-from .measure import KEYS, scratch_folder, spread
+from .measure import KEYS, nothing_lost, quieten, scratch_folder
 
-PARTS = 10
-
-
-class Hangs(callbacks.BackendCallback):
-    def write_scalars(self, row: callbacks.Row) -> None:
-        threading.Event().wait()
+WIDE_KEYS, STEPS_A_SECOND = 5000, 70
+TARGET_SECONDS = 0.005
 
 
-def long_run(steps: int, hangs: bool) -> list[tuple[float, float]]:
-    """After each tenth: the resident MiB, and the µs that a step took."""
-    warnings.simplefilter("ignore")
-    logs, found = {key: torch.rand(()) for key in KEYS}, []
-    with scratch_folder():
-        suite = callbacks.standard() + [Hangs(close_timeout=1)] * hangs
-        with callbacks.CallbackList(suite) as hooks:
-            for _ in range(PARTS):
+def megabytes() -> float:
+    return psutil.Process().memory_info().rss / 1e6
+
+
+def full_collections() -> int:
+    return gc.get_stats()[-1]["collections"]
+
+
+def long_fit(steps: int, logs_it: bool) -> str:
+    """A step is one small matrix product, and the hook. The garbage collector is left alone."""
+    logs, matrix = {key: torch.rand(()) for key in KEYS}, torch.rand(32, 32)
+    longest, too_long, memory = 0.0, 0, []
+    make = callbacks.standard if logs_it else list
+    with scratch_folder(), nothing_lost(), callbacks.CallbackList(make()) as hooks:
+        collections, began = full_collections(), time.perf_counter()
+        for part in (range(steps // 10), range(steps // 10, steps)):
+            for step in part:
                 started = time.perf_counter()
-                for step in range(steps // PARTS):
-                    hooks.on_train_batch_end(step, logs)
-                each = (time.perf_counter() - started) / (steps // PARTS) * 1e6
-                found.append((psutil.Process().memory_info().rss / 2**20, each))
-    return found
-
-
-def nanoseconds_a_value(keys: int, values: int) -> float:
-    logs = {f"metric_{index}": torch.rand(()) for index in range(keys)}
-    with scratch_folder():
-        started = time.perf_counter()
-        suite = [callbacks.TensorBoardCallback(), callbacks.DatatableCallback()]
-        with callbacks.CallbackList(suite) as hooks:
-            for step in range(steps := max(values // keys, 1)):
+                matrix @ matrix
                 hooks.on_train_batch_end(step, logs)
-        return (time.perf_counter() - started) / steps / keys * 1e9
+                seconds = time.perf_counter() - started
+                longest, too_long = max(longest, seconds), too_long + (seconds > TARGET_SECONDS)
+            memory.append(megabytes())
+        each, collections = (time.perf_counter() - began) / steps, full_collections() - collections
+    return (
+        f"| {'`standard()`' if logs_it else 'No callbacks'} | {each * 1e6:.0f} | "
+        f"{longest * 1e3:.1f} | {too_long} | {collections} | {memory[0]:.0f} | {memory[1]:.0f} |"
+    )
+
+
+def wide_fit(steps: int) -> str:
+    keys = [f"layer_{index}/norm" for index in range(WIDE_KEYS)]
+    made = [dict(zip(keys, torch.rand(WIDE_KEYS).unbind(), strict=True)) for _ in range(2)]
+    with scratch_folder():
+        suite = [callbacks.TensorBoardCallback("events"), callbacks.DatatableCallback("tables")]
+        with nothing_lost(), callbacks.CallbackList(suite) as hooks:
+            began, most = time.perf_counter(), 0.0
+            for step in range(steps):
+                hooks.on_train_batch_end(step, made[step % 2])
+                most = max(most, megabytes())
+                time.sleep(max(began + (step + 1) / STEPS_A_SECOND - time.perf_counter(), 0))
+            rate = steps / (time.perf_counter() - began)
+        most = max(most, megabytes())
+        events, tables = (
+            len(callbacks.read_run(folder).scalars()) / WIDE_KEYS for folder in ("events", "tables")
+        )
+    return f"| {rate:.0f} | {events:g} | {tables:g} | {most:.0f} |"
+
+
+def in_a_new_process(work: Callable[..., str], *arguments: Any) -> str:
+    """For a heap of its own."""
+    with multiprocessing.get_context("spawn").Pool(1, quieten) as pool:
+        return pool.apply(work, arguments)
 
 
 def report(options: Namespace) -> None:
-    steps = options.long_steps
-    print(f"\nA loop that only logs, with `standard()`, after each tenth of {steps:,} steps\n")
-    for hangs in (False, True):
-        with multiprocessing.get_context("spawn").Pool(1) as pool:  # For a heap of its own.
-            memory, times = zip(*pool.apply(long_run, (steps, hangs)), strict=True)
-        print("- Beside a backend that hangs" if hangs else "- With healthy backends")
-        print("  - MiB:", *(f"{size:.0f}" for size in memory))
-        print("  - µs a step:", *(f"{each:.0f}" for each in times))
-    print("\n| Keys | ns a value, to TensorBoard and the datatables |\n|--:|--:|")
-    for keys in (10, 100, 1000, 10_000, 100_000):
-        rounds = [nanoseconds_a_value(keys, 2 * steps) for _ in range(options.rounds)]
-        print(f"| {keys:,} | {spread(rounds)} |")
+    steps = 10 * options.long_steps
+    print(f"\nA loop of {steps:,} tiny steps (target: no pause of {TARGET_SECONDS * 1e3:g} ms)\n")
+    print(
+        "| Way | µs a step | Longest step, ms | Steps over the target | Full collections "
+        "| MB after a tenth | MB at the end |\n|---|--:|--:|--:|--:|--:|--:|"
+    )
+    for logs_it in (False, True):
+        print(in_a_new_process(long_fit, steps, logs_it), flush=True)
+    steps = math.ceil(options.steps / 20)
+    print(f"\n{steps:,} steps of {WIDE_KEYS:,} keys (target: every step, in under 600 MB)\n")
+    print("| Steps a second | Steps in TensorBoard | In the datatables | Peak MB |")
+    print("|--:|--:|--:|--:|", in_a_new_process(wide_fit, steps), sep="\n")

@@ -8,13 +8,13 @@ import lightgbm
 import wandb
 import xgboost
 from sklearn.datasets import load_diabetes
-from stable_baselines3 import A2C, PPO
+from stable_baselines3 import PPO
 
 import callbacks
 
 from .measure import Comparison, Suite, run_and_print
 
-TARGET = 5
+NONE, PEER, OURS = "No logging", "The peer", "Ours"
 # So little data that a round's own time hides nothing.
 X, Y = load_diabetes(return_X_y=True)
 TRAIN, VALID = (X[:100], Y[:100]), (X[100:150], Y[100:150])
@@ -57,46 +57,38 @@ def lightgbm_wandb() -> list:
 
 
 def trees(host: str, fit: Callable, peer: Callable[[], list], wrap: Callable) -> Suite:
-    ours = {
-        "`WandbCallback`": callbacks.WandbCallback,
-        "`TensorBoardCallback`": callbacks.TensorBoardCallback,
-    }
-    ways = {"No logging": list, "W&B's callback": peer}
-    ways |= {name: lambda kind=kind: [wrap(kind())] for name, kind in ours.items()}
+    ways = {NONE: list, PEER: peer, OURS: lambda: [wrap(callbacks.WandbCallback(every=1))]}
     return Suite(
-        host,
+        f"{host}, to W&B at every round",
         {name: functools.partial(fit, make) for name, make in ways.items()},
-        [Comparison(f"{n}, beside W&B's", "No logging", "W&B's callback", n, TARGET) for n in ours],
+        [Comparison("Beside W&B's callback", NONE, PEER, OURS, 5)],
     )
 
 
-def learn(make: Callable, folder: str | None, suite: Callable, steps: int, device: str) -> None:
-    model = make("MlpPolicy", "CartPole-v1", tensorboard_log=folder, seed=0, device=device)
-    model.learn(steps, suite(), log_interval=1)
+def learn(folder: str | None, make: Callable[[], list], steps: int, device: str) -> None:
+    options = {"n_steps": 128, "n_epochs": 1, "seed": 0, "device": device}
+    model = PPO("MlpPolicy", "CartPole-v1", tensorboard_log=folder, **options)
+    model.learn(steps, make(), log_interval=1)
     model.logger.close()
 
 
-def reinforcement(title: str, make: Callable) -> Suite:
-    peer, ours = "Its TensorBoard output", "`TensorBoardCallback`"
-    ways = {
-        "No logging": functools.partial(learn, make, None, list),
-        peer: functools.partial(learn, make, "theirs", list),
-        ours: functools.partial(learn, make, None, lambda: [callbacks.TensorBoardCallback()]),
-    }
-    return Suite(title, ways, [Comparison(f"{ours}, beside its", "No logging", peer, ours, TARGET)])
-
-
-def suites() -> list[Suite]:
-    """Both sides write every update. PPO has few, so there ours pays for steps and episodes."""
-    ppo = functools.partial(PPO, n_steps=128, n_epochs=1)
-    return [
-        trees("XGBoost", xgboost_fit, xgboost_wandb, callbacks.XGBoostCallback),
-        trees("LightGBM", lightgbm_fit, lightgbm_wandb, lambda callback: callback),
-        reinforcement("Stable-Baselines3's A2C, with an update every 5 steps", A2C),
-        reinforcement("Stable-Baselines3's PPO, with an update every 128 steps", ppo),
-    ]
+TREES = [
+    trees("XGBoost", xgboost_fit, xgboost_wandb, callbacks.XGBoostCallback),
+    trees("LightGBM", lightgbm_fit, lightgbm_wandb, lambda callback: callback),
+]
+AGENT = Suite(
+    "Stable-Baselines3's PPO, to TensorBoard at every update. Ours also writes every episode",
+    {
+        NONE: functools.partial(learn, None, list),
+        PEER: functools.partial(learn, "theirs", list),
+        OURS: functools.partial(learn, None, lambda: [callbacks.TensorBoardCallback()]),
+    },
+    [Comparison("Beside its TensorBoard output", NONE, PEER, OURS, 2)],
+)
 
 
 def report(options: Namespace) -> None:
-    for suite in suites():
-        run_and_print(suite, options.steps * 3 // 10, options, options.rounds * 2 + 1)
+    for suite in TREES:
+        run_and_print(suite, options.steps // 5, options, rounds=5)
+    # Either logger costs less than the machine's drift, so it takes many rounds.
+    run_and_print(AGENT, options.steps * 256 // 1000, options, rounds=15)

@@ -15,7 +15,7 @@ from .measure import KEYS, nothing_lost, ratio_of_medians, scratch_folder, sprea
 
 MODULES = {"`wandb.log`": wandb, "`callbacks.wandb.log`": callbacks.wandb}
 # The width of the matrix that is squared between two calls, and the share of `--steps`.
-LOOPS = {"Back to back": (0, 1.0), "After a matrix product": (384, 0.3)}
+LOOPS = {"Back to back": (0, 0.3), "After a matrix product": (384, 0.05)}
 TARGET = 10
 
 
@@ -51,7 +51,7 @@ def report(options: Namespace) -> None:
     for module in MODULES.values():  # Imports, and W&B's service, are paid once a process.
         time_a_run(module, 2, 0, options.device)
     times: dict[tuple[str, str], list[Times]] = defaultdict(list)
-    for number in range(options.rounds):
+    for number in range(3 * options.rounds):
         for loop, (width, share) in LOOPS.items():
             for name in list(MODULES)[:: -1 if number % 2 else 1]:
                 steps = max(int(options.steps * share), 1)

@@ -6,7 +6,7 @@ from argparse import Namespace
 import pytest
 import torch
 
-from benchmarks import measure, models, reading, wandb_module
+from benchmarks import measure, models, reading, scale, wandb_module
 from tests.support.loops import run_script
 
 
@@ -28,6 +28,10 @@ def test_the_wandb_suite_prints_a_ratio_for_each_loop(monkeypatch, capsys):
     monkeypatch.setenv("WANDB_MODE", "offline")
     wandb_module.report(Namespace(steps=5, rounds=1, device="cpu"))
     assert capsys.readouterr().out.count("| 10 |") == len(wandb_module.LOOPS)
+
+
+def test_the_wide_fit_counts_the_steps_that_each_logger_has_kept():
+    assert "| 3 | 3 |" in scale.wide_fit(3)
 
 
 def test_each_way_of_the_gpu_suite_trains(monkeypatch, tmp_path):

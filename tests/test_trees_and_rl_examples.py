@@ -8,6 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from benchmarks import trees_and_rl
 from tests.support.tensorboard_files import read_scalars, run_folders
+from tests.support.wandb_files import wandb_runs
 
 
 def run_example(name):
@@ -39,7 +40,14 @@ def test_the_stable_baselines_example_learns():
     assert rewards[-1] > 2 * rewards[0]
 
 
-@pytest.mark.parametrize("suite", trees_and_rl.suites(), ids=lambda suite: suite.title[:25])
-def test_our_side_of_the_benchmark_writes_a_run(suite):
-    suite.ways["`TensorBoardCallback`"](5, "cpu")
+@pytest.mark.parametrize("suite", trees_and_rl.TREES, ids=lambda suite: suite.title[:8])
+def test_both_sides_of_the_trees_benchmark_give_wandb_every_round(suite, monkeypatch):
+    monkeypatch.setenv("WANDB_MODE", "offline")
+    for way in (trees_and_rl.PEER, trees_and_rl.OURS):
+        suite.ways[way](5, "cpu")
+    assert [len(run.history) for run in wandb_runs()] == [5, 5]
+
+
+def test_our_side_of_the_agents_benchmark_writes_a_run():
+    trees_and_rl.AGENT.ways[trees_and_rl.OURS](5, "cpu")
     assert any(key.startswith("train/") for key in read_scalars(run_folders()[0]))
