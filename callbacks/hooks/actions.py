@@ -22,7 +22,6 @@ class Actions:
         self._actions: dict[str, Callable[[], None]] = {}
         self._in_evaluation: dict[str, Callable[[], None]] = {}
         self._due: set[str] = set()
-        self.sees_batches_begin = False
         self.before_the_next_batch: Callable[[], None] | None = None
         self._from_handlers: deque[str] = deque()
         self.may_be_due = agreement is not None  # Or a step need not look.

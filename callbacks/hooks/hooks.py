@@ -36,6 +36,8 @@ class Hooks(FitOwner):
         if (fit := self.fit) is None or self.is_nested or not fit.progress.training:
             return
         try:
+            if fit.actions.before_the_next_batch is not None and not self.host.always_ends:
+                fit.preemption.end_unless_complete()
             self._tell_between_batches(self._training(), "on_train_end", logs=logs)
         except BaseException as error:
             if not more_follows:
@@ -87,7 +89,6 @@ class Hooks(FitOwner):
         fit = self.fit
         if fit is None or not self.progress.training or self.progress.evaluating:
             fit = self._training()
-        fit.actions.sees_batches_begin = True
         if fit.actions.before_the_next_batch is not None:
             fit.actions.before_the_next_batch()
         if fit.recorder is not None:
@@ -112,6 +113,8 @@ class Hooks(FitOwner):
         if type(logs) is not dict or len(logs) > MAX_VALUES:
             _check_index("on_train_batch_end", step)
             logs = _mapping(fit, logs)
+        if fit.actions.before_the_next_batch is not None:  # The loop has not told of its beginning.
+            fit.actions.before_the_next_batch()
         progress.end_batch(updated)
         if fit.is_idle:
             return

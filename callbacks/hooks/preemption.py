@@ -134,6 +134,12 @@ class Preemption:
             self._is_ending = True
             self._save_between_steps(is_alone=True)
 
+    def end_unless_complete(self) -> None:
+        """For a loop that ends after SIGTERM's save. Its `finally` blocks then still run."""
+        is_complete = self._progress.step >= (self._progress.total_steps or math.inf)
+        if signal.SIGTERM in self._pending and not is_complete:
+            self._end(signal.SIGTERM)
+
     @property
     def has_stopped_the_fit(self) -> bool:
         return self._is_stopped or signal.SIGTERM in self._pending
@@ -249,11 +255,9 @@ class Preemption:
                 saver.at_the_steps_end()
             if was_handed_over or self._is_left_to_its_handler(number):
                 return
-            self._has_saved, self.ends_every_rank = self._actions.sees_batches_begin, True
-        if self._has_saved:  # An evaluation or an epoch's end may follow at this step.
-            self._actions.before_the_next_batch = functools.partial(self._end, number)
-        else:
-            self._end(number)
+            self._has_saved = self.ends_every_rank = True
+        # An evaluation or an epoch's end may follow at this step.
+        self._actions.before_the_next_batch = functools.partial(self._end, number)
 
     def _save_between_steps(self, is_alone: bool) -> None:
         with self.saving():

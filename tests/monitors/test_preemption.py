@@ -98,6 +98,16 @@ def test_the_evaluation_and_the_epochs_end_at_that_step_still_come(name):
     assert index["checkpoints"][-1]["score"] == early["eval/loss"][0][1]
 
 
+def test_they_also_come_in_a_loop_that_tells_of_no_batchs_beginning():
+    with pytest.raises(SystemExit), callbacks.CallbackList(suite(), model=new_net()) as hooks:
+        for index in range(9):
+            if index == 2:
+                signal.raise_signal(signal.SIGTERM)
+            hooks.on_train_batch_end(index, {"loss": 1})
+            hooks.on_eval_end({"loss": index})
+    assert (table_curves()["eval/loss"][-1], outcome()) == ((3, 2), ("preempted", 3, 3))
+
+
 def test_an_evaluation_that_outlasts_the_grace_time_is_named(warned):
     ours = suite(Signals(1, signal.SIGTERM), grace_time="2s")
     with pytest.raises(SystemExit), callbacks.CallbackList(ours, model=new_net()) as hooks:
