@@ -1,6 +1,7 @@
 """How logging tells the user that something went wrong."""
 
 import contextlib
+import logging
 import sys
 import warnings
 from collections import deque
@@ -65,6 +66,12 @@ class Reporter:
             self.errors.append(error)
         else:
             warn(message)
+
+    def remark(self, topic: Hashable, message: str) -> None:
+        """For what may surprise, though nothing is wrong. `strict` does not raise it."""
+        if topic not in self._reported:
+            self._reported.add(topic)
+            logging.getLogger("callbacks").warning(safe_to_show(message))
 
     def forward_to(self, other: "Reporter") -> None:
         """Gives the training thread one place to look for what `strict` has kept."""

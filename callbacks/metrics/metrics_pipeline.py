@@ -62,6 +62,7 @@ class MetricsPipeline:
             handles, progress, self.shared, subject or planning.Subject(), mode
         )
         is_given = subject is None or subject.gives_steps
+        first = progress.step if progress.training else 0
         self._streams = {
             handle: BackendStream(
                 worker,
@@ -69,7 +70,7 @@ class MetricsPipeline:
                 handle.options.every or _default_window(subject, worker.writer),
                 progress.step,
                 held,
-                None if is_given else CurveEnds(worker.context.run.curve_ends, reporter),
+                None if is_given else CurveEnds(worker.context.run.curve_ends, reporter, first),
             )
             for handle, (worker, held) in zip(handles, opened, strict=True)
         }

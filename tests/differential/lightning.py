@@ -74,7 +74,7 @@ def key_of(log, loader, is_step, program):
 def expected_curves(reference):
     """Those on the step axis, and the values of those on the axis of evaluation batches."""
     program, curves, batch_curves = reference.program, defaultdict(dict), defaultdict(list)
-    before_the_crash = set()
+    before_the_crash, repeated = set(), set()
     for name, attempt, step, value in csv_rows(reference):
         is_replaced = attempt < reference.attempt and step > (reference.resumed_at or -1)
         name, _, loader = name.partition("/dataloader_idx_")
@@ -94,6 +94,10 @@ def expected_curves(reference):
         elif is_step:
             if (own := of_the_update(reference, log, attempt, step, value)) is not None:
                 curves[key][step] = own
+        elif (
+            attempt and (key, step) in before_the_crash - repeated and is_older("lightning", "2.5")
+        ):
+            repeated.add((key, step))  # It evaluates again where it resumes, on some batches.
         else:
             add_result(curves, key, step, value)
             before_the_crash |= {(key, step)} if attempt < reference.attempt else set()
@@ -210,18 +214,9 @@ def compare(seed, folder):
 
 
 def is_deserved(warning, reference):
-    """A resumed fit starts again, and logs a second value at its checkpoint's step.
-
-    Before 2.5, Lightning may also evaluate there again, on some of the batches.
-    """
-    if is_older("lightning", "2.5") and f"has a value at step {reference.resumed_at} " in warning:
-        return warning.split("'")[1] + "_2" in expected_curves(reference)[0]
-    if "persistent(True)" in warning:
-        return any(value is None for *_, value in resumed_epochs_values(reference))
-    at_start = [log for log in reference.program.logs if log.hook == "on_train_start"]
-    keys = [key_of(log, None, False, reference.program) for log in at_start]
-    repeat = f"was logged more than once at step {reference.resumed_at},"
-    return any(warning.startswith(f"{key!r} {repeat}") for key in keys)
+    """A resume loses the state of a metric object that the checkpoint lacks."""
+    is_lost = any(value is None for *_, value in resumed_epochs_values(reference))
+    return is_lost and "persistent(True)" in warning
 
 
 def main():

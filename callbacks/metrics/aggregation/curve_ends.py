@@ -21,7 +21,10 @@ _NO_END = CurveEnd(-1, math.nan)
 class CurveEnds:
     """An evaluation's result that its curve cannot take is kept, under a key of its own."""
 
-    def __init__(self, ends: Mapping[str, CurveEnd], reporter: Reporter) -> None:
+    def __init__(self, ends: Mapping[str, CurveEnd], reporter: Reporter, first_step: int) -> None:
+        """A fit that resumes at `first_step` may evaluate there again. 0 for any other."""
+        self._first_step = first_step or None
+        self._logged_at_first_step: set[str] = set()
         self._ends = dict(ends)
         # Later ends, one for each key. An object for each would keep the garbage collector busy.
         self._newer = NO_POINTS
@@ -111,13 +114,15 @@ class CurveEnds:
             if end.step < step:
                 break
             if end.step == step:
-                if is_silent or _are_same(end.value, value):
+                if is_silent or self._is_repeat(key, end, value) or _are_same(end.value, value):
                     return None
                 if not is_result:
                     self._report_second(name, step, value)
                     return None
                 second_to = second_to or key
         self._ends[key] = CurveEnd(step, value)
+        if step == self._first_step:
+            self._logged_at_first_step.add(key)
         if second_to is not None:
             self._reporter.report(
                 ("twice", second_to),
@@ -126,6 +131,19 @@ class CurveEnds:
                 "dataset or its metrics a name of its own.",
             )
         return key
+
+    def _is_repeat(self, key: str, end: CurveEnd, value: float) -> bool:
+        """The earlier value stays, as in a fit that was never interrupted."""
+        if end.step != self._first_step or key in self._logged_at_first_step:
+            return False
+        self._logged_at_first_step.add(key)
+        if not _are_same(end.value, value):
+            self._reporter.remark(
+                "repeat",
+                f"This fit goes on from step {end.step}, whose values were logged already. They "
+                f"stay: {key!r} keeps {end.value:.6g}, not {value:.6g}.",
+            )
+        return True
 
     def _report_second(self, name: str, step: int, value: float) -> None:
         self._reporter.report(

@@ -4,10 +4,12 @@ from collections import deque
 from collections.abc import Callable, Mapping
 from functools import cache, partial
 
+import numpy as np
+
 from ..._utils.problems import describe
 from ..._utils.retrying import may_be_refusal
 from ...values.keys import KeyFilter
-from ...values.scalars.points import Points, join
+from ...values.scalars.points import FIRST_EVALUATION, KEYS, Points, join, select
 from ...values.scalars.rows import Rows, rows_of
 from ...values.scalars.unfinished import UnfinishedWindows
 from .backend import RowWriter, Writer
@@ -96,9 +98,23 @@ class WriterCalls:
     def _new_rows(self, points: Points) -> Rows:
         """A resumed fit may bring values from before its first step that the backend has."""
         rows, kept = rows_of(points, self._keys), self._context.keeps_through
+        is_a_fit = kept is not None
         if kept is None and (starts := self._context.run.starts):
             _, kept = starts[-1]  # So may an evaluation, if that fit has trained no step.
         if kept and (earliest := int(rows.steps.min())) <= kept:  # Later steps will be replaced.
             held = self._writer.held_from(earliest)
-            return rows.without({place: held[place] for place in held if place[0] <= kept})
+            if is_a_fit:
+                rows = rows_of(_without_repeated_results(points, held, kept), self._keys)
+            if len(rows):
+                return rows.without({place: held[place] for place in held if place[0] <= kept})
         return rows
+
+
+def _without_repeated_results(
+    points: Points, held: Mapping[tuple[int, str], float], step: int
+) -> Points:
+    """As `CurveEnds` does, where a kill has left neither a state nor a record to tell it."""
+    is_repeat = (points["step"] == step) & (points["group"] >= FIRST_EVALUATION)
+    keys = points["key"][is_repeat].tolist()
+    is_repeat[np.flatnonzero(is_repeat)] = [(step, KEYS.names[key]) in held for key in keys]
+    return select(points, ~is_repeat)
