@@ -17,7 +17,7 @@ from ..values.scalars.points import (
     split,
 )
 from ..values.scalars.reduction import merge_steps
-from .triggers import Trigger
+from .triggers import StepTrigger, Trigger
 
 
 class Ticks(NamedTuple):
@@ -47,6 +47,14 @@ class Windows:
     @property
     def open_points(self) -> Points:
         return self._open
+
+    def close_if_overdue(self) -> Points:
+        """For a resume: the checkpoint may lack the window's last step, if a rank was late."""
+        trigger, steps = self._trigger, self._open["step"]
+        if not (isinstance(trigger, StepTrigger) and len(steps)):
+            return NO_POINTS
+        last_end = self._last_step // trigger.steps * trigger.steps
+        return self.close() if last_end >= steps.max() > 0 else NO_POINTS
 
     def close(self) -> Points:
         """Returns the open window's points, as at the end of a fit."""

@@ -1,6 +1,7 @@
 """Each backend's destination, and its runs as its own reader gives them, the oldest first."""
 
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
@@ -10,6 +11,7 @@ import pytest
 import callbacks
 from tests.support import trackio_store
 from tests.support.datatables import table_curves
+from tests.support.loops import eventually
 from tests.support.mlflow_store import mlflow_curves, mlflow_runs
 from tests.support.tensorboard_files import read_scalars, read_status
 from tests.support.wandb_files import wandb_runs
@@ -76,6 +78,12 @@ BACKENDS = {
     "mlflow": Backend(lambda: callbacks.MLflowCallback(**OPTIONS), _mlflow, False, "mlflow"),
     "trackio": Backend(lambda: callbacks.TrackioCallback(**OPTIONS), _trackio, False, "trackio"),
 }
+
+
+def let_mlflow_end():
+    """Its file store rewrites a run's `meta.yaml` in place, and cannot read what a kill leaves."""
+    for path in Path("mlruns").glob("*/*/meta.yaml"):
+        eventually(lambda path=path: re.search(r"status: [345]\n(.|\n)*user_id", path.read_text()))
 
 
 def keep_in(folder):

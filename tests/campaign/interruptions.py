@@ -89,6 +89,8 @@ class Drain(callbacks.BackendCallback):
         pass
 
     def close(self, error):
+        if self.probe.at == len(self.probe.seen) + 1:
+            backends.let_mlflow_end()
         self.probe.moment(DRAIN)
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import callbacks
+from callbacks.hooks.saved_state import callback_states
 from tests.support.datatables import table_curves
 from tests.support.loops import evaluate, run_script
 from tests.support.tensorboard_files import read_scalars
@@ -91,3 +92,16 @@ def test_wandb_gets_what_kills_have_lost_each_row_with_its_own_attempt():
     assert run.curves["train/loss"] == [(step, step) for step in range(1, 7)]
     assert [row["attempt"] for row in run.history] == [1, 1, 1, 2, 2, 2, 3, 3, 3]
     assert run.summary["min/eval/acc"] == 2
+
+
+def test_a_window_whose_last_step_the_checkpoint_lacks_is_not_joined_to_the_next():
+    with contextlib.suppress(ZeroDivisionError), callbacks.CallbackList(suite()) as hooks:
+        for _ in range(9):
+            hooks.on_train_batch_end(0, {"loss": 3})
+        state = hooks.state_dict()
+        raise ZeroDivisionError
+    state["step"] = 10  # As rank 0 saves it if another rank has not reported that step.
+    for own in callback_states(state).values():
+        own["carry"]["step"] = 10
+    resume(callbacks.CallbackList(suite()), state)
+    assert table_curves()["train/loss"] == [(10, 3), (15, 1)]

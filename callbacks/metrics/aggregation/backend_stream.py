@@ -16,6 +16,7 @@ from ...values.scalars.points import (
 )
 from ...values.scalars.unfinished import UnfinishedWindows
 from ...values.spelling import misspelt_patterns
+from ..export.backend import Writer
 from ..export.pending import PendingMetrics
 from ..export.worker import ExportWorker
 from ..recording.captures import QueuedItem
@@ -124,8 +125,8 @@ class BackendStream:
         worker.take_back(unfinished)
         if self._ends is not None:
             self._ends.go_on_from(step, pending.at_its_step)
-        unwindowed = pending.open_windows if self._windows is None else NO_POINTS
-        for points in filter(len, (pending.undelivered, unwindowed)):
+        closed = pending.open_windows if self._windows is None else self._windows.close_if_overdue()
+        for points in filter(len, (pending.undelivered, closed)):
             worker.put_rows(points)
         self._note_save(pending)
 
@@ -143,7 +144,10 @@ class BackendStream:
         worker, (name, count) = self.worker, saved.revision
         if len(rows := self._windowed(points, Ticks())):
             worker.put_rows(rows)
-        at_risk = join(saved.undelivered, rows) if self._may_lose_rows(saved) else NO_POINTS
+        # The record may be written before the rows. A writer that knows what it holds skips them.
+        skips_repeats = type(worker.writer).held_from is not Writer.held_from
+        keeps_rows = skips_repeats or self._may_lose_rows(saved)
+        at_risk = join(saved.undelivered, rows) if keeps_rows else NO_POINTS
         state = self._state(at_risk, step, (name, count + len(points)))
         self._saved = state._replace(keeps_through=saved.keeps_through)
         self._saved.note_in(worker.context.run)

@@ -97,6 +97,8 @@ class RunContext:
     ) -> None:
         """Takes what a checkpoint has carried."""
         self._attempts, self.unfinished = attempts, unfinished
+        if self.first_step is not None and self.first_step < unfinished.last_step:
+            self.keeps_through = unfinished.last_step  # The run has stayed open since earlier fits.
         if totals is not None:
             self.totals, self.carries_totals = totals, True
 

@@ -130,9 +130,10 @@ class Merger:
         A rank that `may_be_ahead` may have logged what rank 0 will log after its checkpoint. So
         a key that rank 0 lacks there is held, unless earlier steps show that it is not rank 0's.
         """
-        here = [rank for rank in self._awaited() if rank.through <= step]
+        step = min(step, *(rank.through for rank in self._awaited()))
+        here = [rank for rank in self._awaited() if rank.through == step]
         epochs = self._ranks[0].marks[step, "epoch"]
-        if any(rank.through < step or rank.marks[step, "epoch"] < epochs for rank in here):
+        if any(rank.marks[step, "epoch"] < epochs for rank in here):
             return NO_POINTS
         ended = [
             group
