@@ -56,6 +56,34 @@ def test_an_evaluation_that_crashes_at_a_checkpoints_step_is_made_up_for(
     assert table_curves()["eval/loss"] == table_curves("whole")["eval/loss"]
 
 
+def test_a_module_that_reduces_its_own_outputs_resumes_inside_the_epochs_validation(warned):
+    class KeepsOutputs(Validates):
+        outputs = ()
+
+        def training_step(self, batch, batch_idx):
+            self.outputs += (batch_idx,)
+            return super().training_step(batch, batch_idx)
+
+        def on_train_epoch_end(self):
+            self.log("highest", float(max(self.outputs)))
+            if self.current_epoch == 2:
+                raise KeyError
+
+    def fit(*others):
+        suite = [callbacks.DatatableCallback(), callbacks.CheckpointSaver("saved", save_steps=99)]
+        path = callbacks.CheckpointSaver.latest("saved")
+        trainer = trainer_with(*others, *suite, max_epochs=3)
+        trainer.fit(KeepsOutputs(), given(1, 2), given(1, 2, 6), ckpt_path=path)
+
+    with pytest.raises((ZeroDivisionError, SystemExit)):
+        fit(CrashesInAnEvaluation(2, is_preempted=True))
+    warned()
+    with pytest.raises(KeyError):  # The error of an epoch that had batches is the user's.
+        fit()
+    assert ["on_train_epoch_end failed" in text for text in warned()] == [True]
+    assert [step for step, _ in table_curves()["eval/loss"]] == [2, 4, 6]
+
+
 class CountsDown(Validates):
     def __init__(self, preempted_at=None):
         super().__init__()

@@ -78,7 +78,7 @@ class LightningHost(ListHost):
         self._at_the_end = contextlib.ExitStack()
         self.in_batch = self._in_epoch = False
         self._batch: Any = None
-        self._batch_index = 0
+        self._batch_index = -1  # Until its first batch.
         self._epochs_before = 0  # Those that its optimizers have had under other trainers.
         # While the callbacks before ours in the list hear of the batch's end.
         self._outputs_of_batch: tuple[Any] | None = None
@@ -240,8 +240,12 @@ class LightningHost(ListHost):
         self.hooks.on_train_end(more_follows=True)
 
     def on_validation_start(self) -> None:
-        if not self.trainer.sanity_checking:
-            self._start_evaluation("eval")
+        if self.trainer.sanity_checking:
+            return
+        if self._is_restored and self._has_trained and self._batch_index < 0:
+            excuse = resuming.excuse_an_empty_epoch(self.trainer, lambda: self._batch_index < 0)
+            self._at_the_end.callback(excuse.remove)
+        self._start_evaluation("eval")
 
     def on_test_start(self) -> None:
         self._start_evaluation("test")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from ..._utils.problems import describe, warn
 from ..._utils.wrapping import WrappedMethod, wrap_method
 from ...hooks.binding import binding_of
 from ...hooks.callback import Callback
@@ -66,6 +67,28 @@ def start_validation_over(checkpoint: dict[str, Any]) -> None:
         done = progress["total"]["completed"]
         progress["total"].update(ready=done + 1, started=done + 1, processed=done)
         progress.update(current=dict.fromkeys(progress["current"], 0), is_last_batch=False)
+
+
+def excuse_an_empty_epoch(trainer: Trainer, is_empty: Callable[[], bool]) -> WrappedMethod:
+    """Many modules reduce a list of their batches' outputs, which no checkpoint holds.
+
+    After a resume inside the epoch's last validation it is empty, at every further restart too.
+    """
+
+    def end_epoch(end: Callable[[], None]) -> None:
+        try:
+            end()
+        except Exception as error:
+            if not is_empty():
+                raise
+            warn(
+                f"The fit has resumed after the last batch of epoch {trainer.current_epoch}, and "
+                f"the module's on_train_epoch_end failed without the batches ({describe(error)}). "
+                "What it would have logged is missing, and training goes on. To have it, keep "
+                "what that hook needs in the module's on_save_checkpoint."
+            )
+
+    return wrap_method(trainer.lightning_module, "on_train_epoch_end", end_epoch)
 
 
 def is_complete(trainer: Trainer) -> bool:
