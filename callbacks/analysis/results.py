@@ -66,6 +66,8 @@ def tell_apart(results: Sequence[Result]) -> None:
     """Runs that share a name, such as `version_0`, get the part of their path that differs."""
     names = distinct_names([one.name for one in results], [one.path for one in results])
     for result, name in zip(results, names, strict=True):
+        if result.restart_note:  # It begins with the name.
+            result.restart_note = name + result.restart_note.removeprefix(result.name)
         result.name = name
 
 

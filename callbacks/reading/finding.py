@@ -17,13 +17,14 @@ from .formats.events import folders
 from .formats.events.reader import EventReader
 from .formats.stores import databases, mlflow_store, trackio_store
 from .formats.tables import sources
-from .formats.tables.reader import TableReader
+from .formats.tables.reader import TableReader, runs_in
 from .reader import Reader, UnreadableReader, Wanted
 
 _FORMATS = (
     "event files, W&B run, MLflow or Trackio store, trainer_state.json, or CSV or JSON Lines file "
     "with a column such as step or epoch"
 )
+_OF_DATA = {"data", "dataset", "datasets"}
 _AN_MLFLOW_ID = re.compile(r"[0-9a-f]{32}")
 # Of the formats that one fit has written, the first here holds the most.
 _BY_RICHNESS: list[type[Reader]] = [
@@ -145,7 +146,8 @@ def _runs_under(root: Path) -> Iterator[Found]:
             inner.clear()
             continue
         try:
-            found = _runs_in(folder, inner, files)
+            is_of_data = not _OF_DATA.isdisjoint(folder.parts[len(root.parts) :])
+            found = _runs_in(folder, inner, files, is_of_data)
             reader = found[0].reader if found else None
             if reader in (DatatableReader, EventReader) and inner:
                 parts |= {part.folder for part in folders.parts_of(folder)}
@@ -181,10 +183,13 @@ def _runs_at(path: Path) -> list[Found]:
     return _runs_in(path, inner, files) if own is None else own
 
 
-def _runs_in(folder: Path, inner: list[str], files: list[str]) -> list[Found]:
+def _runs_in(
+    folder: Path, inner: list[str], files: list[str], is_of_data: bool = False
+) -> list[Found]:
     own = _folder_runs(folder, inner, files)
     stored = [run for name in files for run in _stored_runs(folder / name) or ()]
-    tables, doubtful = map(_table_runs, sources.logs_among(folder, files, own is not None))
+    logs, look_alikes = sources.logs_among(folder, files, own is not None, is_of_data)
+    tables, doubtful = _table_runs(_each_run(logs)), _table_runs(look_alikes)
     if own is not None and len(tables) == 1 and sources.may_be_a_copy(tables[0].arguments):
         tables = []
     return [*(own or ()), *tables, *doubtful, *stored]
@@ -208,6 +213,10 @@ def _folder_runs(folder: Path, inner: list[str], files: list[str]) -> list[Found
         runs = mlflow_store.runs_in_folder(folder)
         return [Found(folder, mlflow_store.MLflowReader, (folder, r.id), r.our_id) for r in runs]
     return None
+
+
+def _each_run(files: list[sources.Source]) -> list[sources.Source]:
+    return [one for file in files for one in runs_in(file)]
 
 
 def _table_runs(found: list[sources.Source]) -> list[Found]:
@@ -244,7 +253,7 @@ def _file_runs(path: Path) -> list[Found]:
     if path.name == trainer_state.NAME or is_renamed_state:
         return [Found(path, trainer_state.TrainerStateReader)]
     stored = _stored_runs(path)
-    return _table_runs(sources.sources_in(path)) if stored is None else stored
+    return _table_runs(_each_run(sources.sources_in(path))) if stored is None else stored
 
 
 def _runs_matched(path: Path) -> Iterator[Found]:

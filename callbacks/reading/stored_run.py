@@ -198,15 +198,22 @@ def each_readable(
     read: Callable[[StoredRun], _Result],
     on_left_out: Callable[[StoredRun], object] = id,
 ) -> Iterator[_Result]:
+    left_out, others = 0, []
     for run in runs:
         try:
             result = read(run)
         except Exception as error:  # Each format's parser and each store has errors of its own.
             cause = str(error) if str(run.path) in str(error) else f"{describe(error)}."
-            warn(f"The run {run.path} was left out. {cause}")
+            cause = cause.replace(f"{run.path} cannot", "It cannot", 1)
+            if (left_out := left_out + 1) <= _RUNS_LISTED:
+                warn(f"The run {run.path} was left out. {cause}")
+            else:
+                others.append(str(run.path))
             on_left_out(run)
         else:
             yield result
+    if others:
+        warn(f"These were left out too. Pass one alone to learn why: {', '.join(others)}.")
 
 
 def reader_of(

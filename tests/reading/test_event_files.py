@@ -156,6 +156,30 @@ def test_kerass_two_folders_are_one_run():
     }
 
 
+def test_kerass_appended_fits_keep_all_their_values():
+    from torch.utils.tensorboard import SummaryWriter
+
+    clock = 1e9
+    # The first fit has no validation, and the last resumes the third.
+    for fit, epochs in enumerate([(0, 1), (0,), (0, 1, 2), (2,)]):
+        with (
+            SummaryWriter("logs/train", filename_suffix=".v2") as train,
+            SummaryWriter("logs/validation") as validation,
+        ):
+            for epoch in epochs:
+                for writer in (train, validation)[: 1 + bool(fit)]:
+                    writer.add_scalar("epoch_accuracy", fit, epoch, clock := clock + 1)
+                    writer.add_scalar("epoch_loss", fit, epoch, clock := clock + 1)
+                train.add_text("note", str(fit), epoch, clock)
+    curves, expected = table_curves("logs"), list(enumerate([0, 0, 1, 2, 2, 3]))
+    assert curves["train/epoch_loss"] == curves["train/epoch_accuracy"] == expected
+    assert curves["validation/epoch_loss"] == expected[2:]
+    assert [
+        (one.step, int(one.value.text)) for one in callbacks.read_run("logs").items()
+    ] == expected
+    assert "3 fits in a row" in callbacks.compare("logs").schema.metadata[b"notes"].decode()
+
+
 def test_kerass_folders_are_one_run_with_their_parent_and_its_keys_are_found():
     for run, loss in (("a", 3), ("b", 2)):
         write(f"logs/{run}", [("learning rate", 0, 0.5)])

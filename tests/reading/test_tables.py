@@ -151,6 +151,9 @@ BOTH_PHASES = {"train/loss": [(0, 4), (1, 2)], "val/loss": [(0, 5), (1, 3)]}
         {"log.csv": "epoch,phase,loss 0,train,4 0,val,5 1,train,2 1,val,3"},
         {"log.csv": "step,tag,value 0,train/loss,4 1,train/loss,2 0,val/loss,5 1,val/loss,3"},
         {"train.csv": "epoch,loss 0,4 1,2", "val.csv": "epoch,loss 0,5 1,3"},
+        {"train_log.csv": "epoch,loss 0,4 1,2", "val_metrics.csv": "epoch,loss 0,5 1,3"},
+        {"metrics.csv": "epoch,train/loss 0,4 1,2", "val_metrics.csv": "epoch,loss 0,5 1,3"},
+        {"log.csv": "epoch,on,loss 0,train,4 0,val,5 1,train,2 1,val,3"},
         {"log.tsv": "#iter\ttrain/loss\tval/loss 0\t4\ttensor(5.) 1\t2\ttensor(3.,grad_fn=<A>)"},
         {"log.json": '[{"epoch":0,"train":{"loss":4},"val":{"loss":5}}, {"epoch":1,"train":{"loss":2},"val":{"loss":3}}]'},  # noqa: E501
         {"log.jsonl": '{"lr":1} {"step":0,"train/loss":4} {"epoch":0,"val/loss":5} {"step":1,"train/loss":2,"val/loss":3}'},  # noqa: E501
@@ -242,7 +245,6 @@ def test_a_csv_as_people_save_it_gives_the_same(saved, warned):
         ({"rows": [*ROWS, [2, 1, "2.029", ""]]}, "'2.029' for step in row 5"),
         ({"rows": [*ROWS, [2, "#NAME?", 2000, ""]]}, "'#NAME\\?' for loss"),
         ({"rows": [*ROWS[:2], [1, 2], ROWS[3]]}, "Expected 4 columns"),
-        ({"rows": [["seed", "step", "x"], [0, 1, 1], [1, 1, 2]]}, "column seed tells several runs"),
     ],
 )
 def test_or_else_a_message_that_names_the_cause(saved, words):
@@ -314,3 +316,88 @@ def test_a_key_is_found_in_any_loggers_spelling(key):
     assert callbacks.compare(".", best="val_loss").column_names[3] == key
     assert {"val_loss", "eval/loss", key.lower()} <= set(spellings_of(key))
     assert {usual_key(name) for name in spellings_of(key)} == {"eval/loss"}
+
+
+@pytest.mark.parametrize("at_once", [30, 10**6])
+@pytest.mark.parametrize("is_interleaved", [False, True])
+@pytest.mark.parametrize("is_json", [False, True])
+def test_a_table_of_several_runs_is_split(is_json, is_interleaved, at_once, monkeypatch, warned):
+    monkeypatch.setattr(reader, "BYTES_AT_ONCE", at_once)
+    runs = [(name, lr, seed) for name in ("sgd", "adam") for lr in (1, 2) for seed in (0, 1)]
+    cells = [(*run, epoch, f"day {n}{epoch}") for n, run in enumerate(runs) for epoch in (0, 1)]
+    cells.sort(key=lambda row: row[3] * is_interleaved)
+    columns = ("optimizer", "lr", "seed", "epoch", "at", "loss")
+    rows = [(*row, len(row[0]) * row[1] + row[2] - row[3] / 2) for row in cells]
+    if is_json:
+        put("all.log", *(dict(zip(columns, row, strict=True)) for row in rows))
+    else:
+        put("all.log", *(",".join(map(str, row)) for row in [columns, *rows]))
+    table = callbacks.compare(".", best="loss", over="seed").to_pydict()
+    assert (table["optimizer"], table["lr"]) == (["sgd", "adam"] * 2, [1, 1, 2, 2])
+    assert (table["loss"], table["count"], warned()) == ([3, 4, 6, 8], [2] * 4, [])
+    assert table_curves("all.log/optimizer=adam,lr=2,seed=1") == {"loss": [(0, 9), (1, 8.5)]}
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("seed,step,x 0,1,1 1,1,2", {"seed=0": [(1, 1)], "seed=1": [(1, 2)]}),
+        ("run,step,x a,0,1 b,0,2 c,5,3", {"a": [(0, 1)], "b": [(0, 2)], "c": [(5, 3)]}),
+        ("model,epochs,x a,10,1 b/c,20,2", {"a": [(10, 1)], "b_c": [(20, 2)]}),
+        ("seed,step,x 0,1,1 seed,step,x 1,1,2", {"seed=0": [(1, 1)], "seed=1": [(1, 2)]}),
+        ("Name,epoch,x a,9,1 b,4,2", {"a": [(9, 1)], "b": [(4, 2)]}),
+        ("run_id,step,x a,0,1 a,1,2 b,1,3", {"all": [(0, 1), (1, 3)]}),
+        ("name,step,x first,0,1 second,1,2", {"all": [(0, 1), (1, 2)]}),
+        ("at,epoch,x 1h,0,1 2:00,1,2 3h,0,3 4h,1,4", {"all": [(0, 1), (1, 2), (2, 3), (3, 4)]}),
+    ],
+)
+def test_only_rows_of_different_runs_are_split(content, expected):
+    put("all.csv", *content.split(" "))
+    assert {name: curves["x"] for name, curves in found().items()} == expected
+
+
+@pytest.mark.parametrize("column", ["step", "batch"])
+def test_steps_that_begin_again_with_each_epoch_are_one_fit(column):
+    put("a.csv", f"epoch,{column},loss", *(f"{n // 3},{n % 3},{n}" for n in range(9)))
+    assert found() == {"a": {"loss": [(n, n) for n in range(9)]}}
+    assert "fits" not in notes_of(callbacks.compare("."))
+
+
+def test_mmcvs_evaluations_are_at_the_end_of_their_epoch():
+    rows = [{"seed": 0}]
+    for epoch in (1, 2):
+        rows += [{"mode": "train", "epoch": epoch, "iter": n, "loss": 1} for n in (50, 100)]
+        rows.append({"mode": "val", "epoch": epoch, "iter": 25, "mAP": epoch})
+    put("a.log.json", *rows)
+    assert table_curves(".")["val/mAP"] == [(100, 1), (200, 2)]
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_kerass_history_as_json(indent, warned):
+    put("a/history.json", json.dumps({"loss": [4, 2], "val_loss": [5, 3]}, indent=indent))
+    put("a/train_config.json", json.dumps({"layers": [4, 2], "loss": "mse"}, indent=indent))
+    put("b/history.json", json.dumps({"loss": [4, 2], "val_loss": [5]}, indent=indent))
+    assert found() == {"a": {"loss": [(0, 4), (1, 2)], "val_loss": [(0, 5), (1, 3)]}}
+    put("c_history.json", json.dumps({"loss": [4, 2]}, indent=indent))
+    assert callbacks.read_run("c_history.json").config == {}
+    assert "lists differ in length" in "".join(warned())
+
+
+def test_data_and_predictions_are_no_runs_and_warnings_are_few(warned):
+    put("runs/a/summary.csv", "epoch,loss", "0,2")
+    put("runs/a/val_predictions.csv", "epoch,id,loss", "0,1,0.5", "0,2,0.1")
+    put("data/sim/payments.csv", "step,amount", "1,5", "2,6")
+    put("data/stats.csv", "column,mean", "a,1")
+    put("data/b/progress.csv", "step,x", "1,5")
+    assert (sorted(found()), warned()) == (["a", "b"], [])
+    assert list(found("data/sim")) == ["payments"]
+    for number in range(20):
+        put(f"evals/{number:02}/results.csv", "task,acc", "a,1")
+    assert sorted(found()) == ["a", "b"]
+    assert len(messages := warned()) == 6 and "evals/19/results.csv" in messages[-1]
+
+
+def test_a_note_calls_a_run_as_the_table_does():
+    put("a/v0/log.csv", "epoch,loss", "0,1", "0,2")
+    put("b/v0/log.csv", "epoch,loss", "0,1")
+    assert "a/v0 begins 2 times" in notes_of(callbacks.compare("."))

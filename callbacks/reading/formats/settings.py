@@ -11,6 +11,7 @@ import yaml
 from ..._utils.config import Config, flatten_config
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
+from .tables.json_file import is_a_history
 
 LIGHTNINGS_NAME = "hparams.yaml"
 # The first that is there and not empty is read.
@@ -74,7 +75,8 @@ def _settings(path: Path) -> Config:
         if path.suffix == ".py":
             return flatten_config(_assignments(content))
         is_json = path.suffix == ".json"
-        if is_json and re.search(rb"\}\s*\n\{|\A\s*\[", content):  # It is a log.
+        is_a_log = re.search(rb"\}\s*\n\{|\A\s*\[", content) or is_a_history(content)
+        if is_json and is_a_log:
             return {}
         loaded = json.loads(content) if is_json else yaml.load(content, _PlainLoader)
         return flatten_config(loaded or {})

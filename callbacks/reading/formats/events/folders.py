@@ -25,6 +25,7 @@ class Part(NamedTuple):
     key_of: Callable[[str], str] = str
     epoch: int = NO_EPOCH
     is_of_hparams: bool = False
+    is_of_keras: bool = False
 
 
 def event_files(folder: Path) -> list[Path]:
@@ -48,7 +49,8 @@ def parts_of(run: Path) -> Iterator[Part]:
     yield Part(run)
     taken = [run]
     if is_keras_run(run):
-        yield from (Part(run / name, f"{name}/{{}}".format) for name in KERAS_FOLDERS)
+        for name in KERAS_FOLDERS:
+            yield Part(run / name, f"{name}/{{}}".format, is_of_keras=True)
         yield Part(run / _BESIDE_KERAS)
         taken += [run / name for name in (*KERAS_FOLDERS, _BESIDE_KERAS)]
     if not holds_events(run):

@@ -18,6 +18,7 @@ from ..settings import LIGHTNINGS_NAME, folder_name, settings_in
 from . import summaries
 from .folders import Part, event_files, parts_of
 from .framing import EventRecords, records_of
+from .keras_fits import KerasFits
 from .simple_values import Scalars, simple_values
 
 
@@ -37,6 +38,7 @@ class EventReader(LogReader):
         self._folder = self.path if self._is_folder else self.path.parent
         self._has_an_end = False
         self._keys: set[str] = set()
+        self._fits = KerasFits()
         self._places: dict[Path, _ReadPosition] = {}
         self._plugins: dict[str, str] = {}  # Some writers name it only in a tag's first event.
 
@@ -56,7 +58,10 @@ class EventReader(LogReader):
             place.version = version
             for records in records_of(path, place.offset):
                 place.offset = records.next_offset
-                for found in self._decoded(records, part):
+                decoded = self._decoded(records, part)
+                if part.is_of_keras:
+                    decoded = self._fits.counted_on(list(decoded))
+                for found in decoded:
                     place.has_values = True
                     yield found
 
@@ -66,7 +71,7 @@ class EventReader(LogReader):
             status = status_of(record, self._folder, is_closed=self._has_an_end)
             about.goodput, about.record = goodput_in(record), record
             return replace(about, name=record.name, status=status, config=record.config)
-        about.name = folder_name(self._folder)
+        about.name, about.fits = folder_name(self._folder), self._fits.count
         if not about.config or (self._folder / LIGHTNINGS_NAME).exists():
             about.config = settings_in(self._folder) or about.config
         return about

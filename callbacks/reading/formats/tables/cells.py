@@ -9,6 +9,7 @@ _MISSING = ["", "-", "--", "\N{EN DASH}", "\N{EM DASH}", "?", "#N/A", "N/A", "n/
 _MISSING += ["null", "NULL", "None", "none", "<NA>"]
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|nan|inf|infinity)$"
 _WITH_A_UNIT = r"^(\p{Sc} ?[+-]?\d[\d.,]*|[+-]?\d[\d.,]* ?[\pL\p{Sc}][\pL/]{0,3})$"
+_PHASE = r"(?i)^(train(ing)?|val(id(ation)?)?|eval|test)$"
 _REWRITES = (
     (r"^(?:tensor|np\.float\d+|array)\(([^,()]+)(?:,.*)?\)$", r"\1"),
     ("\N{MINUS SIGN}", "-"),
@@ -77,6 +78,14 @@ def trimmed(cells: Any) -> Any:
     """Null where there is no value."""
     cells = pc.utf8_trim(cells, ' \t\N{NO-BREAK SPACE}\N{ZERO WIDTH SPACE}"')
     return pc.if_else(pc.is_in(cells, pa.array(_MISSING)), None, cells)
+
+
+def are_phases(cells: Any, must_all_be: bool = True) -> bool:
+    """Whether its words are such as `train` and `val`."""
+    if not pa.types.is_string(cells.type):
+        return False
+    is_one = _match(trimmed(cells.unique()), _PHASE)
+    return bool((pc.all if must_all_be else pc.any)(is_one).as_py())
 
 
 def _cast(cells: Any) -> Any:

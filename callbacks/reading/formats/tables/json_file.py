@@ -8,6 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
 
+from . import names
+
 _TEXT = rb'"(?:[^"\\\n]|\\.)*"'
 _TEXT_OR_LIST = re.compile(rb'(%b)|\[(?:[^\[\]"\n]|%b)*\]' % (_TEXT, _TEXT))
 _COMMENT = re.compile(rb"(?m)^[ \t]*(#|//|```).*")
@@ -16,6 +18,8 @@ _NAME = re.compile(rb'"([\w /-]+)"\s*:\s*"?-?\d')
 # JSON has no NaN, so many writers put a word among the numbers. Arrow wants one type a field.
 _WORD = re.compile(rb'(?i)":\s*"(nan|-?inf|n/a|na|)(?:inity)?"')
 _WORDS = {b"nan": b"NaN", b"inf": b"Inf", b"-inf": b"-Inf"}
+_A_HISTORY = re.compile(rb"\s*\{\s*%b\s*:\s*\[\s*[-\dNI]" % _TEXT)
+_LOSSES = re.compile(rb'(?i)loss(es)?"\s*:\s*\[\s*[-\dN]')
 _CHART_COLUMNS = ("Wall time", "Step", "Value")
 
 
@@ -53,6 +57,24 @@ def table_of_list(content: bytes) -> Any:
     if pa.types.is_struct(rows.type):
         return _flat(pa.Table.from_batches([pa.RecordBatch.from_struct_array(rows)]))
     return pa.table({name: pc.list_element(rows, at) for at, name in enumerate(_CHART_COLUMNS)})
+
+
+def is_a_history(head: bytes) -> bool:
+    """One object with a list for each key, as Keras's `history.history` is."""
+    return bool(_A_HISTORY.match(_bare(head)) and _LOSSES.search(head)) and rows_in(head) < 2
+
+
+def table_of_history(content: bytes) -> Any:
+    whole = _parsed(_bare(content))
+    lists = {
+        name: column.combine_chunks().flatten()
+        for name, column in zip(whole.column_names, whole.columns, strict=True)
+        if pa.types.is_list(column.type) and len(column[0])
+    }
+    if len(lengths := set(map(len, lists.values()))) != 1:
+        raise ValueError("its lists differ in length, so the epoch of a value is not known")
+    counted = {} if names.axes_among(list(lists)) else {"epoch": range(lengths.pop())}
+    return pa.table(lists | counted)
 
 
 def _bare(content: bytes) -> bytes:

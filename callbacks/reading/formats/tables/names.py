@@ -9,6 +9,8 @@ _STEPS = (
     *("time/total_timesteps", "total_timesteps", "timesteps_total", "timesteps", "timestep"),
     *("iteration", "iter", "training_iteration", "iterations", "steps"),
 )
+# These count the rows only beside a column of epochs.
+_BATCHES = ("batch", "batch_idx", "batch_index")
 EPOCHS = ("epoch", "train/epoch", "epochs")
 TIMES = ("wall_time", "timestamp", "_timestamp", "time")
 PHASES = ("phase", "split", "mode", "stage", "set")
@@ -35,11 +37,18 @@ def among(names: Iterable[str], wanted: Iterable[str]) -> list[str]:
 def axes_among(names: list[str]) -> list[str]:
     """Keras's history, as pandas saves it, has its epochs in a first column with no name."""
     is_history = "loss" in map(plain, names)
-    return among(names, (*_STEPS, *EPOCHS)) or among(names[:1], INDEXES if is_history else ())
+    epochs = among(names, EPOCHS)
+    steps = among(names, (*_STEPS, *(_BATCHES if epochs else ())))
+    return [*steps, *epochs] or among(names[:1], INDEXES if is_history else ())
 
 
 def may_be_a_metric(name: str) -> bool:
     return not _NO_METRIC.fullmatch(plain(name))
+
+
+def is_a_setting(name: str) -> bool:
+    """Of the columns that tell runs apart, the others only name them."""
+    return plain(name) == "model" or plain(name) not in RUNS
 
 
 def wandb_lines(names: list[str]) -> dict[str, dict[str, str]]:

@@ -9,9 +9,9 @@ import pyarrow as pa
 from ...._utils.growing_files import FileVersion, Rewound, version_of
 from ...._utils.problems import warn
 from ....values.value import counted
-from ...reader import About, LogReader, Wanted
+from ...reader import About, LogReader, Wanted, literal
 from ..settings import folder_name, settings_in
-from . import csv_file, json_file, names
+from . import csv_file, json_file, names, shared_file
 from .cells import WrongCell
 from .rows import Rows
 from .sources import Source, has_a_plain_name, head_of
@@ -40,19 +40,36 @@ class TableReader(LogReader):
             yield from file.read()
 
     def about(self) -> About:
-        about, (path, run, keys, *_) = super().about(), self._sources[0]
+        about, (path, run, keys, *_, owner) = super().about(), self._sources[0]
         is_the_folders = run == "." if keys else has_a_plain_name(path)
-        about.name = folder_name(path.parent) if is_the_folders else run or path.stem
+        about.name = folder_name(path.parent) if is_the_folders and not owner else run or path.stem
         own_name = None if is_the_folders else path.stem
         about.config = {} if keys else settings_in(path.parent, own_name)
+        about.config |= {name: literal(cell) for name, cell in owner if names.is_a_setting(name)}
         about.epoch_marks = [mark for file in self._files for mark in file.rows.epoch_marks]
         about.fits = max(file.rows.fits.count if file.rows.fits else 1 for file in self._files)
         return about
 
 
+def runs_in(source: Source) -> list[Source]:
+    """One for each run that has rows in its file."""
+    if source.keys or source.is_doubtful:
+        return [source]
+
+    def tables() -> Iterator[Any]:
+        with source.path.open("rb") as file:
+            yield from map(shared_file.without_headers, _File(source).tables(file))
+
+    try:
+        owners = shared_file.owners_in(tables)
+    except (OSError, ValueError, WrongCell):  # Its reader names the cause.
+        owners = []
+    return [source._replace(run=shared_file.name_of(one), owner=one) for one in owners] or [source]
+
+
 class _File:
     def __init__(self, source: Source) -> None:
-        self._path = source.path
+        self._path, self._owner = source.path, source.owner
         self.rows = Rows(dict(source.keys) or None, source.phase)
         self._version: FileVersion | None = None
         self._header: csv_file.Header | None = None
@@ -78,14 +95,16 @@ class _File:
 
     def _batches(self, file: BinaryIO, size: int) -> Iterator[Any]:
         is_first = not self._offset
-        for table in self._tables(file):
+        for table in self.tables(file):
+            table = shared_file.rows_of(self._owner, table)
             try:
                 batch = self.rows.scalars(table, is_first and self._offset >= size)
             except WrongCell as error:
                 name, row, wanted = error.args
                 cell = table[table.column_names.index(name)][row].as_py()
+                place = "" if self._owner else f" in row {self._row + row}"
                 raise ValueError(
-                    f"it has {cell!r} for {name} in row {self._row + row}, which is not {wanted}. "
+                    f"it has {cell!r} for {name}{place}, which is not {wanted}. "
                     "Use the logger's own file, or save it with decimal points, no thousands "
                     "separators and no added rows"
                 ) from None
@@ -95,14 +114,16 @@ class _File:
         if self._header is None and self._row > 1 and self.rows.fits is None:
             raise ValueError(_NO_STEPS)
 
-    def _tables(self, file: BinaryIO) -> Iterator[Any]:
+    def tables(self, file: BinaryIO) -> Iterator[Any]:
         if not self._offset:
             if not (head := head_of(self._path)).strip():
                 return
-            if json_file.is_json(head) and json_file.is_a_list(head):
+            is_a_history = json_file.is_a_history(head)
+            if is_a_history or (json_file.is_json(head) and json_file.is_a_list(head)):
                 file.seek(0)
                 self._offset, self._may_grow = len(content := file.read()), False
-                yield _decoded(json_file.table_of_list(content))
+                parse = json_file.table_of_history if is_a_history else json_file.table_of_list
+                yield _decoded(parse(content))
                 return
             if not json_file.is_json(head):
                 self._header = header = _header_in(head)

@@ -10,10 +10,9 @@ from numpy.typing import NDArray
 from ....values.keys import split_phase
 from ... import columns
 from . import names
-from .cells import Cells, WrongCell, trimmed
+from .cells import Cells, WrongCell, are_phases, trimmed
 from .order import AppendedFits, Steps, were_reordered
 
-_PHASE = r"(?i)^(train(ing)?|val(id(ation)?)?|eval|test)$"
 # A number of seconds above this is a date, and one of milliseconds above a thousand times this.
 _EARLIEST_TIME = 1e8
 _EPOCH_MARKS = 1000  # Of each batch.
@@ -93,6 +92,12 @@ class Rows:
 
         # A row that says only its epoch is at the step that the table has reached.
         is_borrowed = (np.isnan(steps) & ~np.isnan(epochs)) | is_evaluation
+        if (
+            axis == "iter" and epoch_name and "mode" in cells
+        ):  # mmcv counts an evaluation's batches.
+            is_borrowed |= np.asarray(
+                pc.equal(cells["mode"].cast(pa.string()), "val").fill_null(False)
+            )
         steps = self._filled(steps, is_borrowed)
         if (is_bad := has_values & (np.isinf(steps) | (steps % 1 > 0))).any():
             raise WrongCell(axis, int(is_bad.argmax()), "a whole number")
@@ -103,12 +108,11 @@ class Rows:
             return None
 
         whole = np.nan_to_num(steps).astype(np.int64)
-        _check_one_run(cells, grid, whole, rows)
         if self.fits is None and _is_shuffled(grid, whole, rows):
             if not is_whole:
                 raise ValueError(f"it is not in the order of its column {axis}. Sort it by that")
             rows = rows[whole[rows].argsort(kind="stable")]
-        whole[rows] = self._counted_on(grid, whole[rows], rows, counts_epochs)
+        whole[rows] = self._counted_on(grid, whole[rows], epochs[rows], rows, counts_epochs)
         if (epochs[rows] % 1 > 0).any():
             marked = rows[np.isfinite(epochs[rows])]
             marked = np.append(marked[:: len(marked) // _EPOCH_MARKS + 1], marked[-1])
@@ -170,22 +174,25 @@ class Rows:
         if is_long:
             labels, texts = _labels(words[key_columns[0]])
             named = [_in_phase(self._phase, [text or keys[0]]) for text in texts]
-        for name in names.among(words, names.PHASES):
-            if pc.any(pc.match_substring_regex(trimmed(words[name]), _PHASE)).as_py():
+        of_phases = names.among(words, names.PHASES)
+        for name in (*of_phases, *words):
+            if are_phases(words[name], must_all_be=name not in of_phases):
                 phase_ids, phases = _labels(words[name])
                 labels = labels * len(phases) + phase_ids
                 named = [_in_phase(phase, some) for some in named for phase in phases]
                 break
         return _Grid(values, is_there, labels, named)
 
-    def _counted_on(self, grid: _Grid, steps: Steps, rows: Any, counts_epochs: bool) -> Steps:
+    def _counted_on(
+        self, grid: _Grid, steps: Steps, epochs: Any, rows: Any, counts_epochs: bool
+    ) -> Steps:
         if self.fits is None:
             self.fits = AppendedFits(int(steps[0]), counts_epochs)
             keys = grid.keys[grid.labels[rows[0]]]
             self._first_keys = {keys[at] for at in np.flatnonzero(grid.is_there[rows[0]])}
         is_a_first = np.array([[key in self._first_keys for key in keys] for keys in grid.keys])
         shared = (grid.is_there[rows] & is_a_first[grid.labels[rows]]).sum(axis=1)
-        return self.fits.counted_on(steps, shared == len(self._first_keys))
+        return self.fits.counted_on(steps, epochs, shared == len(self._first_keys))
 
 
 def _floats(cells: Any, size: int) -> NDArray[np.float64]:
@@ -222,17 +229,3 @@ def _curves(grid: _Grid, steps: Steps, rows: Any) -> Any:
 def _is_shuffled(grid: _Grid, steps: Steps, rows: Any) -> bool:
     goes_back = (np.diff(steps[rows]) < 0).any()
     return bool(goes_back) and any(map(were_reordered, _curves(grid, steps, rows)))
-
-
-def _check_one_run(cells: dict[str, Any], grid: _Grid, steps: Steps, rows: Any) -> None:
-    """Read as one, several runs would replace or prolong each other's curves."""
-    for name in names.among(cells, (*names.RUNS, *names.RUNS_BY_NUMBER)):
-        is_the_key = name in names.among(cells, names.KEYS)[:1] and len(grid.keys) > 1
-        if is_the_key or pa.types.is_null(cells[name].type):
-            continue
-        owners = trimmed(cells[name].take(rows).cast(pa.string())).drop_null().unique()
-        if len(owners) > 1 and any(len(np.unique(c)) < len(c) for c in _curves(grid, steps, rows)):
-            raise ValueError(
-                f"its column {name} tells several runs apart, such as {owners[0].as_py()!r} and "
-                f"{owners[1].as_py()!r}. Save each in a file of its own"
-            )
