@@ -11,7 +11,6 @@ import yaml
 from ..._utils.config import Config, flatten_config
 from ..._utils.problems import warn
 from ..._utils.storage import names_in
-from .tables.json_file import is_a_history
 
 LIGHTNINGS_NAME = "hparams.yaml"
 # The first that is there and not empty is read.
@@ -20,6 +19,8 @@ _ENDINGS = (".yaml", ".yml", ".json")
 _LONGEST = 2**23
 _HYDRAS_FILE = ".hydra/config.yaml"
 _OF_MMENGINE = "vis_data"
+# JSON Lines, a list of rows, or Keras's history.
+_A_LOG = re.compile(rb'\}\s*\n\{|\A\s*\[|loss(es)?"\s*:\s*\[\s*-?\d')
 _OF_A_TRAINER = re.compile(r"\w{3}\d\d_\d\d-\d\d-\d\d_")
 
 
@@ -75,8 +76,7 @@ def _settings(path: Path) -> Config:
         if path.suffix == ".py":
             return flatten_config(_assignments(content))
         is_json = path.suffix == ".json"
-        is_a_log = re.search(rb"\}\s*\n\{|\A\s*\[", content) or is_a_history(content)
-        if is_json and is_a_log:
+        if is_json and _A_LOG.search(content):
             return {}
         loaded = json.loads(content) if is_json else yaml.load(content, _PlainLoader)
         return flatten_config(loaded or {})
