@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import numpy as np
@@ -169,13 +170,23 @@ def test_each_of_many_runs_has_its_own_colour_and_its_whole_name(page):
     source = """return [...document.querySelectorAll("#legend button")].map((button) => [
         button.innerText, getComputedStyle(button.firstChild).backgroundColor])"""
     assert page.until(source) == [list(pair) for pair in zip(names, colours, strict=True)]
-    assert len(set(colours)) == 14
+    rgb = np.array([re.findall(r"\d+", colour) for colour in colours], int)
+    assert np.sort(np.linalg.norm(rgb[:, None] - rgb, axis=2))[:, 1].min() > 50
     source = "return [...document.querySelectorAll('#runs td, #legend button')]"
     assert not any(page.until(f"{source}.map((one) => one.scrollWidth > one.clientWidth)"))
     page.mouse(page.spot(LOSS, 2, 13.5))
     assert page.tooltip() == ["step 2", names[13], "13.5"]
     page.find("#legend button")[0].click()
     assert page.chart(LOSS).names() == names[1:]
+
+    phone = {"width": 390, "height": 800, "deviceScaleFactor": 1, "mobile": True}
+    page.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", phone)
+    try:
+        first_metric = "document.querySelectorAll('#runs th')[4]"
+        assert page.until(f"return {first_metric}.textContent") == LOSS
+        assert page.until(f"return {first_metric}.getBoundingClientRect().right") < 390
+    finally:
+        page.browser.execute_cdp_cmd("Emulation.clearDeviceMetricsOverride", {})
 
 
 def test_restarts_and_alerts_are_marked_and_the_table_has_the_goodput(page, warned):
