@@ -6,6 +6,8 @@ import io
 import json
 import pickle
 import random
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from unittest import mock
 
@@ -88,6 +90,29 @@ def test_only_an_epochs_first_batch_goes_through_lightning(lightnings_calls):
         ["shown", "both", "metric", "half", "number"] * 2 + ["val_loss"]
     )
     assert seen == seen_in(Logs(), num_sanity_val_steps=0)
+
+
+def test_threads_that_log_and_look_at_once_get_true_values(monkeypatch):
+    class InThreads(Given):
+        def training_step(self, batch, batch_idx):
+            def log(number):
+                value = 100 * number + batch_idx
+                self.log(f"v{number}", value, on_step=True, on_epoch=True, batch_size=batch_idx + 1)
+                if batch_idx:  # Before that, Lightning's own dict of records grows.
+                    assert self.trainer.callback_metrics[f"v{number}"] == value
+
+            with ThreadPoolExecutor(4) as pool:
+                list(pool.map(log, range(1, 9)))
+            return self.loss(batch)
+
+    for name in ("empty", "stack"):  # Other threads run while torch works, and here they surely do.
+        work = getattr(torch, name)
+        monkeypatch.setattr(torch, name, lambda *a, f=work, **k: time.sleep(0.001) or f(*a, **k))
+    trainer = trainer_with(memory := Memory())
+    trainer.fit(InThreads(), given(*range(7)))
+    for number in range(1, 9):
+        assert memory.curves[f"train/v{number}"] == [(n + 1, 100 * number + n) for n in range(7)]
+        assert trainer.callback_metrics[f"v{number}_epoch"] == 100 * number + 4
 
 
 def test_the_switch_turns_it_off(monkeypatch, lightnings_calls):

@@ -10,6 +10,8 @@ from ...._utils.wrapping import wrap_method
 if TYPE_CHECKING:
     from lightning.pytorch import Trainer
 
+    from .epoch_sums import EpochSums
+
 
 class _Names(NamedTuple):
     """Where one record's step values go."""
@@ -38,13 +40,11 @@ class BatchMetrics:
     """Wraps `metrics` of each collection of records, for the length of a fit.
 
     Args:
-        catch_up: Completes the records, before they are read.
+        sums: They complete the records, before those are read.
     """
 
-    def __init__(
-        self, trainer: Trainer, collections: list[Any], catch_up: Callable[[], None]
-    ) -> None:
-        self._catch_up = catch_up
+    def __init__(self, trainer: Trainer, collections: list[Any], sums: EpochSums) -> None:
+        self._sums = sums
         self._connector = connector = trainer._logger_connector
         self._unread: dict[str, Any] = {}  # What Lightning would have put in the bar by now.
         self._is_batch_end = False
@@ -68,8 +68,12 @@ class BatchMetrics:
         count = 0
 
         def metrics(original: Callable[[bool], Any], on_step: bool) -> Any:
+            with self._sums.lock:
+                self._sums.catch_up()
+                return gather(original, on_step)
+
+        def gather(original: Callable[[bool], Any], on_step: bool) -> Any:
             nonlocal count
-            self._catch_up()
             if not on_step:
                 self._read_bar({})
                 return original(on_step)
@@ -111,10 +115,12 @@ class BatchMetrics:
         return original()
 
     def _read_bar(self, bar: dict[str, Any]) -> dict[str, float]:
-        self._unread |= bar
-        if self._is_batch_end or not self._unread:
-            return {}
-        numbers, self._unread = {name: value.item() for name, value in self._unread.items()}, {}
+        with self._sums.lock:
+            self._unread |= bar
+            if self._is_batch_end or not self._unread:
+                return {}
+            unread, self._unread = self._unread, {}
+        numbers = {name: value.item() for name, value in unread.items()}
         self._connector._progress_bar_metrics.update(numbers)
         return {name: numbers[name] for name in bar}
 

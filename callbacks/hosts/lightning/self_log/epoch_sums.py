@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -39,9 +40,13 @@ class EpochSums:
 
     Args:
         before_adding: Completes the values that `add` has been given.
+
+    Attributes:
+        lock: For whoever adds, catches up or reads the values, since any thread may log or look.
     """
 
     def __init__(self, before_adding: Callable[[], None] = lambda: None) -> None:
+        self.lock = threading.RLock()
         self._before_adding = before_adding
         self._held: dict[int, _Held] = {}
         self._new: dict[_Held, tuple[Tensor, int]] = {}
@@ -72,9 +77,10 @@ class EpochSums:
             vector.sums = combine(vector.sums, stacked if weight == 1 else stacked * weight)
 
     def close(self) -> None:
-        self.catch_up()
-        for held in list(self._held.values()):
-            self._release(held.item)
+        with self.lock:
+            self.catch_up()
+            for held in list(self._held.values()):
+                self._release(held.item)
 
     def _hold(self, item: Any) -> _Held | None:
         meta, kind = item.meta, type(item)
@@ -99,12 +105,16 @@ class EpochSums:
         )
 
     def _release(self, item: Any) -> Any:
-        if (held := self._held.pop(id(item))) in self._new:
-            self.catch_up()
-        item.__class__ = type(item).__base__
-        _take_apart(held.vector)
-        if held.is_mean and held.weight:
-            item.cumulated_batch_size = item.cumulated_batch_size + held.weight
+        with self.lock:
+            if (held := self._held.pop(id(item), None)) is None:  # Another thread was first.
+                return item
+            if held in self._new:
+                self.catch_up()
+            _take_apart(held.vector)
+            if held.is_mean and held.weight:
+                record = vars(item)
+                record["cumulated_batch_size"] = record["cumulated_batch_size"] + held.weight
+            item.__class__ = type(item).__base__
         return item
 
     def _vector_of(self, records: list[_Held]) -> _Vector:

@@ -66,8 +66,7 @@ class FastLog:
         base = sys.modules[package_of(trainer)].LightningModule
         self._lightnings, self._lightnings_dict = base.log, base.log_dict
         self._numbers = NumberTensors()
-        self.fill_numbers = self._numbers.fill
-        self._sums = EpochSums(self.fill_numbers)
+        self._sums = EpochSums(self._numbers.fill)
         self._copies: dict[int, Tensor] = {}  # Of the `log_dict` under way, by each value's id.
         self._wrapped: list[WrappedMethod] = []
         self._rebound: list[tuple[Any, Any]] = []
@@ -75,7 +74,7 @@ class FastLog:
         if not is_replaced and tuple(inspect.signature(base.log).parameters) != _LOG_PARAMETERS:
             raise TypeError("self.log has other arguments")
         records.check_update(trainer)
-        self._metrics = BatchMetrics(trainer, collections, self._sums.catch_up)
+        self._metrics = BatchMetrics(trainer, collections, self._sums)
         # With an iterator for a batch, Lightning insists on a batch_size in every call.
         takes_iterator = "dataloader_iter" in inspect.signature(module.training_step).parameters
         if not (is_replaced or takes_iterator):
@@ -89,6 +88,11 @@ class FastLog:
             self._wrapped.pop().remove()
         self._sums.close()
         self._metrics.close()
+
+    def fill_numbers(self) -> None:
+        """Gives their values to the tensors that stand for the Python numbers logged so far."""
+        with self._sums.lock:
+            self._numbers.fill()
 
     def note_accepted(self, results: Any, item: Any) -> None:
         """Lightning has just put a value into this record."""
@@ -124,19 +128,20 @@ class FastLog:
             hook = None
         stage = (id(state.stage), id(state.fn))  # These enums hash themselves in Python.
         key = (hook, name, stage) if hook and type(name) is str else None
-        # In a loop's first batch, and outside batches, Lightning also resets its records.
-        if connector._first_loop_iter is False and module._trainer is self._trainer:
-            results = self._of_stage.get(stage)
-            call = None if results is None else self._calls.get((key, results.dataloader_idx))
-            is_same = call is not None and call.flags == flags and call.options == options
-            if is_same and self._repeat(call, value, batch_size):  # type: ignore[arg-type]
-                connector._current_fx = hook
-                return
-        self._accepted = None
-        sized = {} if batch_size is None else {"batch_size": batch_size}
-        original(name, value, *flags, **sized, **options)
-        if self._accepted is not None and key is not None and len(flags) <= _POSITIONAL_FLAGS:
-            self._learn(key, flags, options, value, *self._accepted)
+        with self._sums.lock:
+            # In a loop's first batch, and outside batches, Lightning also resets its records.
+            if connector._first_loop_iter is False and module._trainer is self._trainer:
+                results = self._of_stage.get(stage)
+                call = None if results is None else self._calls.get((key, results.dataloader_idx))
+                is_same = call is not None and call.flags == flags and call.options == options
+                if is_same and self._repeat(call, value, batch_size):  # type: ignore[arg-type]
+                    connector._current_fx = hook
+                    return
+            self._accepted = None
+            sized = {} if batch_size is None else {"batch_size": batch_size}
+            original(name, value, *flags, **sized, **options)
+            if self._accepted is not None and key is not None and len(flags) <= _POSITIONAL_FLAGS:
+                self._learn(key, flags, options, value, *self._accepted)
 
     def _log_dict(self, original: Any, /, *arguments: Any, **options: Any) -> None:
         """One operation copies all the tensors, if no code of the user's can run in between."""
@@ -144,12 +149,13 @@ class FastLog:
         values = arguments[0] if arguments else options.get("dictionary")
         is_known = kind.log is self._lightnings and kind.log_dict is self._lightnings_dict
         is_known = is_known and vars(self._module).get("log") is self._wrapped[0]
-        if is_known and type(values) is dict and self._connector._first_loop_iter is False:
-            self._copies = _copies_of(values.values())
-        try:
-            original(*arguments, **options)
-        finally:
-            self._copies = {}
+        with self._sums.lock:
+            if is_known and type(values) is dict and self._connector._first_loop_iter is False:
+                self._copies = _copies_of(values.values())
+            try:
+                original(*arguments, **options)
+            finally:
+                self._copies = {}
 
     def _learn(
         self, key: Any, flags: Any, options: Any, value: Any, results: Any, item: Any

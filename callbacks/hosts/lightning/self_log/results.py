@@ -89,13 +89,12 @@ class Logged:
 
     def of_batch(self, training: bool) -> StepValues:
         """The `on_step` values since the last call."""
+        fresh, self._fresh[training] = self._fresh[training], {}  # Another thread may be logging.
         if self._fast is not None:
             self._fast.fill_numbers()
         found: StepValues = defaultdict(dict)
-        fresh = self._fresh[training]
         for name, (origin, value) in fresh.items():
             found[origin][name] = value
-        fresh.clear()
         return found
 
     def of_epoch(self) -> dict[str, Any]:
