@@ -15,6 +15,11 @@ READS = {
     "tolist": lambda tensor: tensor.tolist(),
     "if": bool,
     "mask": lambda tensor: tensor[tensor > 0],
+    "list of indices": lambda tensor: tensor[[0]],
+    "write under a mask": lambda tensor: tensor.index_put((tensor > 0,), tensor),
+    "repeats": lambda tensor: tensor.repeat_interleave(tensor.long()),
+    "tensor of tensors": lambda tensor: torch.tensor([tensor[0]]),
+    "new_tensor": lambda tensor: tensor.new_tensor([1.0]),
     "copy to it": lambda tensor: torch.tensor(1.0, device=tensor.device),
 }
 
@@ -24,7 +29,7 @@ def test_a_sync_is_counted_or_refused(read, gpu):
     tensor = torch.ones(1, device=gpu)
     with counting_syncs() as syncs:
         READS[read](tensor)
-    assert syncs.total() == 1 and not ours(syncs)
+    assert syncs.total() >= 1 and not ours(syncs)
     with no_sync(), pytest.raises(RuntimeError, match="synchronizing"):
         READS[read](tensor)
 
@@ -34,6 +39,13 @@ def test_a_sync_inside_the_package_counts_as_ours(gpu, monkeypatch):
     with callbacks.CallbackList(Memory()) as hooks, counting_syncs() as syncs:
         hooks.on_train_batch_end(0, {"x": callbacks.Array(torch.ones(2, device=gpu))})
     assert sum(ours(syncs).values()) == 1
+
+
+def test_only_a_number_from_the_cpu_may_join_a_gpus_tensor(gpu):
+    tensor = torch.ones(2, device=gpu)
+    assert (tensor + torch.ones(())).tolist() == [2, 2]
+    with pytest.raises(RuntimeError, match="same device"):
+        tensor + torch.ones(2)
 
 
 def test_a_missing_wait_gives_nan(seen):

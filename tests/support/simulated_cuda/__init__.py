@@ -7,7 +7,7 @@ device never counts as having run what nobody has waited for: a pinned buffer ho
 and a read that no event orders gives NaN.
 
 `seen` has the syncs, hazards, contexts and launches. There is no model of time, of CUDA's autocast,
-of `torch.compile`, of NCCL, or of a sync inside a kernel other than those in `kernels.SYNCING`.
+of `torch.compile`, of NCCL, or of a sync inside a kernel other than those in `kernels._syncs`.
 """
 
 

@@ -10,9 +10,13 @@ from . import driver, seen
 from .memory import Arrival, gpu_of, memory_of, spoil, storage_of, tag
 from .streams import current_stream, sync
 
-SYNCING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "_unique2", "bincount"}
+SYNCING = {
+    *("_local_scalar_dense", "nonzero", "masked_select", "equal", "allclose", "bincount"),
+    *("_unique", "_unique2", "unique_dim", "unique_consecutive", "_linalg_check_errors"),
+}
+_INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
 _ALLOCATING = {"empty_like", "new_empty", "new_empty_strided", "_unsafe_view", "set_"}
-# Other operations take a tensor of no dimensions from the CPU.
+# Other operations take a tensor of no dimensions from the CPU, and indices.
 _ON_ONE_DEVICE = {"cat", "stack", "index_add_", "scatter_add_", "addmm", "bucketize"}
 
 
@@ -90,9 +94,31 @@ def tensors_in(value):
 
 def _check_devices(name, given, places):
     is_strict = name in _ON_ONE_DEVICE
-    found = {place for place in places if place is not None or is_strict}
+    # What C++ makes in a backward pass has no tag.
+    takes_any = name in _INDEXING or torch._C._current_graph_task_id() >= 0
+    found = {
+        place
+        for place, tensor in zip(places, given, strict=True)
+        if place is not None or is_strict or not (takes_any or _may_be_anywhere(tensor))
+    }
     if len(found) > 1:
         raise RuntimeError(f"Expected all tensors to be on the same device ({name})")
+
+
+def _may_be_anywhere(tensor):
+    """A number, an empty tensor for a result, or a kind of tensor that takes no tag."""
+    return not tensor.ndim or not tensor.numel() or storage_of(tensor) is None
+
+
+def _syncs(name, args, kwargs):
+    if name in _INDEXING:
+        indices = tensors_in(args[1])
+        if name != "index" and gpu_of(args[2]) is None and len(indices) == 1:
+            return gpu_of(indices[0]) is None  # With a mask and a number, it is `masked_fill_`.
+        return any(one.dtype is torch.bool or gpu_of(one) is None for one in indices)
+    if name == "repeat_interleave":
+        return kwargs.get("output_size") is None
+    return name in SYNCING or (name == "histc" and not any(args[2:]))
 
 
 def _written(func, args, kwargs):
@@ -105,7 +131,7 @@ def _written(func, args, kwargs):
 def _run(func, args, kwargs, name, given, places):
     gpus = [place for place in places if place is not None]
     stream, is_each = current_stream(gpus[0]), name.startswith("_foreach")
-    if name in SYNCING or (name == "index" and any(t.dtype is torch.bool for t in given[1:])):
+    if _syncs(name, args, kwargs):
         sync(name, stream)
     written = _written(func, args, kwargs)
     before = [one.clone() for one in written] if stream.is_capturing() else []

@@ -6,7 +6,7 @@ import torch
 from torch.utils._python_dispatch import _disable_current_modes
 
 from . import driver
-from .kernels import copy_across, launch, unwatched
+from .kernels import copy_across, launch, tensors_in, unwatched
 from .memory import Base, gpu_of, memory_of, pin, tag
 from .streams import current_stream, sync
 
@@ -21,6 +21,10 @@ def factory(real):
 
     @functools.wraps(real)
     def make(*args, device=None, pin_memory=False, **kwargs):
+        if name.endswith("tensor") and args and isinstance(args[0], list | tuple):
+            for part in tensors_in(args[0]):
+                if gpu_of(part) is not None:
+                    sync("item", current_stream(gpu_of(part)))
         if device is None:
             result = real(*args, **kwargs)
             return pin(result) if pin_memory else result
@@ -100,6 +104,10 @@ def _tolist(self):
         return Base.tolist(tensor)
 
 
+def _new_tensor(self, data, *, dtype=None, device=None, **options):
+    return torch.tensor(data, dtype=dtype or self.dtype, device=device or self.device, **options)
+
+
 def _device(self):
     index = gpu_of(self)
     return Base.device.__get__(self) if index is None else torch.device("cuda", index)
@@ -113,6 +121,7 @@ METHODS = {
     "to": _to,
     "cpu": lambda self, **_: self.to("cpu"),
     "cuda": _cuda,
+    "new_tensor": _new_tensor,
     "numpy": _numpy,
     "tolist": _tolist,
     "pin_memory": lambda self, device=None: pin(self.clone()),
