@@ -75,12 +75,12 @@ def fabric_with_no_hooks(suite):
     fabric.logger.finalize("success")
 
 
-TAKING_TYPED = (metric_writer, accelerate_tracker, fabric_with_no_hooks)
+TAKING_TYPED = (metric_writer, wandb_module, accelerate_tracker, fabric_with_no_hooks)
 
 
 @pytest.mark.parametrize(
     "front",
-    [summary_writer, global_stats, wandb_module, *TAKING_TYPED],
+    [summary_writer, global_stats, *TAKING_TYPED],
     ids=lambda front: front.__name__,
 )
 def test_a_script_has_true_curves_no_sync_and_workers_that_live(front, gpu):

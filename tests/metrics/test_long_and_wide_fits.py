@@ -42,6 +42,20 @@ def test_queued_steps_give_the_garbage_collector_nothing_to_count(kind):
     assert found[2] == 0 and found[0] < 40
 
 
+def test_queued_wandb_calls_give_it_nothing_to_count_either():
+    from callbacks import wandb
+
+    with wandb.init(mode="offline") as run:
+        for step in range(1100):  # The last 1,000 are kept, for a service that dies.
+            wandb.log({"loss": torch.tensor(0.5), "count": step})
+        assert run.step == 1100
+        with counting_collections() as found:
+            for step in range(8000):
+                wandb.log({"loss": torch.tensor(0.5), "count": step})
+            assert run.step == 9100
+    assert found[2] == 0 and found[0] < 20
+
+
 def test_nothing_large_is_imported_once_training_has_begun():
     run_script("""
         import sys, callbacks

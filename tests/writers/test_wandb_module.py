@@ -23,6 +23,7 @@ from callbacks.backends.wandb import login
 from callbacks.writers.wandb import front, module, sending
 from tests.support.datatables import table_curves
 from tests.support.loops import eventually, run_script
+from tests.support.media import Datatables, Wandb, assert_content, one_of_each
 from tests.support.reads import counting_reads
 from tests.support.tensorboard_files import read_hparams, read_scalars, read_tensors, run_folders
 from tests.support.wandb_files import finished_wandb_run, records, wandb_runs
@@ -56,6 +57,29 @@ def test_tensorboard_and_the_tables_get_numbers_media_and_the_config():
     assert read_scalars() == table_curves() == curves
     assert [len(read_tensors(key)) for key in ("image", "loss_text")] == [1, 1]
     assert read_hparams() == {"lr": 0.5, "depth": 2}
+
+
+def test_typed_values_reach_wandb_and_the_tables():
+    typed = one_of_each(torch.tensor)
+    with wandb.init(mode="offline"):
+        wandb.log({kind: value for kind, (value, _) in typed.items()}, step=3)
+    assert [row["_step"] for row in finished_wandb_run().history] == [3]
+    for kind, (_, content) in typed.items():
+        assert Datatables().step(kind) == 3
+        for reader in (Wandb(), Datatables()):
+            assert_content(getattr(reader, kind)(kind), content)
+
+
+def test_a_typed_value_is_copied_at_the_call_and_a_bad_one_costs_nothing_else(warned):
+    data, text = torch.arange(4.0), callbacks.Text("a")
+    bad = {"image": callbacks.Image(torch.zeros(2, 7, 7, 7)), "list": [text]}
+    with wandb.init(mode="offline"):
+        wandb.log({"loss": 1, "val": {"spread": callbacks.Histogram(data, bins=2)}, **bad})
+        data.zero_()
+    assert sorted(message.split()[0] for message in warned()) == ["'image'", "'list'"]
+    (row,) = finished_wandb_run().history
+    assert row["loss"] == 1 and not bad.keys() & row.keys()
+    assert Datatables().histogram("val/spread")[0].tolist() == [2, 2]
 
 
 def test_a_nan_gives_an_alert_while_the_script_runs(warned):

@@ -5,7 +5,7 @@ import re
 import tempfile
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..._utils.storage import replace_file
 from ...metrics.export.context import RunContext
@@ -13,6 +13,7 @@ from ...values.array import Array
 from ...values.item import Item
 from ...values.native import WandbObject
 from ...values.notices import Alert, RunFile, Upload
+from ...values.value import Value
 from ..shared.files import files_of
 from ..shared.names import Stems, safe_name
 from . import client
@@ -51,15 +52,7 @@ class ItemWriter:
         # W&B names its files by the key.
         name = name_of(self._context, safe_name(key, _NOT_IN_A_PATH))
         with tempfile.TemporaryDirectory() as scratch:
-            if isinstance(value, Array):
-                stem = f"arrays/{self._stems.of(key, step)}"
-                for ending, content in files_of(value).items():
-                    _save(run, stem + ending, content)
-                row = {name: f"{stem}.npy"}
-            elif isinstance(value, WandbObject):
-                row = {name: value.content}
-            else:
-                row = media_row(name, value, Path(scratch))
+            row = row_of(run, name, value, self._stems.of(key, step), Path(scratch))
             client.check_tables(run, row)
             self._history.send_media(with_axes(self._context, step, epoch, time, row))
         self._stems.use(key, step)
@@ -74,6 +67,17 @@ class ItemWriter:
                 "still sent, but W&B slows such runs down. Log that key less often, or list it in "
                 "WandbCallback(exclude=...).",
             )
+
+
+def row_of(run: "Run", name: str, value: Value, stem: str, scratch: Path) -> dict[str, Any]:
+    """An array goes into the run's files, by `stem`. `scratch` lasts until the row is logged."""
+    if isinstance(value, Array):
+        for ending, content in files_of(value).items():
+            _save(run, f"arrays/{stem}{ending}", content)
+        return {name: f"arrays/{stem}.npy"}
+    if isinstance(value, WandbObject):
+        return {name: value.content}
+    return media_row(name, value, scratch)
 
 
 def _save(run: "Run", name: str, content: bytes) -> None:

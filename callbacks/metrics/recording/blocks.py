@@ -23,6 +23,10 @@ GROUP, STEP, EPOCH, TIME, WEIGHT = range(5)
 _STAMP = struct.Struct("5d")
 _pack_stamp = _STAMP.pack
 
+BLOCK_ENTRIES, BLOCK_VALUES = 256, 2**16
+# Each is up to four objects, and 700 new ones set off a garbage collection.
+_BLOCK_SNAPSHOTS = 96
+
 
 class _Load(NamedTuple):
     """One lane's share of a block."""
@@ -68,6 +72,14 @@ class OpenBlock:
             self.values += len(lane.slots)
             if type(data) is not bytes:
                 self.snapshots += 1
+
+    def is_ready(self) -> bool:
+        """Whether it is full, and this thread may pack it now."""
+        return (
+            len(self.stamps) >= BLOCK_ENTRIES
+            or self.snapshots >= _BLOCK_SNAPSHOTS
+            or self.values >= BLOCK_VALUES
+        ) and not cuda.capturing()
 
     def packed(self, *, in_background: bool) -> Block:
         """Joins each lane's snapshots into one, and starts its copy if it is on a GPU."""

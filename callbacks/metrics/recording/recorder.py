@@ -14,7 +14,7 @@ from ..._utils.tensors.scalars import as_scalar, flattened, is_on_device
 from ...values.keys import Scope, curve_key
 from ...values.scalars.points import new_group
 from ..progress import Progress
-from .blocks import Block, OpenBlock
+from .blocks import BLOCK_VALUES, Block, OpenBlock
 from .snapshot import TYPED, Part, Snapshotter, weight_part
 from .sources import (
     BATCH_LOGS,
@@ -27,12 +27,9 @@ from .sources import (
     Source,
 )
 
-BLOCK_ENTRIES = 256
 MAX_BLOCKS = 4096
-# Each is up to four objects, and 700 new ones set off a garbage collection.
-_BLOCK_SNAPSHOTS = 96
 # The background side holds the GIL, and memory, in proportion to what it takes at once.
-_BLOCKS_THAT_WAKE, _VALUES_THAT_WAKE = 4, 2**16
+_BLOCKS_THAT_WAKE, _VALUES_THAT_WAKE = 4, BLOCK_VALUES
 _BYTES_THAT_WAKE = 2**20
 _MAX_UNPLACED = 4096
 
@@ -263,7 +260,8 @@ class Recorder:
                 self._open.add((step, step, epoch, when, 1.0), [])
                 progress.move_to(step, epoch)
                 self._finished = (step, 0.0)
-            self._seal_if_full()
+            if self._open.is_ready():
+                self._seal()
         self._wake_for_large_values(parts)
 
     def post(self, values: Mapping[Any, Any], step: int, epoch: int, reduce: str = "mean") -> None:
@@ -373,7 +371,8 @@ class Recorder:
             self._open.add(stamp, parts)
             if finishes:
                 self._finished = (step, time.monotonic())
-            self._seal_if_full()
+            if self._open.is_ready():
+                self._seal()
         if parts and parts[-1][0] is TYPED:
             self._wake_for_large_values(parts)
 
@@ -382,14 +381,8 @@ class Recorder:
         if bytes_of_typed(parts) > _BYTES_THAT_WAKE:
             self.wake.set()
 
-    def _seal_if_full(self) -> None:
+    def _seal(self) -> None:
         block = self._open
-        if (
-            len(block.stamps) < BLOCK_ENTRIES
-            and block.snapshots < _BLOCK_SNAPSHOTS
-            and block.values < _VALUES_THAT_WAKE
-        ) or cuda.capturing():
-            return
         if len(self._blocks) >= MAX_BLOCKS:
             self._blocks.popleft()
             self._reporter.report(

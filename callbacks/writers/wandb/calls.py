@@ -2,8 +2,10 @@
 
 import copy
 import functools
+import itertools
+import threading
 from collections import deque
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any, NamedTuple
 
@@ -15,15 +17,19 @@ from ..._utils.nesting import MAX_DEPTH, MAX_VALUES, SizeCheck
 from ..._utils.problems import BadValueError, Reporter, describe
 from ..._utils.secrets import without_secrets
 from ..._utils.tensors.scalars import is_on_device
-from ...metrics.recording.blocks import fetch, pack
+from ...metrics.recording.blocks import Block, OpenBlock, fetch
+from ...metrics.recording.captures import Capture
+from ...metrics.recording.recorder import MAX_BLOCKS
 from ...metrics.recording.snapshot import Part, Snapshotter
 from ...metrics.recording.sources import DIRECT, Claims
 from ...values.keys import Scope
-from ...values.scalars.points import KEYS
+from ...values.kinds import KINDS
+from ...values.scalars.points import KEYS, Points
+from ...values.value import Value
 from ..summary.calls import Copied
 
-MAX_CALLS = 1_000_000
-_CALLS_AT_ONCE = 256
+_FIELDS = 4  # A call's values other than numbers, or None, and the rest of a `Call`.
+TYPED_VALUES = tuple(KINDS.values())
 _CONTAINERS = (Mapping, list, tuple)
 IMMUTABLE = frozenset([float, int, str, bool, type(None)])
 _TOO_LARGE = (
@@ -41,8 +47,33 @@ class Call(NamedTuple):
     time: float | None
 
 
-# The snapshots of a call's numbers, the copies of its other values, and the rest of a `Call`.
-_Waiting = tuple[list[Part], dict[str, Any], int | None, bool | None, float | None]
+class CallBlock:
+    """Calls in flat lists. Each becomes an object only for as long as somebody looks at it.
+
+    Objects that waited would be counted by the garbage collector, and set off full collections.
+    """
+
+    def __init__(self, fields: list[Any], points: Points) -> None:
+        self._fields = fields
+        self._keys = [KEYS.names[key] for key in points["key"].tolist()]
+        self._numbers: list[float] = np.where(
+            points["is_integer"], points["integer"].astype(object), points["value"]
+        ).tolist()
+        count = len(fields) // _FIELDS
+        self._ends: list[int] = points["group"].searchsorted(np.arange(count + 1)).tolist()
+
+    def __iter__(self) -> Iterator[Call]:
+        for at, (first, end) in enumerate(itertools.pairwise(self._ends)):
+            others, *rest = self._fields[at * _FIELDS : (at + 1) * _FIELDS]
+            values = dict(others or ())
+            values.update(zip(self._keys[first:end], self._numbers[first:end], strict=True))
+            yield Call(values, *rest)
+
+    def other_values(self) -> Iterator[Any]:
+        return (value for one in self._fields[::_FIELDS] if one for value in one.values())
+
+    def count_numbers(self) -> int:
+        return len(self._numbers)
 
 
 class CallQueue:
@@ -50,7 +81,10 @@ class CallQueue:
 
     def __init__(self, reporter: Reporter) -> None:
         self._reporter = reporter
-        self._calls: deque[_Waiting] = deque()
+        self._lock = threading.RLock()  # Never held across a wait.
+        self._numbers = OpenBlock()
+        self._fields: list[Any] = []
+        self._sealed: deque[tuple[Block | OpenBlock, list[Any]]] = deque()
         claims = Claims(reporter, takes_typed=False, step=int)
         self._snapshotter = Snapshotter(Scope(as_given=True), DIRECT, "mean", claims, reporter)
 
@@ -59,32 +93,41 @@ class CallQueue:
     ) -> bool:
         """It waits for no device. Returns whether the call holds media, which cannot be copied."""
         media: list[object] = []
+        others = None
         if (numbers := self._snapshotter.take_if_known(data)) is None:
             numbers, others = self._sorted_out(data, media)
-        else:
-            others = {}
-        if len(self._calls) < MAX_CALLS:
-            self._calls.append((numbers, others, step, commit, when))
-        else:
-            self._reporter.report(
-                "overflow",
-                f"wandb.log drops calls, because {MAX_CALLS:,} are waiting to be read from the "
-                "device. Check for a hung GPU kernel or collective.",
-            )
+        with self._lock:
+            if len(self._sealed) >= MAX_BLOCKS:
+                self._reporter.report(
+                    "overflow",
+                    f"wandb.log drops calls, because {MAX_BLOCKS:,} blocks of them are waiting to "
+                    "be read from the device. Check for a hung GPU kernel or collective.",
+                )
+                return False
+            at = len(self._fields) // _FIELDS
+            self._fields += (others, step, commit, when)
+            self._numbers.add((at, at, 0, 0.0, 1.0), numbers)
+            if self._numbers.is_ready():
+                block, fields = self._take_open()
+                self._sealed.append((block.packed(in_background=False), fields))
         return bool(media)
 
-    def take(self) -> Iterator[list[Call]]:
+    def take(self) -> Iterator[CallBlock]:
         """All the calls so far, in order and in parts. It waits for their tensors."""
-        for left in range(len(self._calls), 0, -_CALLS_AT_ONCE):
-            waiting = [self._calls.popleft() for _ in range(min(left, _CALLS_AT_ONCE))]
-            entries = [((at, at, 0, 0.0, 1.0), one[0]) for at, one in enumerate(waiting)]
-            points, _ = fetch([pack(entries, in_background=True)], self._reporter)
-            calls = [Call(self._fetched(one[1]), *one[2:]) for one in waiting]
-            fields = ("group", "key", "value", "integer", "is_integer")
-            columns = (points[field].tolist() for field in fields)
-            for at, key, value, integer, is_integer in zip(*columns, strict=True):
-                calls[at].values[KEYS.names[key]] = integer if is_integer else value
-            yield calls
+        with self._lock:
+            if self._fields:
+                self._sealed.append(self._take_open())
+            count = len(self._sealed)
+        for _ in range(count):
+            block, fields = self._sealed.popleft()
+            if isinstance(block, OpenBlock):
+                block = block.packed(in_background=True)
+            fields[::_FIELDS] = [others and self._fetched(others) for others in fields[::_FIELDS]]
+            yield CallBlock(fields, fetch([block], self._reporter)[0])
+
+    def _take_open(self) -> tuple[OpenBlock, list[Any]]:
+        taken, self._numbers, self._fields = (self._numbers, self._fields), OpenBlock(), []
+        return taken
 
     def _sorted_out(
         self, data: Mapping[str, Any], media: list[object]
@@ -97,16 +140,17 @@ class CallQueue:
                 elif isinstance(value, _CONTAINERS) and not _is_bounded(value):
                     raise BadValueError(_TOO_LARGE)
                 else:
-                    others[key] = _copied(value, media)
+                    capture = functools.partial(Capture, key, reporter=self._reporter)
+                    others[key] = _copied(value, media, capture)
             except Exception as error:
                 refuse(key, error, self._reporter)
         return self._snapshotter.take(numbers)[0], others
 
     def _fetched(self, values: dict[str, Any]) -> dict[str, Any]:
-        fetched = {}
+        fetched: dict[str, Any] = {}
         for key, value in values.items():
             try:
-                fetched[str(key)] = _fetched(value)
+                fetched |= _fetched({str(key): value})
             except Exception as error:
                 refuse(key, error, self._reporter)
         return fetched
@@ -135,16 +179,22 @@ def _is_bounded(value: object) -> bool:
     return SizeCheck(_CONTAINERS, MAX_VALUES).passes(value)
 
 
-def _copied(value: Any, media: list[object]) -> Any:
-    """What cannot be copied is added to `media`."""
+def _copied(value: Any, media: list[object], capture: Callable[[Value], Capture] | None) -> Any:
+    """What cannot be copied is added to `media`. A list may hold no typed value."""
     if type(value) in IMMUTABLE or isinstance(value, np.generic):
         return value
     if is_on_device(value):
         return Copied(value)
+    if isinstance(value, TYPED_VALUES):
+        if capture is None:
+            raise BadValueError(
+                "it is a list that holds a typed value. Give each a key of its own."
+            )
+        return capture(value)
     if isinstance(value, Mapping):
-        return {key: _copied(part, media) for key, part in value.items()}
+        return {key: _copied(part, media, capture) for key, part in value.items()}
     if isinstance(value, list | tuple):
-        return [_copied(part, media) for part in value]
+        return [_copied(part, media, None) for part in value]
     if _is_a_plain_table(value):  # W&B asks its server about each, which nobody may wait for.
         table = copy.copy(value)
         table.columns, table.data = list(value.columns), list(map(list, value.data))
@@ -168,8 +218,11 @@ def _fetched(value: Any) -> Any:
         return without_secrets(value)
     if isinstance(value, Copied):
         return value.as_given()
+    if isinstance(value, Capture):
+        return value.value()
     if type(value) is dict:
-        return {key: _fetched(part) for key, part in value.items()}
+        usable = {k: v for k, v in value.items() if type(v) is not Capture or v.value() is not None}
+        return {key: _fetched(part) for key, part in usable.items()}
     return list(map(_fetched, value)) if type(value) is list else value
 
 

@@ -30,7 +30,7 @@ from .calls import CallQueue
 from .local_values import LocalValues
 from .private import ALL_LOGS
 from .real_run import TIMEOUT, RealRun
-from .sending import Calls, Placed, RealRunBackend
+from .sending import Calls, RealRunBackend
 
 if TYPE_CHECKING:
     from wandb.sdk.wandb_run import Run
@@ -183,18 +183,17 @@ class Front:
         for number, calls in enumerate(self._calls.take()):
             if number:
                 yield
-            placed: list[Placed] = []
+            steps: list[int] = []
             for call in calls:
                 if call.time is None:
-                    placed.append((self._cursor.step, call))
+                    steps.append(self._cursor.step)
                     continue
-                placed.append((step := self._cursor.place(call.step, call.commit), call))
+                steps.append(step := self._cursor.place(call.step, call.commit))
                 # Before W&B has it, since that moves the files of its media.
                 parts = recorder.snapshot(self._local_values.of(call.values), "mean")
                 recorder.write_at(step, 0, call.time, parts)
-            first = placed[0][0]
-            capture = Capture(Calls.kind, Calls(placed), self._reporter)
-            worker.put_item(QueuedItem(0, first, 0, clock.now(), capture))
+            capture = Capture(Calls.kind, Calls(steps, calls), self._reporter)
+            worker.put_item(QueuedItem(0, steps[0], 0, clock.now(), capture))
 
     def _stand_before(self, real: Run) -> None:
         wrap_method(real, "finish", self._finish_of_others)

@@ -39,7 +39,7 @@ class LocalValues:
 
 
 def _local_form(value: Any) -> Any:
-    if isinstance(value, int | float):
+    if isinstance(value, int | float | Value):
         return value
     if isinstance(value, str):
         return Text(value)
