@@ -108,7 +108,7 @@ def look_at_the_process() -> int:
         if variable not in _looked_at and name not in _FOLDER_VARIABLES:
             _hidden_text(*variable)
             _looked_at.add(variable)
-    if (command := tuple(map(str, sys.argv))) not in _looked_at:
+    if (command := tuple(map(str, sys.argv or ()))) not in _looked_at:  # None at shutdown.
         list(_hidden_arguments(command))
         _looked_at.add(command)
     return len(_known)
