@@ -180,6 +180,22 @@ def test_kerass_appended_fits_keep_all_their_values():
     assert "3 fits in a row" in callbacks.compare("logs").schema.metadata[b"notes"].decode()
 
 
+@pytest.mark.parametrize("batches", [[1], [1, 2, 3], [0, 1], [10, 20]])
+def test_so_do_their_batches_also_in_files_of_one_second(batches):
+    for fit in range(3):
+        with SummaryWriter("made") as writer:
+            for tag, step in [*(("batch_loss", step) for step in batches), ("epoch_loss", 0)]:
+                writer.add_scalar(tag, fit, step, walltime=100 + fit)
+        (made,) = Path("made").iterdir()
+        Path("logs/train").mkdir(parents=True, exist_ok=True)
+        made.rename(f"logs/train/events.out.tfevents.1700000000.host.7.{8 + fit}.v2")
+    length = batches[-1] + (batches[0] == 0)
+    assert table_curves("logs") == {
+        "train/batch_loss": [(fit * length + step, fit) for fit in range(3) for step in batches],
+        "train/epoch_loss": [(0, 0), (1, 1), (2, 2)],
+    }
+
+
 def test_kerass_folders_are_one_run_with_their_parent_and_its_keys_are_found():
     for run, loss in (("a", 3), ("b", 2)):
         write(f"logs/{run}", [("learning rate", 0, 0.5)])

@@ -18,6 +18,7 @@ KERAS_FOLDERS = ("train", "validation")
 # Where TensorFlow's guide has users write a learning rate and other scalars of their own.
 _BESIDE_KERAS = "metrics"
 _OF_ADD_HPARAMS = re.compile(r"\d{10}\.\d+")  # It names its folder by the time.
+_TENSORFLOWS_COUNT = re.compile(r"\d+(?=\.v2$)")  # Of the files that its process has made.
 
 
 class Part(NamedTuple):
@@ -29,7 +30,13 @@ class Part(NamedTuple):
 
 
 def event_files(folder: Path) -> list[Path]:
-    return [folder / name for name in names_in(folder) if "tfevents" in name]
+    """In the order of their making, also within one second."""
+    names = (name for name in names_in(folder) if "tfevents" in name)
+    return [folder / name for name in sorted(names, key=_with_a_padded_count)]
+
+
+def _with_a_padded_count(name: str) -> str:
+    return _TENSORFLOWS_COUNT.sub(lambda count: count[0].zfill(12), name)
 
 
 def is_keras_run(folder: Path) -> bool:

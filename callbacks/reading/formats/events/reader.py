@@ -60,7 +60,7 @@ class EventReader(LogReader):
                 place.offset = records.next_offset
                 decoded = self._decoded(records, part)
                 if part.is_of_keras:
-                    decoded = self._fits.counted_on(list(decoded))
+                    decoded = self._fits.counted_on(list(decoded), path)
                 for found in decoded:
                     place.has_values = True
                     yield found
