@@ -5,11 +5,11 @@ import signal
 from pathlib import Path
 
 import pytest
-import torch.distributed.fsdp
 
 import callbacks
 from tests.support.datatables import table_curves
 from tests.support.ranks import run_ranks
+from tests.support.versions import shards_on_a_cpu
 
 EXAMPLE = Path(__file__).parents[1] / "examples/large_model.py"
 # What the last checkpoint's weights give for all of the ranks' evaluation rows as one batch.
@@ -29,7 +29,7 @@ if os.environ["RANK"] == "0":
 """
 
 
-@pytest.mark.skipif(not hasattr(torch.distributed.fsdp, "fully_shard"), reason="needs torch 2.6")
+@shards_on_a_cpu
 def test_it_is_killed_resumes_and_ends_with_its_goodput(monkeypatch):
     source = EXAMPLE.read_text("utf-8")
     run_ranks(source, prelude="", codes=[-signal.SIGKILL] * 2)

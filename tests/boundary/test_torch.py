@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import nn
 from torch._dynamo.testing import CompileCounter
 from torch.distributed.algorithms._checkpoint import checkpoint_wrapper
-from torch.distributed.device_mesh import init_device_mesh
+from torch.distributed.device_mesh import DeviceMesh, init_device_mesh
 from torch.distributed.fsdp import FullyShardedDataParallel, fully_sharded_data_parallel
 
 import callbacks
@@ -218,6 +218,7 @@ CASES = {
     "_profiler_enabled": (traces, without(torch.autograd), ("profile/top_operators",)),
     "_get_default_store": (messages_between_ranks, RENAMED, ()),
     "_get_root_mesh": (meshes, RENAMED, ()),
+    "_mesh_resources": (meshes, RENAMED, ()),
     "_new_shared": (large_batches, RENAMED, ()),
     "_shutdown_workers": (large_batches, RENAMED, ()),
     "_set_worker_signal_handlers": (batches_beside_a_saver, RENAMED, ()),
@@ -249,6 +250,8 @@ def test_a_missing_name_is_one_warning_and_its_fallback(name, warned, monkeypatc
     is_recent = declared.private in (private.FRAME_COMPILER, private.ROOT_MESH)
     if is_recent and private.TORCH.is_older_than("2.13"):
         pytest.skip("older versions may lack it, with no warning")
+    if name == "_mesh_resources" and hasattr(DeviceMesh, "_get_root_mesh"):
+        pytest.skip("only older versions need it")
     if name == "_get_default_store" and not hasattr(
         torch.distributed.ProcessGroup, "get_group_store"
     ):

@@ -24,6 +24,7 @@ from tests.support.hosts import QUIET
 from tests.support.loops import Memory
 from tests.support.ranks import run_ranks
 from tests.support.reads import counting_reads
+from tests.support.versions import shards_on_a_cpu
 
 pytestmark = pytest.mark.skipif(
     not hasattr(torch.compiler, "set_stance"), reason="counting FLOPs needs torch 2.6"
@@ -344,6 +345,7 @@ SPLITS = """
 """
 
 
+@shards_on_a_cpu
 def test_however_the_work_is_split_over_two_nodes():
     assert "LoggingWarning" not in "".join(run_ranks(SPLITS))
     ddp, fsdp, tensor, collective = map(table_curves, ("ddp", "fsdp", "tensor", "collective"))

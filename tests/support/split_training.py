@@ -122,7 +122,8 @@ class Split:
             hooks.on_eval_end()
 
     def _split_the_layers(self):
-        from torch.distributed.tensor import Replicate, Shard, parallel
+        from torch.distributed._tensor import Replicate, Shard  # Public only since torch 2.5.
+        from torch.distributed.tensor import parallel
 
         plan, is_sequence = {}, "sequence" in self.how
         between = Shard(1) if is_sequence else Replicate()

@@ -49,6 +49,12 @@ ROOT_MESH = Private(
     why="A parameter's mesh is a slice, and nothing public leads to the other dimensions.",
     fallback="A job whose model's own mesh does not show all of its parallelism needs mesh=.",
 )
+MESH_PARENTS = Private(
+    TORCH,
+    ("distributed.device_mesh._mesh_resources",),
+    why="In older versions only it knows the mesh that another was sliced from.",
+    fallback=ROOT_MESH.fallback,
+)
 SHARED_STORAGE = Private(
     TORCH,
     ("UntypedStorage._new_shared",),
@@ -190,10 +196,13 @@ def default_store() -> Store:
 
 
 def root_mesh(mesh: DeviceMesh) -> DeviceMesh:
-    """The one that it was sliced from. Older versions lack the name, and that is no fault."""
-    if TORCH.is_older_than("2.13") and not hasattr(mesh, ROOT_MESH.names[0]):
+    """The one that it was sliced from."""
+    if hasattr(mesh, ROOT_MESH.names[0]) or not TORCH.is_older_than("2.13"):
+        return cast("DeviceMesh", ROOT_MESH.read(mesh, lambda: mesh)())
+    if (parents := MESH_PARENTS.read(_torch())) is None:
         return mesh
-    return cast("DeviceMesh", ROOT_MESH.read(mesh, lambda: mesh)())
+    find = parents.get_parent_mesh if TORCH.is_older_than("2.5") else parents.get_root_mesh
+    return find(mesh) or mesh
 
 
 def verify_shared_storage() -> None:

@@ -10,7 +10,7 @@ import callbacks
 from tests.support.datatables import table_curves
 from tests.support.ranks import run_ranks
 from tests.support.split_training import expected_curves
-from tests.support.versions import needs
+from tests.support.versions import SHARDS_ON_A_CPU, needs
 
 # With neither "mesh" nor "sizes", the layout has to come from the model.
 SPLITS = [
@@ -27,6 +27,8 @@ SPLITS = [
     ({"cp": 2, "tp": 2}, ""),
     ({"pp": 2, "cp": 2}, "mesh whole"),
 ]
+if not SHARDS_ON_A_CPU:
+    SPLITS = [(sizes, how) for sizes, how in SPLITS if "fsdp" not in how]
 
 
 def warnings_in(outputs):
@@ -40,7 +42,6 @@ def close_to(curves):
     }
 
 
-@needs("torch", "2.13", "the model's whole mesh")
 def test_one_model_split_in_each_way_gives_the_figures_of_plain_torch():
     outputs = run_ranks(
         """
@@ -93,7 +94,6 @@ def totals(name):
     return [curves.get(f"throughput/total_{n}", [(0, None)])[-1][1] for n in ("samples", "tokens")]
 
 
-@needs("torch", "2.6", "tensor parallelism")
 def test_two_ranks_that_share_their_batches_count_them_once_or_say_that_they_cannot():
     outputs = run_ranks(
         TWO_RANKS
@@ -137,6 +137,7 @@ for name, tokens in ("whole", 32), ("cut", 16):
     assert not [key for key in table_curves("unknown") if re.search("tokens|samples|norm", key)]
 
 
+@needs("lightning", "2.3", "ModelParallelStrategy")
 @needs("torch", "2.6", "tensor parallelism")
 def test_each_host_gives_its_layout_and_model_fit_counts_each_example_once():
     outputs = run_ranks(
