@@ -301,7 +301,7 @@ def test_sums_that_cannot_be_read_give_a_warning_and_running_means(monkeypatch, 
 
 
 @needs("keras", "3.8", "a step that is given its batches")
-@pytest.mark.parametrize("batches_a_call", [1, 2])
+@pytest.mark.parametrize("batches_a_call", [1, pytest.param(2, marks=skips_steps)])
 def test_tokens_leave_out_the_padding(batches_a_call):
     ids = {"token_ids": np.ones((8, 8), "float32")}
     ids["padding_mask"] = ids["token_ids"] * (np.arange(8) < 3).astype("float32")

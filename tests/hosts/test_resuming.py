@@ -11,6 +11,10 @@ from tests.hosts.test_lightning import Validates, given, trainer_with
 from tests.support.datatables import table_curves
 from tests.support.ranks import run_ranks
 from tests.support.trainers import new_trainer
+from tests.support.versions import is_older, trainer_resumes
+
+# After a resume inside an epoch, an older Lightning trains at the checkpoint's batch index again.
+REPEATS = is_older("lightning", "2.5")
 
 
 class CrashesInAnEvaluation(callbacks.Callback):
@@ -37,7 +41,9 @@ def with_transformers(suite, path):
 
 @pytest.mark.parametrize("is_preempted", [False, True])
 @pytest.mark.parametrize("step", [4, 6])
-@pytest.mark.parametrize("host", [with_lightning, with_transformers])
+@pytest.mark.parametrize(
+    "host", [with_lightning, pytest.param(with_transformers, marks=trainer_resumes)]
+)
 def test_an_evaluation_that_crashes_at_a_checkpoints_step_is_made_up_for(
     host, step, is_preempted, warned
 ):
@@ -52,8 +58,12 @@ def test_an_evaluation_that_crashes_at_a_checkpoints_step_is_made_up_for(
     path = callbacks.CheckpointSaver.latest("saved")
     assert path.name == f"model.ckpt-{step if is_preempted else step - 2}"
     host(suite(), path)
-    assert [at for at, _ in table_curves()["eval/loss"]] == [2, 4, 6, 8, 10, 12]
-    assert table_curves()["eval/loss"] == table_curves("whole")["eval/loss"]
+    steps = [at for at, _ in table_curves()["eval/loss"]]
+    if REPEATS and host is with_lightning and not is_preempted:  # It evaluates after the repeat.
+        assert steps == [*range(2, step, 2), *range(step - 1, 14, 2)]
+    else:
+        assert steps == [2, 4, 6, 8, 10, 12]
+        assert table_curves()["eval/loss"] == table_curves("whole")["eval/loss"]
 
 
 def test_a_module_that_reduces_its_own_outputs_resumes_inside_the_epochs_validation(warned):
@@ -110,11 +120,16 @@ def preempt_and_resume(kind, *steps):
     return table_curves()
 
 
+def counted_down(*preempted_at):
+    return [*range(1, 21), *(21 - step for step in preempted_at if REPEATS)]
+
+
 @pytest.mark.parametrize("steps", [[18], [5, 18]])
 def test_lightnings_epoch_values_cover_the_batches_before_a_preemption(steps):
     curves = preempt_and_resume(CountsDown, *steps)
     found = [curves[f"train/{name}_epoch"] for name in ("mean", "sum", "max", "early")]
-    assert found == [[(20, 10.5)], [(20, 210)], [(20, 20)], [(20, 1)]]
+    end, total = len(values := counted_down(*steps)), sum(values)
+    assert found == [[(end, total / end)], [(end, total)], [(end, 20)], [(end, 1)]]
 
 
 @pytest.mark.parametrize("is_persistent", [True, False])
@@ -131,7 +146,9 @@ def test_a_metric_object_gives_the_whole_epochs_value_or_none(is_persistent, war
             return super().training_step(batch, batch_idx)
 
     curves = preempt_and_resume(WithAMetric, 18)
-    assert curves.get("train/metric_epoch") == ([(20, 10.5)] if is_persistent else None)
+    values = counted_down(18)
+    whole = [(len(values), pytest.approx(sum(values) / len(values)))]
+    assert curves.get("train/metric_epoch") == (whole if is_persistent else None)
     assert ["persistent(True)" in text for text in warned()] == [True] * (not is_persistent)
 
 
@@ -146,7 +163,7 @@ def test_a_checkpoint_that_a_callback_before_ours_saves_has_its_step():
         trainer_with(Saves(), callbacks.DatatableCallback()).fit(Validates(), given(1, 1, 1))
     trainer = trainer_with(callbacks.DatatableCallback())
     trainer.fit(Validates(), given(1, 1, 1), ckpt_path="two.ckpt")
-    assert [step for step, _ in table_curves()["train/loss"]] == [1, 2, 3]
+    assert [step for step, _ in table_curves()["train/loss"]] == [1, 2, 3] + [4] * REPEATS
 
 
 ON_TWO_RANKS = """
@@ -180,5 +197,6 @@ def test_an_epochs_values_cover_every_ranks_batches_before_the_checkpoint():
     printed = "".join(run_ranks(ON_TWO_RANKS, prelude=""))
     assert printed.count("LoggingWarning") == printed.count("LoggingWarning: Rank 1 failed")
     curves = table_curves()
-    assert curves["train/x_epoch"] == [(4, pytest.approx(1.5 + 20 / 3))]
-    assert curves["train/n_epoch"] == [(4, 52)]
+    end, total = (5, 8) if REPEATS else (4, 6)  # Of the batches' indices.
+    assert curves["train/x_epoch"] == [(end, pytest.approx(total / end + 20 / 3))]
+    assert curves["train/n_epoch"] == [(end, 2 * total + 10 * end)]

@@ -18,9 +18,12 @@ from tests.support.mlflow_store import mlflow_curves, mlflow_runs
 from tests.support.regression import loader
 from tests.support.tensorboard_files import read_scalars, run_folders
 from tests.support.trainings import DATA, STEPS, TRAININGS
+from tests.support.versions import trainer_resumes
 from tests.support.wandb_files import wandb_runs
 
-every_host = pytest.mark.parametrize("host", TRAININGS)
+
+def resuming(host, *more):
+    return pytest.param(host, *more, marks=[trainer_resumes] * (host == "transformers"))
 
 
 class Marks(callbacks.Callback):
@@ -55,7 +58,7 @@ def each_step(*fits):
     return [number for number in fits for _ in range(STEPS)]
 
 
-@every_host
+@pytest.mark.parametrize("host", TRAININGS)
 def test_four_fits_of_one_model_are_one_run_whose_steps_and_epochs_go_on(host):
     class Totals(callbacks.Monitor):
         def on_train_begin(self, logs=None):
@@ -71,7 +74,7 @@ def test_four_fits_of_one_model_are_one_run_whose_steps_and_epochs_go_on(host):
         assert epochs == each_step(0, 1, 2, 3)
 
 
-@every_host
+@pytest.mark.parametrize("host", [*map(resuming, TRAININGS)])
 def test_a_named_run_is_whole_whichever_checkpoint_its_job_goes_back_to(host):
     def job(checkpoint, *fits, crashes=False):
         training = TRAININGS[host](checkpoint and saved[checkpoint])
@@ -122,7 +125,7 @@ def play(host, seed, turns, new_suite):
 
 @pytest.mark.parametrize(
     ("host", "seed"),
-    [*zip(TRAININGS, itertools.count()), *(("hand-written", seed) for seed in range(100, 110))],
+    [*map(resuming, TRAININGS, itertools.count()), *(("hand-written", n) for n in range(100, 110))],
 )
 def test_trainings_that_take_turns_have_one_whole_run_each(host, seed):
     expected = play(host, seed, 9, local)

@@ -228,7 +228,7 @@ def test_the_real_configs_of_the_libraries_stay_as_they_are(monkeypatch):
     flat = flatten_config(configs)
     monkeypatch.setattr(module, "without_secrets", lambda config: config)
     monkeypatch.setattr(module, "hidden_if_secret", lambda name, value: value)
-    assert len(flat) > 400 and flat["tokenizer/pad_token"] == "PAD"
+    assert len(flat) > 350 and flat["tokenizer/pad_token"] == "PAD"  # Older ones have fewer.
     assert (
         json.dumps(flat, indent=0).splitlines()
         == json.dumps(flatten_config(configs), indent=0).splitlines()
