@@ -1,6 +1,7 @@
 """Owns one fit from its beginning to its end: opens its parts, records values, and closes."""
 
 import contextlib
+import functools
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
@@ -320,7 +321,7 @@ class Fit:
         self.rates = (
             LearningRates(host.optimizers) if progress.training and host.optimizers else None
         )
-        self.preemption.flush = lambda: pipeline.flush(closes_windows=False)
+        self.preemption.flush = functools.partial(pipeline.flush, closes_windows=False)
         self.preemption.last_words.append(pipeline.record_a_preemption)
 
     def _forget_parts(self) -> None:

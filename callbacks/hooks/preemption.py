@@ -76,7 +76,7 @@ class Preemption:
     def __init__(
         self, actions: Actions, host: TrainingLoop, progress: Progress, trial: Trial | None
     ) -> None:
-        self.flush: Callable[[], object] = lambda: None
+        self.flush: Callable[..., object] = lambda **_: None
         self.last_words: list[Callable[[], None]] = []
         self.ends_every_rank = False
         self._has_saved = False  # The fit only waits for its next batch, to end there.
@@ -171,7 +171,7 @@ class Preemption:
             data_workers.keep_alive(False)
         for handler in list(self._handlers.values()):
             handler.remove()
-        self.flush, self.last_words, self._savers = lambda: None, [], []
+        self.flush, self.last_words, self._savers = lambda **_: None, [], []
         if signal.SIGTERM in self._pending and not self._is_ending:
             os.kill(self._pid, signal.SIGTERM)
 
@@ -324,7 +324,8 @@ class Preemption:
             now, step = time.monotonic(), self._progress.step
             if flushed != countdown.began:
                 flushed = countdown.began
-                start_thread("flush", self.flush)
+                # Training goes on meanwhile, and may yet add to the step that has just ended.
+                start_thread("flush", functools.partial(self.flush, ends_the_step=False))
             is_late = now >= countdown.began + _SECONDS_FOR_AN_EVALUATION_BATCH
             is_unsaved = is_late and self._progress.evaluating and self._nudged_in != step
             if self._pending and (is_unsaved or now >= countdown.give_up_at):

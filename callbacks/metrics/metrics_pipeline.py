@@ -179,13 +179,15 @@ class MetricsPipeline:
         finally:
             self._saving = None
 
-    def flush(self, closes_windows: bool = True, awaits_retries: bool = True) -> bool:
+    def flush(
+        self, closes_windows: bool = True, awaits_retries: bool = True, ends_the_step: bool = True
+    ) -> bool:
         """Waits for at most `close_timeout`. Returns whether all that was logged is delivered.
 
         Without `awaits_retries`, what has failed once and is being retried counts as done.
         """
         started = time.monotonic()
-        done = [self._aggregator.flush(self._timeout, closes_windows)]
+        done = [self._aggregator.flush(self._timeout, closes_windows, ends_the_step)]
         for worker, message in [(worker, worker.flush()) for worker in self._workers.values()]:
             wait = worker.wait if awaits_retries else worker.wait_for_first_tries
             done.append(wait(message, started + worker.context.close_timeout))

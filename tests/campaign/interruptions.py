@@ -19,6 +19,7 @@ from typing import NamedTuple
 
 import callbacks
 from callbacks.hooks.callback import HOOKS
+from callbacks.values.notices import FAILURE_ALERT
 from tests.campaign import backends, processes
 from tests.campaign.backends import BACKENDS, WINDOW
 from tests.campaign.fits import FITS, STEPS
@@ -167,7 +168,8 @@ def differences(run, right, fit, abandoned_from, unknown):
     """From the step `abandoned_from` on, it may also hold the points of the first attempt."""
 
     def is_compared(key):
-        return not (_MEASURED.search(key) or key.endswith(fit.restarted_keys))
+        """The notice of a rank's failure is no point of the training."""
+        return not (_MEASURED.search(key) or key.endswith((*fit.restarted_keys, FAILURE_ALERT)))
 
     for key in sorted(filter(is_compared, {*run.curves, *right.curves})):
         curve, wanted = run.curves.get(key, []), right.curves.get(key, [])

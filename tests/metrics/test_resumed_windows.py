@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import callbacks
+from callbacks.hooks.binding import fit_of
 from callbacks.hooks.saved_state import callback_states
 from tests.support.datatables import table_curves
 from tests.support.loops import evaluate, run_script
@@ -105,3 +106,14 @@ def test_a_window_whose_last_step_the_checkpoint_lacks_is_not_joined_to_the_next
         own["carry"]["step"] = 10
     resume(callbacks.CallbackList(suite()), state)
     assert table_curves()["train/loss"] == [(10, 3), (15, 1)]
+
+
+def test_the_flush_after_a_signal_leaves_a_window_open_for_its_last_steps_values(monkeypatch):
+    monkeypatch.setattr("callbacks.metrics.aggregation.aggregator._GRACE", 600)
+    with callbacks.CallbackList(tables := callbacks.DatatableCallback(every=2)) as hooks:
+        for step in range(2):
+            hooks.on_train_batch_begin(step)
+            hooks.on_train_batch_end(step, {"loss": 1.0})
+            fit_of(tables).preemption.flush(ends_the_step=False)
+            callbacks.log({"norm": step})
+    assert table_curves()["train/norm"] == [(2, 0.5)]

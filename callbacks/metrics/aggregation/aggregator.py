@@ -43,6 +43,7 @@ class _Request(NamedTuple):
     done: threading.Event
     # For the last: the seconds to wait for other ranks, and whether the fit has failed.
     ending: tuple[float, bool] | None = None
+    ends_the_step: bool = True
 
 
 class Aggregator:
@@ -79,10 +80,13 @@ class Aggregator:
     def start(self) -> None:
         self._thread = start_thread("aggregator", self._run)
 
-    def flush(self, timeout: float, closes_windows: bool) -> bool:
-        """Hands on all that is queued. A monitor's own call has nothing to wait for."""
-        is_own = threading.current_thread() is self._thread
-        return is_own or self._ask(_Request(closes_windows, threading.Event())).wait(timeout)
+    def flush(self, timeout: float, closes_windows: bool, ends_the_step: bool = True) -> bool:
+        """Hands on all that is queued. A monitor's own call has nothing to wait for.
+
+        Unless it `ends_the_step`, one that has only just finished stays open for more values.
+        """
+        request = _Request(closes_windows, threading.Event(), ends_the_step=ends_the_step)
+        return threading.current_thread() is self._thread or self._ask(request).wait(timeout)
 
     def finish(self, timeout: float, failed: bool) -> bool:
         """Hands on all that is left. False if the device did not give its values in time."""
@@ -137,7 +141,7 @@ class Aggregator:
     def _pass(self, requests: list[_Request], ending: tuple[float, bool] | None) -> None:
         batch, ranks, last = self._recorder.take(), self._ranks, ending is not None
         items = self._hand_on_items(batch)
-        points, through = self._collect(batch, bool(requests))
+        points, through = self._collect(batch, any(one.ends_the_step for one in requests))
         self._observers.show_own(points)
         if last:
             points = self._with_late_values(points, items)

@@ -145,7 +145,8 @@ class Receiver:
             lambda: self._transport.rounds >= fresh and not self._merger.still_open, seconds, False
         )
         self._read()
-        self._merger.drop_cut_evaluations(self._cut, began)
+        # A dead rank's last report may have been read just after this wait began.
+        self._merger.drop_cut_evaluations(self._cut, (began + time.monotonic()) / 2)
         if not self._transport.is_broken:
             self._merger.leave_out(self._merger.behind if failed else self._merger.still_open)
         return self._merger.release(time.monotonic(), everything=True)

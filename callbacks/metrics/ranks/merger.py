@@ -155,14 +155,18 @@ class Merger:
         return self._take(is_due)
 
     def drop_cut_evaluations(self, cut: Collection[int], heard_since: float) -> None:
-        """At the end: those that the ranks in `cut`, or dead ones, have not ended.
+        """At the end: those that the ranks in `cut`, dead ones or slow ones have not ended.
 
         The others' part is no result, and a resumed fit may evaluate again.
         """
         ranks = [
             rank
             for number, rank in enumerate(self._ranks)
-            if number in cut or (number in self.still_open and -math.inf < rank.heard < heard_since)
+            if number in cut
+            or (
+                number in self.still_open
+                and (rank.evaluating or -math.inf < rank.heard < heard_since)
+            )
         ]
         groups = [
             group

@@ -6,7 +6,8 @@ from callbacks.metrics.ranks.layout import Layout
 from callbacks.metrics.ranks.merger import Merger
 from callbacks.metrics.ranks.replicas import Replicas
 from callbacks.metrics.ranks.reports import Encoder, decode
-from callbacks.values.scalars.points import KEYS, POINT, join
+from callbacks.metrics.recording.recorder import Mark
+from callbacks.values.scalars.points import KEYS, POINT, join, new_group
 from callbacks.values.scalars.rows import Rows
 
 STEPS = 4
@@ -49,3 +50,13 @@ def test_the_result_does_not_depend_on_when_each_rank_reports(ranks, random):
         expected.append((step, how, round(value, 6)))
     rows = Rows(join(*released))
     assert sorted((r.step, k, round(v, 6)) for r in rows for k, v in r.values.items()) == expected
+
+
+def test_an_evaluation_that_a_rank_is_still_in_at_the_end_has_no_result():
+    merger = Merger(Replicas(Layout(2), print), None, print)
+    result = points_at(2, {(2, "mean"): (5, 1)})
+    result["group"] = group = new_group()
+    merger.add_own(result, 2, [Mark(2, "eval", group)], False, 0)
+    merger.add([decode(Encoder(1).encode(points_at(2, {}), 2, True, False))], 9)
+    merger.drop_cut_evaluations((), heard_since=5)
+    assert not len(merger.release(10, everything=True))
