@@ -117,3 +117,24 @@ def test_the_flush_after_a_signal_leaves_a_window_open_for_its_last_steps_values
             fit_of(tables).preemption.flush(ends_the_step=False)
             callbacks.log({"norm": step})
     assert table_curves()["train/norm"] == [(2, 0.5)]
+
+
+def test_the_summary_keeps_an_earlier_steps_result_that_came_after_the_checkpoint():
+    """As that of a rank which was late does."""
+
+    def suite():
+        return [monitor, callbacks.WandbCallback(mode="offline")]
+
+    monitor = callbacks.Monitor()
+    with contextlib.suppress(MemoryError), callbacks.CallbackList(suite()) as hooks:
+        for step in range(3):
+            hooks.on_train_batch_end(step, {"loss": 1.0})
+        state = hooks.state_dict()
+        monitor.log_at(2, {"eval/loss": 2.0})
+        raise MemoryError
+
+    (hooks := callbacks.CallbackList(suite())).load_state_dict(state)
+    with hooks:
+        hooks.on_train_batch_end(3, {"loss": 1.0})
+        evaluate(hooks, result={"loss": 5.0})
+    assert wandb_run().summary["min/eval/loss"] == 2

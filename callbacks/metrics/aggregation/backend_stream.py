@@ -100,7 +100,7 @@ class BackendStream:
         if self._passes is not None:
             points = select(points, self._passes[points["key"]])
         if (saved := self._saved) is not None and saved.step is not None:
-            late, points = split(points, (points["step"] == saved.step) & (points["epoch"] >= 0))
+            late, points = split(points, (points["step"] <= saved.step) & (points["epoch"] >= 0))
             if len(late):
                 self._add_after_checkpoint(late, saved, saved.step)
             if len(ticks.steps) and ticks.steps[-1] > saved.step:
