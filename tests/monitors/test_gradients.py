@@ -59,7 +59,8 @@ def test_the_number_of_operations_does_not_grow_with_the_tensors():
     def operations(layers):
         class Count(TorchDispatchMode):
             def __torch_dispatch__(self, func, types, args=(), kwargs=None):
-                if not func.is_view:
+                # Values on the CPU are read one by one. tests/cuda holds that none on a GPU is.
+                if not (func.is_view or func is torch.ops.aten._local_scalar_dense.default):
                     found.append(func)
                 return func(*args, **(kwargs or {}))
 
