@@ -1,6 +1,7 @@
 import math
 import os
 import time
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -86,6 +87,21 @@ def test_what_the_table_shows_of_an_abandoned_attempt_gets_a_tag_and_a_warning(w
     go_on([0.25] * 23)
     run = mlflow_run()
     assert (run.data.metrics, "abandoned values" in run.data.tags) == ({"train/loss": 0.25}, False)
+
+
+@pytest.mark.parametrize("is_resumed", [True, False])
+def test_an_empty_file_that_a_kill_has_left_in_the_store_stops_no_later_fit(is_resumed):
+    state = fit_with_losses([1], callbacks.MLflowCallback()).state_dict()
+    store = Path(os.environ["MLFLOW_TRACKING_URI"].removeprefix("file://"))
+    (loss,) = store.glob("*/*/metrics/train/loss")
+    loss.with_name("accuracy").touch()
+    hooks = callbacks.CallbackList(callbacks.MLflowCallback(close_timeout=10))
+    if is_resumed:
+        hooks.load_state_dict(state)
+    with hooks:
+        hooks.on_train_batch_end(0, {"loss": 2})
+    curves = [mlflow_curves(run=run)["train/loss"] for run in mlflow_runs()]
+    assert curves == ([[(1, 1), (2, 2)]] if is_resumed else [[(1, 1)], [(1, 2)]])
 
 
 def test_a_deleted_run_is_resumed_in_a_new_one(warned):

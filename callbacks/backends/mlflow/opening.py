@@ -11,6 +11,7 @@ from ..._utils.problems import warn
 from ..._utils.retrying import RefusedError
 from ...metrics.export.context import RunContext
 from ..shared.paths import lasting_path
+from .file_store import remove_empty_metrics
 
 ID_TAG = "fit_callbacks.id"
 
@@ -98,6 +99,15 @@ def adopt(client: Any, run_id: str, options: RunOptions) -> Any:
 
 
 def own_run(client: Any, context: RunContext, options: RunOptions, found: Surroundings) -> Any:
+    try:
+        return _own_run(client, context, options, found)
+    except ValueError:
+        if not remove_empty_metrics(str(client.tracking_uri)):
+            raise
+        return _own_run(client, context, options, found)
+
+
+def _own_run(client: Any, context: RunContext, options: RunOptions, found: Surroundings) -> Any:
     record = context.run
     if record.backend_id is not None and (run := _if_it_exists(client, record.backend_id)):
         if run.info.lifecycle_stage != "deleted":
